@@ -193,6 +193,11 @@ impl Comparison<'_> {
         if !files.is_empty() && !self.fragments_with_new_data()?.is_empty() {
             return redo("it wrote rows that the new columns were not computed from");
         }
+        let needs_values =
+            |field: &pb::Field| field.parent_id < 0 && !field.nullable && base.schema.field(field.id).is_none();
+        if files.is_empty() && !later.fragments.is_empty() && fields.iter().any(needs_values) {
+            return redo("it wrote rows that have no value for a new column, which cannot be null");
+        }
         Ok(None)
     }
 

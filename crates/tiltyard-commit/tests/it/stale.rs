@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tiltyard_commit::{CommitLease, CommitLock, Error, LockHandler, Result, Storage, Subject};
+use tiltyard_commit::format::pb;
+use tiltyard_commit::{CommitLease, CommitLock, Error, LockHandler, Operation, Result, Storage, Subject, Transaction};
 use tiltyard_testkit::{Fault, FaultyStore, Gate, Op, When};
 
 use crate::kit::*;
@@ -229,4 +230,22 @@ async fn a_holder_whose_lease_ran_out_overwrites_nothing() {
 
     assert_eq!(stalled.resume().await.unwrap().version, 3);
     assert_eq!(rows(&client).await, ["first", "next holder", "paused"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_column_without_nulls_is_not_added_over_rows_that_lack_it() {
+    for nullable in [false, true] {
+        let client = Client::new();
+        let creation = Transaction::new(None, Operation::create(schema(), "2.2", Vec::new()));
+        let empty = client.commit(creation).await.unwrap().snapshot;
+        append(&client.other(), "rows").await.unwrap();
+
+        let mut fields = schema().fields;
+        fields.push(pb::Field { id: 1, name: "new".into(), nullable, ..fields[0].clone() });
+        let added = client.commit(Transaction::new(Some(&empty), Operation::add_columns(fields, [].into()))).await;
+        match added {
+            Ok(committed) => assert!(nullable && committed.version == 3),
+            Err(error) => assert!(!nullable && error.is_retryable_conflict(), "{error}"),
+        }
+    }
 }
