@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use bytes::Bytes;
 use object_store::path::Path;
 use tiltyard_format::Manifest;
 use tiltyard_format::names::{DATA_DIR, DELETIONS_DIR, INDICES_DIR, TRANSACTIONS_DIR, deletion_file_path};
@@ -13,25 +14,37 @@ pub(super) const DIRECTORIES: [&str; 4] = [DATA_DIR, DELETIONS_DIR, TRANSACTIONS
 
 /// Paths from the table's root. An index segment is entered by its directory.
 #[derive(Default)]
-pub(super) struct References(HashSet<String>);
+pub(super) struct References {
+    paths: HashSet<String>,
+    /// Those of the version that was added last. Most are the same in the next, and need no decoding again.
+    fragments: HashSet<Bytes>,
+}
 
 impl References {
     pub(super) fn add(&mut self, manifest: &Manifest) -> Result<()> {
+        let entered = std::mem::replace(&mut self.fragments, HashSet::with_capacity(manifest.fragments.len()));
         for fragment in manifest.fragments.iter() {
+            let encoded = fragment.as_bytes().clone();
+            if entered.contains(&encoded) {
+                self.fragments.insert(encoded);
+                continue;
+            }
             let fragment = fragment.decode()?;
-            self.0.extend(fragment.files.iter().map(|file| Path::from(DATA_DIR).join(file.path.as_str()).to_string()));
-            self.0.extend(fragment.deletion_file.and_then(|file| deletion_file_path(fragment.id, &file)));
+            self.fragments.insert(encoded);
+            self.paths
+                .extend(fragment.files.iter().map(|file| Path::from(DATA_DIR).join(file.path.as_str()).to_string()));
+            self.paths.extend(fragment.deletion_file.and_then(|file| deletion_file_path(fragment.id, &file)));
         }
         for segment in &manifest.indices {
-            self.0.insert(format!("{INDICES_DIR}/{}", segment.uuid()?));
+            self.paths.insert(format!("{INDICES_DIR}/{}", segment.uuid()?));
         }
-        self.0.insert(format!("{TRANSACTIONS_DIR}/{}", manifest.transaction_file));
+        self.paths.insert(format!("{TRANSACTIONS_DIR}/{}", manifest.transaction_file));
         Ok(())
     }
 
     pub(super) fn contains(&self, relative: &str) -> bool {
         let segment = relative.match_indices('/').nth(1).filter(|_| relative.starts_with(INDICES_DIR));
-        self.0.contains(segment.map_or(relative, |(end, _)| &relative[..end]))
+        self.paths.contains(segment.map_or(relative, |(end, _)| &relative[..end]))
     }
 }
 
