@@ -67,8 +67,10 @@ fn write_project(workspace: &Workspace, project: &Path) -> Result<()> {
         tiltyard = "{version}"
         tokio = {{ version = "1", features = ["macros", "rt-multi-thread"] }}
 
+        # As in the checkout, so that what it has built of the dependencies serves here too.
         [profile.dev]
         debug = false
+        package."*" = {{ debug-assertions = false, overflow-checks = false }}
 
         [patch.crates-io]
         protobuf-src = {{ path = {shim} }}
