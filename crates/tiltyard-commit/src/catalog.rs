@@ -116,7 +116,7 @@ pub trait Catalog: Debug + Send + Sync {
     /// Takes a name and picks a location for a table that has no version yet.
     async fn declare_table(&self, name: &Name, properties: Properties) -> Result<TableEntry>;
 
-    /// Names an existing table. `location` is a URL, or a path relative to the catalog's root.
+    /// Names an existing table. `location` is a URL, or a path relative to where the catalog keeps its tables.
     async fn register_table(&self, name: &Name, location: &str, properties: Properties) -> Result<TableEntry>;
 
     /// Where a table is. A table that is only declared is described too.

@@ -56,7 +56,7 @@ impl Env {
     }
 
     /// Waits for a random time of up to `limit`.
-    pub async fn sleep_up_to(&self, limit: Duration) {
+    pub(crate) async fn sleep_up_to(&self, limit: Duration) {
         self.clock.sleep(limit.mul_f64(self.random() as f64 / u64::MAX as f64)).await;
     }
 

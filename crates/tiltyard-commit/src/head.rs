@@ -44,6 +44,8 @@ impl Slot {
 #[derive(Default)]
 pub(crate) struct Found {
     pub(crate) newest: Option<(Slot, ObjectMeta)>,
+    /// The manifest before the newest, if the search came across it anyway.
+    pub(crate) previous: Option<ObjectMeta>,
     /// The file by which a starving writer asks the others to wait.
     pub(crate) turn: Option<ObjectMeta>,
 }
@@ -120,8 +122,10 @@ async fn find_by_listing(storage: &Storage) -> Result<Found> {
         complete = files.len() < limit;
     }
     let newest = files.iter().filter_map(|file| Some((slot_of(file)?, file))).max_by_key(|(slot, _)| *slot);
+    let is_previous = |file: &&ObjectMeta| slot_of(file).map(|slot| slot.plus(1)) == newest.map(|(slot, _)| slot);
     Ok(Found {
         newest: newest.map(|(slot, file)| (slot, file.clone())),
+        previous: newest.and_then(|_| files.iter().find(is_previous)).cloned(),
         turn: files.iter().find(|file| file.location.filename() == Some(TURN_FILE)).cloned(),
     })
 }
@@ -132,7 +136,7 @@ async fn climb(storage: &Storage, start: Slot) -> Result<Found> {
     let mut answers = storage.head_all(&paths).await?.into_iter();
     let [next, first, turn] = [(); 3].map(|()| answers.next().flatten());
     let Some(mut file) = next else {
-        return Ok(Found { newest: first.map(|file| (start, file)), turn });
+        return Ok(Found { newest: first.map(|file| (start, file)), previous: None, turn });
     };
 
     // Steps double until one overshoots, and then halve.
@@ -144,7 +148,7 @@ async fn climb(storage: &Storage, start: Slot) -> Result<Found> {
             None => absent = Some(probe.version),
         }
     }
-    Ok(Found { newest: Some((present, file)), turn })
+    Ok(Found { newest: Some((present, file)), previous: None, turn })
 }
 
 /// Every version in storage, oldest first.

@@ -3,12 +3,15 @@
 use object_store::ObjectMeta;
 
 use crate::env::Moment;
+use crate::head::Found;
 use crate::{Error, Result, Snapshot, Table};
 
 /// A table's head, as seen by one search.
 #[derive(Clone, Debug)]
 pub(crate) struct Observed {
     pub(crate) head: Option<Snapshot>,
+    /// A manifest older than `head` that was seen in place.
+    pub(crate) previous: Option<ObjectMeta>,
     pub(crate) turn: Option<ObjectMeta>,
     /// No later version than `head` existed yet at this moment.
     pub(crate) at: Moment,
@@ -46,12 +49,12 @@ impl Table {
         let mut backoff = crate::RetryPolicy::TRANSIENT.start(storage.env());
         let observed = loop {
             let at = storage.env().moment();
-            let found = self.shared.finder.find(storage, known.as_ref().map(Snapshot::slot)).await?;
-            let turn = found.turn;
-            let Some((slot, file)) = found.newest else { break Observed { head: None, turn, at } };
+            let Found { newest, previous, turn } =
+                self.shared.finder.find(storage, known.as_ref().map(Snapshot::slot)).await?;
+            let Some((slot, file)) = newest else { break Observed { head: None, previous, turn, at } };
             // Without matching entity tags, being the newest both before and after it was read vouches for a manifest.
             if known.as_ref().is_some_and(|known| known.was_read_from(&file) || just_read && known.slot() == slot) {
-                break Observed { head: known, turn, at };
+                break Observed { head: known, previous, turn, at };
             }
 
             // Against a writer that commits every two round trips, a head that is two round trips old always loses.
@@ -62,8 +65,8 @@ impl Table {
             let (head, next) = futures::join!(Snapshot::read(storage, slot), look_ahead);
             // After a long pause a slot may hold a stray: a manifest written there once cleanup had emptied it.
             match head? {
-                Some(head) if self.is_recent(at) => break Observed { head: next.or(Some(head)), turn, at },
-                Some(head) if head.was_read_from(&file) => break Observed { head: Some(head), turn, at },
+                Some(head) if self.is_recent(at) => break Observed { head: next.or(Some(head)), previous, turn, at },
+                Some(head) if head.was_read_from(&file) => break Observed { head: Some(head), previous, turn, at },
                 Some(head) => (known, just_read) = (Some(head), true),
                 None => (known, just_read) = (None, false),
             }

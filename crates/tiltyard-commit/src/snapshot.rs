@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::head::Slot;
 use crate::state::{self, Applied};
-use crate::{CommitOptions, Error, Result, Storage};
+use crate::{CommitOptions, Error, Proposal, Result, Storage};
 
 /// One version of a table. It never changes, and is cheap to clone.
 #[derive(Clone)]
@@ -103,6 +103,12 @@ impl Snapshot {
         Ok(Self { manifest: Arc::new(manifest), file: Arc::new(File { naming: slot.naming, path, size, e_tag }) })
     }
 
+    /// The version that `proposal`, which holds `manifest`, would be.
+    pub(crate) fn proposed(proposal: &Proposal, manifest: Manifest) -> Self {
+        let file = File { naming: proposal.naming, path: proposal.path.clone(), size: proposal.size(), e_tag: None };
+        Self { manifest: Arc::new(manifest), file: Arc::new(file) }
+    }
+
     pub(crate) fn with_e_tag(&self, e_tag: Option<String>) -> Self {
         let file = File { path: self.file.path.clone(), e_tag, ..*self.file };
         Self { manifest: self.manifest.clone(), file: Arc::new(file) }
@@ -125,6 +131,11 @@ impl Snapshot {
         let (ours, theirs) = (&self.manifest, &other.manifest);
         (ours.version, ours.timestamp, ours.transaction_id())
             == (theirs.version, theirs.timestamp, theirs.transaction_id())
+    }
+
+    /// Whether this version's journal has the commit that made `earlier`.
+    pub(crate) fn vouches_for(&self, earlier: &Self) -> bool {
+        earlier.transaction_id().and_then(|id| state::journal_version(&self.manifest, id)) == Some(earlier.version())
     }
 
     pub(crate) fn transaction_id(&self) -> Option<Uuid> {

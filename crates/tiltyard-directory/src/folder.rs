@@ -45,13 +45,13 @@ pub(crate) async fn is_hidden(folder: &Storage) -> Result<bool> {
 }
 
 pub(crate) async fn reserve(folder: &Storage) -> Result<()> {
-    folder.write(&folder.path(RESERVED)?, "reserved".into()).await.map(drop)
+    folder.write(&folder.path(RESERVED)?, "reserved").await.map(drop)
 }
 
 /// Sees to it that the folder is not found once its row is gone.
 pub(crate) async fn hide(folder: &Storage, location: &str) -> Result<()> {
     if location.ends_with(EXTENSION) && !location.contains('/') {
-        folder.write(&folder.path(DEREGISTERED)?, "deregistered".into()).await?;
+        folder.write(&folder.path(DEREGISTERED)?, "deregistered").await?;
     }
     Ok(())
 }
@@ -86,7 +86,7 @@ impl Owner {
     pub(crate) async fn write(folder: &Storage, location: &str, root: &Storage) -> Result<()> {
         if location.contains('/') {
             let owner = Self { catalog: root.to_string(), location: location.into() };
-            folder.write(&folder.path(OWNER)?, serde_json::json!(owner).to_string().into()).await?;
+            folder.write(&folder.path(OWNER)?, serde_json::json!(owner).to_string()).await?;
         }
         Ok(())
     }

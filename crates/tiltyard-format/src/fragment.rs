@@ -5,6 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use prost::Message;
 
+use crate::pieces::SHARED_BYTES;
 use crate::{Result, pb, wire};
 
 const ID: u32 = 1;
@@ -182,12 +183,13 @@ fn id_of(fragment: &[u8]) -> Result<u64> {
 
 impl Extend<Fragment> for Fragments {
     fn extend<I: IntoIterator<Item = Fragment>>(&mut self, fragments: I) {
-        let mut run = Vec::new();
+        // A short run is continued, or a writer's runs would grow as numerous as its appends.
+        let mut run = self.runs.pop_if(|last| last.len() < SHARED_BYTES).map(Vec::from).unwrap_or_default();
         for fragment in fragments {
             wire::put_bytes(&mut run, MANIFEST_FIELD, &fragment.bytes);
             self.count(fragment.id);
         }
-        self.runs.push(run.into());
+        self.runs.push(run.into_boxed_slice().into());
     }
 }
 

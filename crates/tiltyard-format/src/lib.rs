@@ -24,10 +24,12 @@ mod fragment;
 mod index;
 mod manifest;
 pub mod names;
+mod pieces;
 mod schema;
 mod wire;
 
-/// The protobuf messages. They gain fields as Lance does, so end struct literals with `..Default::default()`.
+/// The protobuf messages. They gain fields and variants as Lance does, so end struct literals with
+/// `..Default::default()`, and matches with a wildcard.
 #[expect(missing_docs, reason = "generated")]
 pub mod pb {
     include!("generated.rs");

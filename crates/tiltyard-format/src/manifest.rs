@@ -1,11 +1,13 @@
 //! The manifest file: an index section, a transaction, the manifest message and a footer.
 
 use std::collections::BTreeMap;
+use std::slice;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use prost::Message;
 
+use crate::pieces::Pieces;
 use crate::{Error, Fragments, Index, Result, Schema, fragment, pb, schema, wire};
 
 /// The largest manifest file that is read or written. Ten million fragments fit.
@@ -56,7 +58,7 @@ pub struct Manifest {
     /// The encoded [`pb::Transaction`] that made this version, if the file holds it.
     pub inline_transaction: Option<Bytes>,
     /// The encoded fields that we do not interpret.
-    carried: Vec<u8>,
+    carried: Bytes,
 }
 
 impl Manifest {
@@ -126,34 +128,45 @@ impl Manifest {
             writer: header.writer_version,
             transaction_file: header.transaction_file,
             inline_transaction: None,
-            carried,
+            carried: carried.into(),
         }
     }
 
     /// The whole manifest file.
     pub fn encode(&self) -> Result<Bytes> {
-        let mut sections = Vec::new();
+        let pieces = self.pieces()?;
+        Ok(if let [whole] = pieces.as_slice() { whole.clone() } else { pieces.concat().into() })
+    }
+
+    /// The file in pieces, and what [`Self::decode`] makes of it. Most fragments are neither copied nor read for this,
+    /// so it costs about the same however many there are.
+    pub fn into_stored(mut self) -> Result<(Vec<Bytes>, Self)> {
+        let pieces = self.pieces()?;
+        let fragments = std::mem::take(&mut self.fragments);
+        self.max_fragment_id = self.max_fragment_id.max(fragments.max_id());
+        Ok((pieces, Self { fragments, ..Self::decode(self.encode()?)? }))
+    }
+
+    fn pieces(&self) -> Result<Vec<Bytes>> {
+        let mut file = Pieces::default();
         let mut header = self.header()?;
         if !self.indices.is_empty() {
-            let entries: Vec<u8> =
-                self.indices.iter().flat_map(|index| wire::bytes_field(1, index.as_bytes())).collect();
-            header.index_section = Some(put_section(&mut sections, &[&entries])?);
+            let entries = self.indices.iter().flat_map(|index| wire::bytes_field(1, index.as_bytes())).collect();
+            header.index_section = Some(put_section(&mut file, &[entries])?);
         }
         if let Some(transaction) = &self.inline_transaction {
-            header.transaction_section = Some(put_section(&mut sections, &[transaction])?);
+            header.transaction_section = Some(put_section(&mut file, slice::from_ref(transaction))?);
         }
 
-        let (fields, header) = (self.schema.encode_fields(), header.encode_to_vec());
-        let mut parts = vec![fields.as_slice()];
-        parts.extend(self.fragments.runs().iter().map(Bytes::as_ref));
-        parts.extend([header.as_slice(), self.carried.as_slice()]);
+        let mut parts = vec![self.schema.encode_fields().into()];
+        parts.extend_from_slice(self.fragments.runs());
+        parts.extend([header.encode_to_vec().into(), self.carried.clone()]);
 
-        let mut file = sections;
         let offset = put_section(&mut file, &parts)?;
-        file.extend(offset.to_le_bytes());
-        file.extend([0, 0, 2, 0]);
-        file.extend(MAGIC);
-        Ok(file.into())
+        file.copy(&offset.to_le_bytes());
+        file.copy(&[0, 0, 2, 0]);
+        file.copy(MAGIC);
+        Ok(file.finish())
     }
 
     fn header(&self) -> Result<pb::Manifest> {
@@ -248,24 +261,16 @@ fn section(body: &Bytes, offset: u64, what: &str) -> Result<Bytes> {
     Ok(body.slice_ref(payload))
 }
 
-/// Appends a section made of `parts`, with room left for a footer, and returns its offset.
-fn put_section(file: &mut Vec<u8>, parts: &[&[u8]]) -> Result<u64> {
-    let offset = file.len();
-    let length: usize = parts.iter().map(|part| part.len()).sum();
+/// Appends a section made of `parts`, and returns its offset.
+fn put_section(file: &mut Pieces, parts: &[Bytes]) -> Result<u64> {
+    let offset = file.size();
+    let length: usize = parts.iter().map(Bytes::len).sum();
     if (offset + 4 + length + FOOTER_BYTES) as u64 > MAX_MANIFEST_BYTES {
         return Err(Error::Unsupported("the manifest would be larger than 2 GiB: compact the table".into()));
     }
-    file.reserve_exact(returnable(4 + length + FOOTER_BYTES));
-    file.extend((length as u32).to_le_bytes());
-    parts.iter().for_each(|part| file.extend_from_slice(part));
+    file.copy(&(length as u32).to_le_bytes());
+    parts.iter().for_each(|part| file.add(part));
     Ok(offset as u64)
-}
-
-/// A capacity of at least `bytes` that goes back to the system when it is freed. Unused capacity is never touched.
-///
-/// glibc keeps freed blocks of up to 32 MiB for the thread that made them, which would be a manifest or two per thread.
-fn returnable(bytes: usize) -> usize {
-    if cfg!(target_env = "gnu") && bytes > 4 << 20 { bytes.max(32 << 20) } else { bytes }
 }
 
 fn decode_indices(body: &Bytes, offset: u64) -> Result<Vec<Index>> {

@@ -27,7 +27,7 @@ pub(crate) fn file_name(input: &[u8]) -> bool {
         table.commit(crate::table::creation()).await.unwrap();
         for directory in ["_versions", "_indices", "_refs/tags", "_tiltyard/floors", "_tiltyard/pins"] {
             let path = storage.path(&format!("{directory}/{name}")).unwrap();
-            storage.write(&path, r#"{"version":1}"#.into()).await.unwrap();
+            storage.write(&path, r#"{"version":1}"#).await.unwrap();
         }
         crate::table::exercise(&table, None).await;
     });

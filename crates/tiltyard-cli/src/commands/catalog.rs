@@ -37,7 +37,7 @@ pub(crate) enum Catalog {
     Register {
         /// A dotted name
         name: String,
-        /// A URL, or a path relative to the catalog's root
+        /// A URL, or a path relative to where the catalog keeps its tables
         location: String,
     },
     /// Forget a table's name and leave its files, which are then an ordinary table

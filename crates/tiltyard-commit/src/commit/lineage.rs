@@ -11,7 +11,7 @@ use super::publish::Bid;
 use crate::conflict::rivals::{self, Rival};
 use crate::head::Slot;
 use crate::maintenance::fence;
-use crate::observe::Purpose;
+use crate::observe::{Observed, Purpose};
 use crate::{Attempt, Error, OperationKind, Result, Snapshot, Storage, Table, state};
 
 pub(super) enum Verdict {
@@ -86,7 +86,7 @@ impl Table {
     pub(crate) async fn is_stray(&self, snapshot: &Snapshot) -> Result<bool> {
         let (storage, version) = (self.storage(), snapshot.version());
         let Some(id) = snapshot.transaction_id().filter(|_| snapshot.written_by_tiltyard()) else { return Ok(false) };
-        let is_vouched_for = self.last_head().is_some_and(|head| vouches_for(&head, snapshot));
+        let is_vouched_for = self.last_head().is_some_and(|head| head.vouches_for(snapshot));
         if is_vouched_for || is_detached(version) || fence::floor(storage).await? <= version {
             return Ok(false);
         }
@@ -135,10 +135,13 @@ pub(super) async fn judge(bid: &Bid<'_>, attempt: Attempt, doubted: bool) -> Res
         }
     }
 
-    let head = table.observe(occupant.or(bid.predecessor.clone()), Purpose::Read).await?.head;
+    let Observed { head, previous, .. } = table.observe(occupant.or(bid.predecessor.clone()), Purpose::Read).await?;
+    // It counts only if the search began after our manifest had landed.
+    let previous = previous.filter(|_| in_slot);
+    let saw_predecessor = bid.predecessor.as_ref().zip(previous).is_some_and(|(ours, file)| ours.was_read_from(&file));
     let is_ours = match &head {
         Some(head) if head.version() > version => descends_from(bid, head).await?,
-        Some(head) if head.is_same_commit(&bid.snapshot) => !was_dropped(bid).await?,
+        Some(head) if head.is_same_commit(&bid.snapshot) => saw_predecessor || !was_dropped(bid).await?,
         Some(head) if head.version() == version => false,
         // The slot is empty: still the next one, or the table has been dropped.
         _ => {
@@ -193,7 +196,7 @@ async fn in_history(table: &Storage, head: &Snapshot, version: u64, id: Uuid) ->
             break;
         }
         let earlier = Snapshot::read(table, Slot { version: start, ..head.slot() }).await?;
-        match earlier.filter(|earlier| earlier.version() < witness.version() && vouches_for(&witness, earlier)) {
+        match earlier.filter(|earlier| earlier.version() < witness.version() && witness.vouches_for(earlier)) {
             Some(earlier) => witness = earlier,
             None => return Ok(None),
         }
@@ -222,10 +225,6 @@ async fn in_history(table: &Storage, head: &Snapshot, version: u64, id: Uuid) ->
     let found = state::journal_version(successor.manifest(), id) == Some(version);
     let wiped = later.get(&successor.version()).is_some_and(may_wipe) || predates_table_metadata(&successor);
     Ok((found || !wiped).then_some(found))
-}
-
-fn vouches_for(later: &Snapshot, earlier: &Snapshot) -> bool {
-    earlier.transaction_id().and_then(|id| state::journal_version(later.manifest(), id)) == Some(earlier.version())
 }
 
 fn predates_table_metadata(snapshot: &Snapshot) -> bool {

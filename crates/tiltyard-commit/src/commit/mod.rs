@@ -151,7 +151,7 @@ async fn attempt(parts: &mut [Part], heads: &mut [Observed], id: Uuid) -> Result
     let mut bids = Vec::new();
     for ((part, seen), proposal) in parts.iter().zip(&*heads).zip(proposals) {
         match proposal {
-            Ok(proposal) => bids.push(Bid::new(&part.table, proposal, seen)?),
+            Ok((proposal, snapshot)) => bids.push(Bid::new(&part.table, proposal, snapshot, seen)),
             // Cleanup removes a head's files once a later version has done without them.
             Err(error) if error.is_not_found(Subject::File) && has_moved(part, seen).await? => {
                 return Ok(Race::Lost(vec![None; parts.len()]));
@@ -222,9 +222,8 @@ async fn detach(part: &mut Part, id: Uuid) -> Result<Committed> {
     let (stored, pin) = Pin::hold(&table, base.version()).await?;
     let result = async {
         part.recognize(Some(&stored)).await?;
-        let proposal = part.propose(Some(&base)).await?;
-        let snapshot = publish::decode(&table, &proposal)?;
-        match table.storage().fill(&proposal.path, &proposal.bytes).await {
+        let (proposal, snapshot) = part.propose(Some(&base)).await?;
+        match table.storage().fill(&proposal.path, &proposal.payload).await {
             Ok(_) => Ok(Committed { version: proposal.version, snapshot, already_applied: false }),
             Err(cause) => Err(publish::outcome_unknown(&table, id, proposal.version, cause)),
         }

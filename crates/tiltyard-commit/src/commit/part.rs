@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use object_store::PutPayload;
 use object_store::path::Path;
 use prost::Message;
 use tiltyard_format::names::{DETACHED_BIT, is_detached, transaction_file_name};
@@ -110,8 +111,8 @@ impl Part {
         state::applied(head.manifest(), &self.transaction.options)
     }
 
-    /// Checks for conflicts, writes what the new version needs, and proposes it.
-    pub(super) async fn propose(&mut self, head: Option<&Snapshot>) -> Result<Proposal> {
+    /// Checks for conflicts, writes what the new version needs, and proposes it. The snapshot is what it would be.
+    pub(super) async fn propose(&mut self, head: Option<&Snapshot>) -> Result<(Proposal, Snapshot)> {
         let storage = self.storage().clone();
         self.check_terms(head)?;
         if let (Some(rebase), Some(head)) = (&mut self.rebase, head) {
@@ -144,7 +145,10 @@ impl Part {
         upload(&storage, uploads).await?;
 
         let naming = head.map_or(Naming::V2, Snapshot::naming);
-        Ok(Proposal::new(&storage, naming, manifest.version, manifest.encode()?))
+        let (pieces, manifest) = manifest.into_stored()?;
+        let proposal = Proposal::new(&storage, naming, manifest.version, PutPayload::from_iter(pieces));
+        let snapshot = Snapshot::proposed(&proposal, manifest);
+        Ok((proposal, snapshot))
     }
 
     fn check_terms(&self, head: Option<&Snapshot>) -> Result<()> {

@@ -1,21 +1,21 @@
 //! Publishes manifests that another writer has built, as a catalog server must.
 
-use bytes::Bytes;
 use futures::future::try_join_all;
+use tiltyard_format::Manifest;
 use tiltyard_format::names::is_detached;
 use tiltyard_format::pb::transaction::Operation;
-use tiltyard_format::{Manifest, Naming};
 
 use super::publish::{self, Bid, Race};
+use crate::head::Slot;
 use crate::{Committed, Conflict, Error, Intent, Proposal, Result, Snapshot, Table, state};
 
-/// Makes each manifest the given version of its table, all or nothing, exactly as it is: nothing is rebased.
+/// Makes each proposal a version of its table, all or nothing, exactly as it is: nothing is rebased.
 ///
 /// A version other than the latest plus one is a retryable conflict. Repeating a call that succeeded succeeds again,
 /// as "already applied". Several tables must share a store, as for [`commit_together`](crate::commit_together).
-pub async fn publish_prepared(manifests: Vec<(Table, Naming, u64, Bytes)>) -> Result<Vec<Committed>> {
-    publish::check_together(&manifests.iter().map(|(table, ..)| table).collect::<Vec<_>>())?;
-    let bids = manifests.iter().map(|(table, naming, version, bytes)| async move {
+pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<Committed>> {
+    publish::check_together(&proposals.iter().map(|(table, _)| table).collect::<Vec<_>>())?;
+    let bids = proposals.iter().map(|(table, Proposal { naming, version, payload, .. })| async move {
         let storage = table.storage();
         if is_detached(*version) {
             return Err(Error::invalid_input(format!("version {version} is a detached one")));
@@ -25,8 +25,11 @@ pub async fn publish_prepared(manifests: Vec<(Table, Naming, u64, Bytes)>) -> Re
         if seen.head.as_ref().is_some_and(|head| head.naming() != *naming) {
             return Err(Error::invalid_input(format!("{storage} does not use {naming:?} manifest names")));
         }
-        Bid::new(table, Proposal::new(storage, *naming, *version, bytes.clone()), &seen)
-            .map_err(|error| Error::invalid_input(format!("not a manifest of version {version}: {error}")))
+        let proposal = Proposal::new(storage, *naming, *version, payload.clone());
+        let slot = Slot { version: *version, naming: *naming };
+        let snapshot = Snapshot::decode(storage, slot, proposal.path.clone(), payload.clone().into(), None)
+            .map_err(|error| Error::invalid_input(format!("not a manifest of version {version}: {error}")))?;
+        Ok(Bid::new(table, proposal, snapshot, &seen))
     });
     let bids = try_join_all(bids).await?;
 

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::lineage::{Verdict, judge};
 use crate::env::Moment;
-use crate::head::{Slot, write_hint};
+use crate::head::write_hint;
 use crate::observe::{Basis, Observed};
 use crate::store::StoreHandler;
 use crate::{Attempt, Committed, Error, Proposal, Result, RetryPolicy, Snapshot, Table};
@@ -23,20 +23,14 @@ pub(super) struct Bid<'a> {
 }
 
 impl<'a> Bid<'a> {
-    pub(super) fn new(table: &'a Table, mut proposal: Proposal, seen: &Observed) -> Result<Self> {
+    pub(super) fn new(table: &'a Table, mut proposal: Proposal, snapshot: Snapshot, seen: &Observed) -> Self {
         proposal.basis = Some(Basis { table: table.clone(), head: seen.head.clone() });
-        let snapshot = decode(table, &proposal)?;
-        Ok(Self { table, proposal, snapshot, predecessor: seen.head.clone(), seen_at: seen.at })
+        Self { table, proposal, snapshot, predecessor: seen.head.clone(), seen_at: seen.at }
     }
 
     pub(super) fn id(&self) -> Uuid {
         self.snapshot.transaction_id().unwrap_or_default()
     }
-}
-
-pub(super) fn decode(table: &Table, proposal: &Proposal) -> Result<Snapshot> {
-    let slot = Slot { version: proposal.version, naming: proposal.naming };
-    Snapshot::decode(table.storage(), slot, proposal.path.clone(), proposal.bytes.clone(), None)
 }
 
 pub(super) enum Race {
@@ -127,7 +121,7 @@ async fn announce(bid: &Bid<'_>, verdict: Verdict) -> Committed {
     if let Verdict::Ours { e_tag, is_head } = verdict {
         snapshot = snapshot.with_e_tag(e_tag);
         if is_head {
-            bid.table.remember(Observed { head: Some(snapshot.clone()), turn: None, at: bid.seen_at });
+            bid.table.remember(Observed { head: Some(snapshot.clone()), previous: None, turn: None, at: bid.seen_at });
             let hinted = async {
                 write_hint(storage, version).await?;
                 // After a pause we may have set the hint back behind a cleanup, which would mislead Lance's writers.

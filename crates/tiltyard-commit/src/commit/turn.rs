@@ -54,7 +54,7 @@ impl Turn {
         // Asking again after every loss renews a turn that the others have given up on.
         let requests = parts.iter().map(|part| async {
             let token = part.storage().env().uuid().to_string();
-            part.storage().create(&part.storage().turn_path(), token.into()).await.is_ok()
+            part.storage().create(&part.storage().turn_path(), token).await.is_ok()
         });
         self.asked |= join_all(requests).await.contains(&true);
     }

@@ -189,9 +189,9 @@ impl Patient {
     pub(super) async fn stage(&self, table: &TableRef, version: u64) -> Result<Staged> {
         let proposal = proposal(&table.storage, version)?;
         let path = table.storage.staging_path(Naming::V2, version);
-        table.storage.write(&path, proposal.bytes.clone()).await?;
+        table.storage.write(&path, proposal.payload.clone()).await?;
         let highest = self.latest(table).await?.map(|record| record.version.min(version - 1));
-        let record = Record::new(version, path, Some(proposal.bytes.len() as u64));
+        let record = Record::new(version, path, Some(proposal.size()));
         Ok(Staged { claim: Claim::new(table.clone(), record, highest.filter(|version| *version > 0)), proposal })
     }
 
@@ -205,7 +205,7 @@ impl Patient {
     /// Takes the steps that follow a successful claim.
     pub(super) async fn finish(&self, staged: &Staged) -> Result<()> {
         let storage = &staged.claim.table.storage;
-        storage.write(&staged.proposal.path, staged.proposal.bytes.clone()).await?;
+        storage.write(&staged.proposal.path, staged.proposal.payload.clone()).await?;
         self.finalize(staged).await?;
         storage.delete(&staged.claim.record.path).await
     }

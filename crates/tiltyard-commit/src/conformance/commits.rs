@@ -37,7 +37,10 @@ async fn the_next_client_finishes_a_commit(bench: Bench<dyn ManifestStore>) -> C
         let seen = open(bench.client(1), &table).latest().await?.version();
         ensure!(seen == version, "a reader saw version {seen} after version {version} was reserved");
         let placed = in_slot(&table.storage, version).await?;
-        ensure!(placed == Some(abandoned.proposal.bytes), "the reserved version {version} was not put in place");
+        ensure!(
+            placed == Some(abandoned.proposal.payload.into()),
+            "the reserved version {version} was not put in place"
+        );
     }
     Ok(())
 }

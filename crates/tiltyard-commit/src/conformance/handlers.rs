@@ -3,6 +3,8 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
+use bytes::Bytes;
+
 use super::bench::{self, Case, Checked, ROUNDS, WRITERS, cases, ensure, in_slot, proposal, race};
 use crate::retry::persist;
 use crate::{Attempt, CommitHandler, Intent, Proposal, Result, Storage};
@@ -34,7 +36,10 @@ async fn a_proposal_lands_whole(bench: Bench) -> Checked {
         for (turn, version) in (1..=2).enumerate() {
             let proposal = proposal(&table, version)?;
             ensure!(lands(&*bench.client(turn), &table, &proposal).await?, "version {version} was free, but Taken");
-            ensure!(in_slot(&table, version).await? == Some(proposal.bytes), "version {version} is not in its slot");
+            ensure!(
+                in_slot(&table, version).await? == Some(proposal.payload.into()),
+                "version {version} is not in its slot"
+            );
         }
     }
     Ok(())
@@ -46,7 +51,7 @@ async fn a_filled_slot_is_never_replaced(bench: Bench) -> Checked {
     lands(&*bench.client(0), &table, &first).await?;
     lands(&*bench.client(0), &table, &first).await?;
     ensure!(!lands(&*bench.client(1), &table, &second).await?, "a second proposal for version 1 landed too");
-    ensure!(in_slot(&table, 1).await? == Some(first.bytes), "the slot no longer holds the first proposal");
+    ensure!(in_slot(&table, 1).await? == Some(first.payload.into()), "the slot no longer holds the first proposal");
     Ok(())
 }
 
@@ -55,7 +60,7 @@ async fn racing_proposals_have_one_winner(bench: Bench) -> Checked {
     for version in 1..=ROUNDS {
         let writers = (0..WRITERS).map(|turn| (bench.client(turn), table.clone())).map(|(handler, table)| async move {
             let proposal = proposal(&table, version)?;
-            Ok((lands(&*handler, &table, &proposal).await?, proposal.bytes))
+            Ok((lands(&*handler, &table, &proposal).await?, Bytes::from(proposal.payload)))
         });
         let attempts = race(writers.collect::<Vec<_>>()).await?;
         let occupant = in_slot(&table, version).await?;
@@ -82,7 +87,7 @@ async fn a_cancelled_attempt_leaves_all_or_nothing(bench: Bench) -> Checked {
         drop(attempt);
 
         let landed = lands(&*bench.client(1), &table, &next).await?;
-        let expected = if landed { next.bytes } else { cancelled.bytes };
+        let expected = Bytes::from(if landed { next.payload } else { cancelled.payload });
         ensure!(in_slot(&table, version).await? == Some(expected), "version {version} is not the winner's manifest");
     }
     Ok(())

@@ -148,7 +148,7 @@ async fn history_may_start_late_and_have_gaps(bench: Bench) -> Checked {
     let (store, table) = (bench.store(0), bench.table().await?);
     for version in [1, 3] {
         let bypass = proposal(&table.storage, version)?;
-        table.storage.write(&bypass.path, bypass.bytes).await?;
+        table.storage.write(&bypass.path, bypass.payload).await?;
         store.commit(&table, version + 1, version + 1).await?;
     }
     Ok(())

@@ -25,7 +25,7 @@ impl CommitHandler for ConditionalPut {
     }
 
     async fn publish(&self, table: &Storage, proposal: &Proposal) -> Result<Attempt> {
-        Attempt::from_write(table, table.create(&proposal.path, proposal.bytes.clone()).await)
+        Attempt::from_write(table, table.create(&proposal.path, proposal.payload.clone()).await)
     }
 }
 
@@ -48,7 +48,7 @@ impl CommitHandler for RenameIfAbsent {
 
     async fn publish(&self, table: &Storage, proposal: &Proposal) -> Result<Attempt> {
         let staged = table.staging_path(proposal.naming, proposal.version);
-        table.write(&staged, proposal.bytes.clone()).await?;
+        table.write(&staged, proposal.payload.clone()).await?;
         let attempt = match table.rename_if_absent(&staged, &proposal.path).await {
             // A repeated request finds its source gone.
             Err(error @ Error::NotFound { .. }) => Ok(Attempt::InDoubt(error)),
@@ -76,7 +76,7 @@ impl CommitHandler for UnsafePut {
         if table.head(&proposal.path).await?.is_some() {
             return Ok(Attempt::Taken);
         }
-        Attempt::from_write(table, table.write(&proposal.path, proposal.bytes.clone()).await)
+        Attempt::from_write(table, table.write(&proposal.path, proposal.payload.clone()).await)
     }
 }
 

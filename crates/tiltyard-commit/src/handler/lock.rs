@@ -43,7 +43,7 @@ impl LockHandler {
             return Ok(Attempt::Taken);
         }
         // This repeats a write that failed while the lease is still held, so that a late copy changes nothing.
-        Attempt::from_write(table, table.fill(&proposal.path, &proposal.bytes).await)
+        Attempt::from_write(table, table.fill(&proposal.path, &proposal.payload).await)
     }
 }
 

@@ -6,7 +6,7 @@ mod lock;
 use std::fmt::Debug;
 
 use async_trait::async_trait;
-use bytes::Bytes;
+use object_store::PutPayload;
 use object_store::path::Path;
 use tiltyard_format::Naming;
 
@@ -51,7 +51,7 @@ pub trait CommitHandler: Debug + Send + Sync {
 pub enum Intent {
     /// A new version.
     Commit,
-    /// A change that picks no winner: cleanup, tags, repair or drop.
+    /// A change that picks no winner: cleanup, tags, repair, drop or a detached commit.
     Maintain,
 }
 
@@ -65,15 +65,20 @@ pub struct Proposal {
     pub naming: Naming,
     /// Its slot: where readers will look for it.
     pub path: Path,
-    /// The manifest file.
-    pub bytes: Bytes,
+    /// The manifest file. A large one is in pieces, which `Bytes::from` joins.
+    pub payload: PutPayload,
     pub(crate) basis: Option<Basis>,
 }
 
 impl Proposal {
-    /// Proposes `bytes` as `version` of `table`.
-    pub fn new(table: &Storage, naming: Naming, version: u64, bytes: Bytes) -> Self {
-        Self { version, naming, path: table.manifest_path(naming, version), bytes, basis: None }
+    /// Proposes `file` as `version` of `table`.
+    pub fn new(table: &Storage, naming: Naming, version: u64, file: impl Into<PutPayload>) -> Self {
+        Self { version, naming, path: table.manifest_path(naming, version), payload: file.into(), basis: None }
+    }
+
+    /// The size of the manifest file in bytes.
+    pub fn size(&self) -> u64 {
+        self.payload.content_length() as u64
     }
 }
 

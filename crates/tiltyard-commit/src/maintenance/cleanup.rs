@@ -14,7 +14,7 @@ use crate::head::{Slot, all_slots, write_hint};
 use crate::history::read_each;
 use crate::layout::{REMOVAL_DELAY, UNNAMED_FILE_GRACE};
 use crate::storage::relative;
-use crate::{Error, Result, RetryPolicy, Snapshot, Table, state};
+use crate::{Error, Result, RetryPolicy, Snapshot, Table};
 
 /// Which versions a cleanup removes. The latest version, tagged ones and those that branches start from always stay.
 ///
@@ -225,6 +225,5 @@ impl Table {
 
 /// Whether `earlier` is known not to be a stray. Other programs keep no journal, so their versions are taken on trust.
 fn is_ancestor(earlier: &Snapshot, later: &Snapshot) -> bool {
-    let in_journal = earlier.transaction_id().and_then(|id| state::journal_version(later.manifest(), id));
-    !earlier.written_by_tiltyard() || in_journal == Some(earlier.version())
+    !earlier.written_by_tiltyard() || later.vouches_for(earlier)
 }

@@ -2,8 +2,6 @@
 
 use std::slice;
 
-use bytes::Bytes;
-
 use super::Storage;
 use crate::layout::OWN_DIR;
 use crate::retry::persist;
@@ -41,7 +39,7 @@ impl Storage {
             let path = self.join([OWN_DIR, "probe"]);
             // One write more than it takes, since a drop of the table may remove the file in between.
             for _ in 0..3 {
-                let answer = persist(&self.env, || self.create(&path, Bytes::from_static(b"probe"))).await;
+                let answer = persist(&self.env, || self.create(&path, "probe")).await;
                 if let Some(behaviour) = CreateOnly::shown_by(answer)? {
                     return Ok(behaviour);
                 }
@@ -52,13 +50,18 @@ impl Storage {
         self.probes.create_only.get_or_try_init(probe).await.copied()
     }
 
+    /// Whether create-only writes have been vouched for or seen to work. No request is sent.
+    pub(crate) fn is_known_create_only(&self) -> bool {
+        self.probes.create_only.get() == Some(&CreateOnly::Honoured)
+    }
+
     /// What the store does when asked to rename a file only if the new name is free. Leaves no file behind.
     pub async fn probe_rename_if_absent(&self) -> Result<CreateOnly> {
         let probe = || async {
             let paths = [(); 2].map(|()| self.join([OWN_DIR, &format!("probe-{}", self.env.uuid())]));
             let [from, to] = &paths;
             let answer = persist(&self.env, || async {
-                futures::try_join!(self.write(from, "from".into()), self.write(to, "to".into()))?;
+                futures::try_join!(self.write(from, "from"), self.write(to, "to"))?;
                 self.rename_if_absent(from, to).await
             })
             .await;

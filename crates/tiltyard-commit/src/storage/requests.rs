@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
 use tiltyard_format::MAX_MANIFEST_BYTES;
 
 use super::Storage;
@@ -58,20 +58,21 @@ impl Storage {
     }
 
     /// Writes a file, replacing any that is there. Returns its entity tag.
-    pub async fn write(&self, path: &Path, bytes: Bytes) -> Result<Option<String>> {
-        persist(&self.env, || async { Ok(self.store.put(path, bytes.clone().into()).await?.e_tag) }).await
+    pub async fn write(&self, path: &Path, bytes: impl Into<PutPayload>) -> Result<Option<String>> {
+        let payload = bytes.into();
+        persist(&self.env, || async { Ok(self.store.put(path, payload.clone()).await?.e_tag) }).await
     }
 
     /// Sends one create-only write, never in parts. [`Error::AlreadyExists`] does not prove that the file is someone
     /// else's, since the store's client may have repeated the request.
-    pub async fn create(&self, path: &Path, bytes: Bytes) -> Result<Option<String>> {
+    pub async fn create(&self, path: &Path, bytes: impl Into<PutPayload>) -> Result<Option<String>> {
         Ok(self.store.put_opts(path, bytes.into(), PutMode::Create.into()).await?.e_tag)
     }
 
     /// Makes sure that a file exists, replacing none as far as the store can see to that. Returns the file's entity
     /// tag if it then holds `bytes`, and [`Error::AlreadyExists`] if it holds others. Any other refusal promises that
     /// no write of this call has taken effect, or will.
-    pub(crate) async fn fill(&self, path: &Path, bytes: &Bytes) -> Result<Option<String>> {
+    pub(crate) async fn fill(&self, path: &Path, bytes: &PutPayload) -> Result<Option<String>> {
         let in_doubt = AtomicBool::new(false);
         let answer = persist(&self.env, || async {
             let answer = self.try_to_fill(path, bytes, &in_doubt).await;
@@ -87,7 +88,7 @@ impl Storage {
         })
     }
 
-    async fn try_to_fill(&self, path: &Path, bytes: &Bytes, in_doubt: &AtomicBool) -> Result<Option<String>> {
+    async fn try_to_fill(&self, path: &Path, bytes: &PutPayload, in_doubt: &AtomicBool) -> Result<Option<String>> {
         let supported = match self.create(path, bytes.clone()).await {
             Err(Error::AlreadyExists { .. }) => true,
             Err(Error::Unsupported(_)) => false,
@@ -96,10 +97,12 @@ impl Storage {
         // The file in the way may be ours, if the store's client repeated the request.
         in_doubt.fetch_or(supported, Ordering::Relaxed);
         match self.read_if_present(path).await? {
-            Some((present, meta)) if present == *bytes => self.sync_directory_of(path).await.map(|()| meta.e_tag),
+            Some((present, meta)) if present == Bytes::from(bytes.clone()) => {
+                self.sync_directory_of(path).await.map(|()| meta.e_tag)
+            }
             Some(_) => Err(Error::already_exists(Subject::File, self.describe(path))),
             None if supported => Err(Error::unavailable(format!("another write of {path} is under way"))),
-            None => Ok(self.store.put(path, bytes.clone().into()).await?.e_tag),
+            None => Ok(self.store.put(path, bytes.clone()).await?.e_tag),
         }
     }
 

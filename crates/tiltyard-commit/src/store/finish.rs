@@ -3,8 +3,8 @@
 use std::slice;
 
 use bytes::Bytes;
-use object_store::ObjectMeta;
 use object_store::path::Path;
+use object_store::{ObjectMeta, PutPayload};
 
 use super::{ManifestStore, Record, TableRef};
 use crate::head::Slot;
@@ -23,7 +23,7 @@ pub(super) async fn complete(store: &dyn ManifestStore, table: &TableRef, record
     if let Some((bytes, _)) = staged.filter(|_| slot.version == 1 || before.is_some()) {
         // A damaged read must not become the version.
         Snapshot::decode(storage, slot, record.path.clone(), bytes.clone(), None)?;
-        let (attempt, placed) = fill_slot(storage, record, &bytes, true).await?;
+        let (attempt, placed) = fill_slot(storage, record, &bytes.clone().into(), true).await?;
         if matches!(attempt, Attempt::Landed { .. }) && came_too_late(storage, record, &bytes, before).await? {
             return take_back(storage, &placed.path, &bytes).await;
         }
@@ -43,10 +43,10 @@ pub(super) async fn place(
     store: &dyn ManifestStore,
     table: &TableRef,
     staged: &Record,
-    bytes: &Bytes,
+    file: &PutPayload,
     may_be_stale: bool,
 ) -> Result<Attempt> {
-    let (attempt, placed) = fill_slot(&table.storage, staged, bytes, may_be_stale).await?;
+    let (attempt, placed) = fill_slot(&table.storage, staged, file, may_be_stale).await?;
     mark_final(store, table, staged, placed).await;
     Ok(attempt)
 }
@@ -55,19 +55,26 @@ pub(super) async fn place(
 /// version stands and the reservation is void.
 ///
 /// A stale reservation is one of a version that the store had forgotten. A tag may keep that version in its slot, and
-/// storage may ignore the write's condition, so the slot is looked at first.
-async fn fill_slot(storage: &Storage, staged: &Record, bytes: &Bytes, may_be_stale: bool) -> Result<(Attempt, Record)> {
+/// storage may ignore the write's condition. Unless it is known not to, the slot is looked at first.
+async fn fill_slot(
+    storage: &Storage,
+    staged: &Record,
+    file: &PutPayload,
+    may_be_stale: bool,
+) -> Result<(Attempt, Record)> {
     let path = staged.slot(storage)?.path(storage);
     if may_be_stale
-        && let Some((present, file)) = storage.read_if_present(&path).await?
-        && present != *bytes
+        && !storage.is_known_create_only()
+        && let Some((present, meta)) = storage.read_if_present(&path).await?
+        && present != Bytes::from(file.clone())
     {
-        return Ok((Attempt::Taken, Record::new(staged.version, path, Some(file.size))));
+        return Ok((Attempt::Taken, Record::new(staged.version, path, Some(meta.size))));
     }
-    let (attempt, size) = match storage.fill(&path, bytes).await {
-        Ok(e_tag) => (Attempt::Landed { e_tag }, Some(bytes.len() as u64)),
+    let (attempt, size) = match storage.fill(&path, file).await {
+        Ok(e_tag) => (Attempt::Landed { e_tag }, Some(file.content_length() as u64)),
         Err(Error::AlreadyExists { .. }) => {
-            tracing::warn!(table = %storage, version = staged.version, "a writer went around the manifest store");
+            let reason = "a writer went around the manifest store, or the store had forgotten the version";
+            tracing::warn!(table = %storage, version = staged.version, "the reservation is void: {reason}");
             (Attempt::Taken, storage.head(&path).await?.map(|file| file.size))
         }
         Err(error) => return Err(error),

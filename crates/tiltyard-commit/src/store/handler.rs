@@ -101,7 +101,8 @@ impl StoreHandler {
                 let placing = claims.iter().zip(&proposals).zip(began).map(|((claim, proposal), began)| async move {
                     // Cleanup has the store forget no version sooner than this.
                     let may_be_stale = claim.table.storage.env().at_most_since(began) >= GUARD_WINDOW;
-                    let placed = place(&*self.store, &claim.table, &claim.record, &proposal.bytes, may_be_stale).await;
+                    let placed =
+                        place(&*self.store, &claim.table, &claim.record, &proposal.payload, may_be_stale).await;
                     placed.unwrap_or_else(Attempt::InDoubt)
                 });
                 return Ok(join_all(placing).await);
@@ -133,7 +134,7 @@ impl StoreHandler {
             *follows = latest.as_ref().map(|latest| latest.version);
             Ok(*follows < Some(proposal.version) && is_next_in_storage(&table.storage, proposal, latest).await?)
         };
-        let (staged, is_next) = futures::join!(table.storage.write(&record.path, proposal.bytes.clone()), check);
+        let (staged, is_next) = futures::join!(table.storage.write(&record.path, proposal.payload.clone()), check);
         staged.and(is_next)
     }
 
@@ -153,7 +154,7 @@ impl StoreHandler {
 
 fn claim(table: TableRef, proposal: &Proposal) -> Claim {
     let staged = table.storage.staging_path(proposal.naming, proposal.version);
-    let record = Record::new(proposal.version, staged, Some(proposal.bytes.len() as u64));
+    let record = Record::new(proposal.version, staged, Some(proposal.size()));
     Claim { basis: proposal.basis.clone(), ..Claim::new(table, record, None) }
 }
 

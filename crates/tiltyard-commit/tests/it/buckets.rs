@@ -90,11 +90,7 @@ async fn foreign_files_among_the_versions_are_ignored_and_kept() {
         let odd = [".DS_Store", "._9.manifest", "9.manifest.bak", "x.manifest", "+9.manifest", "old/9.manifest"];
         let names: Vec<String> = odd.map(String::from).into_iter().chain((0..200).map(|n| format!("0-{n}"))).collect();
         for name in &names {
-            client
-                .storage()
-                .write(&client.storage().path(&format!("_versions/{name}")).unwrap(), "?".into())
-                .await
-                .unwrap();
+            client.storage().write(&client.storage().path(&format!("_versions/{name}")).unwrap(), "?").await.unwrap();
         }
 
         assert_eq!(append(&client.other(), "second").await.unwrap().version, 2);

@@ -22,7 +22,7 @@ async fn garble_one_read(client: &Client, is_wanted: fn(&str) -> bool) {
     let files = files(&client.other(), "_versions").await;
     let path: &Path = files.iter().find(|path| is_wanted(path.as_ref())).unwrap();
     let sound = storage.read(path).await.unwrap();
-    storage.write(path, vec![0; sound.len()].into()).await.unwrap();
+    storage.write(path, vec![0; sound.len()]).await.unwrap();
 
     client.store.inject(When::any().once(), Fault::Pause(going_on.clone()));
     reading.open();

@@ -61,7 +61,7 @@ async fn pages_merge_rows_with_plain_folders() {
     for folder in ["b.lance", "d.lance", "no_extension"] {
         create_by_path(&root, folder).await;
     }
-    root.write(&root.path("bb.lance/data/uncommitted.lance").unwrap(), "x".into()).await.unwrap();
+    root.write(&root.path("bb.lance/data/uncommitted.lance").unwrap(), "x").await.unwrap();
     for limit in 1..7 {
         assert_eq!(tables(&catalog, "", limit).await, ["a", "b", "c", "d", "e"]);
     }

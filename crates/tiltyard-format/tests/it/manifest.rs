@@ -49,6 +49,25 @@ fn a_generic_decoder_reads_what_was_spliced() {
 }
 
 #[test]
+fn a_large_manifest_is_stored_without_copying_its_fragments() {
+    let mut manifest = sample();
+    manifest.fragments.extend((3..10_000).map(|id| Fragment::from(&fragment(id))));
+    let first = manifest.encode().unwrap();
+
+    let mut manifest = Manifest::decode(first.clone()).unwrap();
+    for id in 10_000..10_100 {
+        manifest.fragments.push(&Fragment::from(&fragment(id)));
+    }
+    let whole = manifest.encode().unwrap();
+    let (pieces, stored) = manifest.into_stored().unwrap();
+    let shared: Vec<bool> = pieces.iter().map(|piece| first.as_ptr_range().contains(&piece.as_ptr())).collect();
+    assert_eq!(shared, [false, true, false]);
+    assert_eq!(pieces.concat(), whole);
+    assert_eq!(format!("{stored:?}"), format!("{:?}", Manifest::decode(whole).unwrap()));
+    assert!(stored.fragments.iter().map(|fragment| fragment.id()).eq(0..10_100));
+}
+
+#[test]
 fn unknown_fields_survive_edits() {
     let mut message = extended(&pb::Manifest { version: 3, ..Default::default() }, "in-manifest");
     put_bytes(1, &extended(&column(), "in-field"), &mut message);

@@ -153,7 +153,7 @@ impl Rig {
     pub(crate) async fn stage_bytes(&self, table: &str, version: u64, bytes: Vec<u8>) -> Value {
         let files = self.files(table).await;
         let path = files.staging_path(Naming::V2, version);
-        files.write(&path, bytes.into()).await.unwrap();
+        files.write(&path, bytes).await.unwrap();
         json!({ "id": name(table).parts(), "version": version, "manifest_path": path.as_ref() })
     }
 

@@ -115,7 +115,7 @@ async fn cleanup_frees_exactly_what_its_dry_run_reports_and_leaves_strangers_fil
     dataset.delete("id < 5").await.unwrap();
     dataset.compact().await.unwrap();
     for name in ["data/notes.txt", "backup/old.lance"] {
-        storage.write(&storage.path(name).unwrap(), "mine".into()).await.unwrap();
+        storage.write(&storage.path(name).unwrap(), "mine").await.unwrap();
     }
     let before = storage.list(storage.root()).await.unwrap();
     let planned = dataset.table().cleanup(CleanupPolicy::older_than(Duration::ZERO).dry_run(true)).await.unwrap();

@@ -201,7 +201,7 @@ async fn a_drop_leaves_other_peoples_files_in_the_tables_directories() {
     let theirs = ["data/cities.csv", "data/other.lance/data/a.lance", "notes.txt", "tree/oak.txt"];
     let lances = ["data/a.lance", "data/a/1.blob", "tree/b/_versions/1.manifest", "tree/b/c/data/a.lance"];
     for name in theirs.into_iter().chain(lances) {
-        storage.write(&storage.path(name).unwrap(), "x".into()).await.unwrap();
+        storage.write(&storage.path(name).unwrap(), "x").await.unwrap();
     }
     dataset.table().drop_table().await.unwrap();
     assert_eq!(Vec::from_iter(files(dataset.table(), "").await), theirs);

@@ -129,3 +129,21 @@ async fn a_lease_that_ran_out_replaces_nothing_where_writes_can_be_create_only()
     assert_eq!(stalled.resume().await.unwrap().version, 3);
     assert_eq!(rows(&client).await, ["first", "next", "paused"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_commit_costs_one_more_listing_where_create_only_writes_are_known_to_work() {
+    let (client, _) = created().await;
+    client.storage().probe_create_only().await.unwrap();
+    let mut counts = Vec::new();
+    append(&client, "second").await.unwrap();
+    for latency in [5, 300] {
+        let base = client.latest().await.unwrap();
+        client.store.set_latency(Duration::from_millis(latency));
+        let count = || [Op::Get, Op::Head, Op::List].map(|op| client.sent(op).len());
+        let before = count();
+        client.commit(appending(&client, &base, &latency.to_string())).await.unwrap();
+        counts.push([0, 1, 2].map(|kind| count()[kind] - before[kind]));
+    }
+    let [gets, heads, lists] = counts[0];
+    assert_eq!(counts[1], [gets, heads, lists + 1]);
+}

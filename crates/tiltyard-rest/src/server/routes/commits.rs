@@ -5,7 +5,7 @@ use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use tiltyard_commit::{Committed, Error, Name, Result, publish_prepared};
+use tiltyard_commit::{Committed, Error, Name, Proposal, Result, publish_prepared};
 
 use super::{Answer, tables, versions};
 use crate::server::call::{Batch, Call, Nothing, refuse_branch};
@@ -110,9 +110,9 @@ async fn commit(app: &App, caller: &Caller, bids: &[(Name, CreateVersion)]) -> R
 }
 
 async fn publish(staged: &[Staged]) -> Result<Vec<Committed>> {
-    let manifests =
-        || staged.iter().map(|new| (new.table.clone(), new.naming, new.version, new.bytes.clone())).collect();
-    let error = match publish_prepared(manifests()).await {
+    let propose = |new: &Staged| Proposal::new(new.table.storage(), new.naming, new.version, new.bytes.clone());
+    let proposals = || staged.iter().map(|new| (new.table.clone(), propose(new))).collect();
+    let error = match publish_prepared(proposals()).await {
         Err(error @ Error::Corrupt(_)) => error,
         other => return other,
     };
@@ -121,7 +121,7 @@ async fn publish(staged: &[Staged]) -> Result<Vec<Committed>> {
     for first in staged.iter().filter(|new| new.version == 1) {
         cleared |= first.table.latest_version().await?.is_none() && first.table.clear_stale_records().await?;
     }
-    if cleared { publish_prepared(manifests()).await } else { Err(error) }
+    if cleared { publish_prepared(proposals()).await } else { Err(error) }
 }
 
 /// The commit has landed, so nothing here can fail it.
