@@ -20,7 +20,7 @@ impl Dataset {
         Named::all(&view).iter().map(|index| index.summary(&live)).collect()
     }
 
-    /// The ids of this version's fragments, to share out among the workers of [`Self::build_segment`].
+    /// The ids of this version's fragments, to share out among the workers of a scan or of [`Self::build_segment`].
     pub fn fragment_ids(&self) -> Vec<u32> {
         fragment_ids(self.view().manifest()).iter().collect()
     }

@@ -59,9 +59,10 @@ impl Scan {
         Self { limit: Some(rows), ..self }
     }
 
-    /// Reads only the fragments with these ids, so that workers can share a scan. The version must have them all.
-    pub fn fragments(self, ids: impl IntoIterator<Item = u64>) -> Self {
-        Self { fragments: Some(ids.into_iter().collect()), ..self }
+    /// Reads only the fragments with these [ids](crate::Dataset::fragment_ids), so that workers can share a scan. The
+    /// version must have them all.
+    pub fn fragments(self, ids: impl IntoIterator<Item = u32>) -> Self {
+        Self { fragments: Some(ids.into_iter().map(u64::from).collect()), ..self }
     }
 
     /// Whether indices may answer the filter, which they do by default. The rows are the same either way.

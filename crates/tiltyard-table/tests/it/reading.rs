@@ -26,6 +26,7 @@ async fn projection_filter_and_limit_combine() {
 #[tokio::test]
 async fn workers_can_share_a_scan_by_fragment() {
     let (_, dataset) = table_of(3).await;
+    assert_eq!(dataset.scan().fragments(dataset.fragment_ids()).count().await.unwrap(), 30);
     let share = dataset.scan().fragments([2, 0]);
     assert_eq!((share.count().await.unwrap(), ids(share.filter("id % 10 = 1")).await), (20, vec![1, 21]));
     refused(dataset.scan().fragments([1, 3]).collect().await, &["no fragment 3"]);
