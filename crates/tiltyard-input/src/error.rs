@@ -8,7 +8,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Input that cannot be read, or that could be read in two ways.
 ///
 /// The message names the file, the line and the column where they are known, and the flag that settles the matter.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Error {
     file: Option<String>,
     line: Option<u64>,
@@ -20,7 +20,7 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), ..Self::default() }
+        Self { file: None, line: None, column: None, message: message.into(), undecodable: false }
     }
 
     pub(crate) fn in_file(mut self, file: &str) -> Self {
