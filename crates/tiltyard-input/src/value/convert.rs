@@ -212,7 +212,7 @@ impl Column<'_> {
         match self.data_type {
             DataType::Float64 => value.is_finite().then(|| !whole || number.has_digits_of(value)),
             DataType::Float32 => (value as f32).is_finite().then(|| !whole || number.has_digits_of(value as f32)),
-            _ => (value.abs() < 65_520.0).then_some(true),
+            _ => (value.abs() < 65_520.0).then(|| !whole || fits_float16(value.abs() as u32)),
         }
     }
 
@@ -292,6 +292,11 @@ impl Column<'_> {
             }
         }
     }
+}
+
+/// A float16 has 11 significant bits.
+fn fits_float16(whole: u32) -> bool {
+    whole.leading_zeros() + whole.trailing_zeros() >= u32::BITS - 11
 }
 
 fn nanoseconds(unit: &TimeUnit) -> i128 {
