@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
+use tiltyard::{Error, Subject};
 
 use crate::context::Context;
 use crate::output::progress;
@@ -67,6 +68,7 @@ impl Catalog {
         let (catalog, print) = (context.catalog().await?, context.print);
         match self {
             Self::List { namespace } => {
+                check_exists(catalog)?;
                 let entries = list(catalog, namespace.unwrap_or_default()).await?;
                 print.list(&entries, [("name", false), ("kind", false)], |entry| {
                     [entry.name.clone(), entry.kind.into()]
@@ -98,6 +100,18 @@ impl Catalog {
             }
         }
         Ok(())
+    }
+}
+
+/// A local folder that is missing reads as an empty catalog, but is more likely a mistyped path.
+fn check_exists(catalog: &tiltyard::Catalog) -> Result<()> {
+    let folder = catalog.warehouse().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok());
+    match folder {
+        Some(folder) if matches!(folder.try_exists(), Ok(false)) => {
+            let missing = Error::not_found(Subject::File, folder.components().as_path().display());
+            Err(anyhow::Error::from(missing).context("there is no such catalog"))
+        }
+        _ => Ok(()),
     }
 }
 
