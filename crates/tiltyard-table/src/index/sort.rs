@@ -15,6 +15,7 @@ use arrow::error::ArrowError;
 use roaring::RoaringTreemap;
 
 use super::entry::{Entry, Narrow, Wide};
+use crate::task::parallelism;
 
 /// An output chunk ends at the first page boundary past this size.
 const CHUNK_BYTES: usize = 2 << 20;
@@ -75,7 +76,7 @@ impl Sort {
             }
         }
         let Some(mut spill) = spill else {
-            sort_in_parallel(&mut entries, available_threads());
+            sort_in_parallel(&mut entries, parallelism());
             return self.emit(nulls, entries.into_iter().map(Ok), output);
         };
         spill.add_run(&mut entries)?;
@@ -144,10 +145,6 @@ fn set_nulls_aside<E: Entry>(
     E::encode(&filter(&chunk.keys, &present)?, &addresses, entries)
 }
 
-fn available_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 /// Splits at the median and sorts the halves side by side, which needs no merge and no second buffer.
 fn sort_in_parallel<E: Entry>(entries: &mut [E], threads: usize) {
     if threads < 2 || entries.len() < 2 * MIN_ENTRIES_PER_THREAD || entries.is_sorted() {
@@ -176,7 +173,7 @@ impl Spill {
     }
 
     fn add_run<E: Entry>(&mut self, entries: &mut Vec<E>) -> io::Result<()> {
-        sort_in_parallel(entries, available_threads());
+        sort_in_parallel(entries, parallelism());
         let mut writer = BufWriter::with_capacity(SPILL_BUFFER_BYTES, &self.file);
         let start = writer.stream_position()?;
         entries.drain(..).try_for_each(|entry| entry.write(&mut writer))?;
