@@ -19,6 +19,8 @@ const MANIFESTS_AHEAD: usize = 8;
 ///
 /// It reads every manifest, checks the presence, sizes and row counts of the files that each names, and decodes every
 /// row of the latest version. Damage is listed in the result. A failure of storage is an error, never a finding.
+///
+/// A gap in the history is no finding either, since Lance's cleanup can remove any old version and leave no record.
 #[derive(Debug)]
 #[must_use = "a verification does nothing until it is awaited"]
 pub struct Verify {
