@@ -15,7 +15,7 @@ use crate::output::{self, counted, progress};
 
 #[derive(Subcommand)]
 pub(crate) enum Index {
-    /// Index a column, replacing any index of the same name
+    /// Index a column, replacing its BTREE index of the same name
     #[command(after_help = "Example:\n  tiltyard index create cities.lance population")]
     Create {
         #[command(flatten)]

@@ -30,7 +30,7 @@ pub(super) fn non_finite(text: &str) -> Option<&'static str> {
     }
 }
 
-/// Whether the text is an integer in its one plain spelling, short enough to be exact in any float. Most are.
+/// Whether the text is an integer in its one plain spelling, short enough to be exact in a float64. Most are.
 pub(super) fn is_small_integer(text: &str) -> bool {
     let digits = text.strip_prefix('-').unwrap_or(text);
     (1..=15).contains(&digits.len()) && all_digits(digits) && (digits.len() == 1 || !digits.starts_with('0'))
