@@ -27,7 +27,7 @@ pub enum CommitMode {
 
 impl CommitMode {
     /// What [`str::parse`] accepts.
-    pub const NAMES: [&'static str; 5] = ["auto", "put", "rename", "lock", "unsafe"];
+    pub const NAMES: &'static [&'static str] = &["auto", "put", "rename", "lock", "unsafe"];
     const ALL: [Self; 5] = [Self::Auto, Self::Put, Self::Rename, Self::Lock, Self::Unsafe];
 
     pub(crate) fn handler(self) -> Arc<dyn CommitHandler> {

@@ -21,6 +21,7 @@ pub trait Policy: Debug + Send + Sync {
 /// A [`Policy`]'s answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Decision {
     /// Go ahead.
     Allow,

@@ -63,7 +63,7 @@ async fn a_named_memory_store_lives_as_long_as_a_handle_on_it() {
 #[tokio::test]
 async fn every_mode_is_picked_by_its_name_and_commits() {
     let folder = tempdir().unwrap();
-    for (name, handler) in CommitMode::NAMES.into_iter().zip(["put", "put", "rename", "lock", "unsafe"]) {
+    for (name, handler) in CommitMode::NAMES.iter().copied().zip(["put", "put", "rename", "lock", "unsafe"]) {
         let options = Options::new().commit_mode(name.parse().unwrap());
         let table = options.table(folder.path().join(name)).await.unwrap();
         assert_eq!(table.handler().name(), handler);
