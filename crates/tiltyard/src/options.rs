@@ -122,7 +122,8 @@ impl Options {
         let handler = self.handler_for(&location)?;
         #[cfg(feature = "directory")]
         let handler = Arc::new(tiltyard_directory::PathGuard::new(handler));
-        Ok(self.tune(Table::new(storage).with_handler(handler)))
+        let table = Table::new(storage).with_handler(handler);
+        Ok(table.with_retry_policy(self.retry_policy).with_strict_guard(self.strict_guard))
     }
 
     /// Opens the latest version of the table at a path or URL.
@@ -133,11 +134,6 @@ impl Options {
     /// The files at a path or URL, with no way to commit attached. Sends no request.
     pub fn storage(&self, location: impl AsRef<OsStr>) -> Result<Storage> {
         self.backends.storage(&Location::parse(location.as_ref())?)
-    }
-
-    /// Applies the settings that hold whoever picks the winner.
-    pub(crate) fn tune(&self, table: Table) -> Table {
-        table.with_retry_policy(self.retry_policy).with_strict_guard(self.strict_guard)
     }
 
     /// Fails if a handler was chosen by hand although `decider` picks the winner. Obeying would go around it.

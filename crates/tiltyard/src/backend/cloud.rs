@@ -13,7 +13,7 @@ use url::Url;
 use super::settings::{MAX_RETRIES, RETRY_TIMEOUT, StorageOptions};
 
 /// Settings under one store's own keys. Of two with the same key, the later counts.
-pub(crate) struct Settings<K>(pub(super) Vec<(K, String)>);
+pub(super) struct Settings<K>(pub(super) Vec<(K, String)>);
 
 impl<K: FromStr + AsRef<str> + PartialEq> Settings<K> {
     /// The variables whose names start with `prefix`. An empty one counts as unset.
@@ -41,7 +41,7 @@ impl<K: FromStr + AsRef<str> + PartialEq> Settings<K> {
         self
     }
 
-    pub(crate) fn get(&self, key: &K) -> Option<&str> {
+    pub(super) fn get(&self, key: &K) -> Option<&str> {
         self.0.iter().rfind(|(candidate, _)| candidate == key).map(|(_, value)| value.as_str())
     }
 

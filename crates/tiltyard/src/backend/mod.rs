@@ -10,7 +10,7 @@ mod dynamodb;
 mod gcs;
 mod memory;
 #[cfg(feature = "aws")]
-pub(crate) mod s3;
+mod s3;
 pub(crate) mod settings;
 
 use std::collections::HashMap;

@@ -14,7 +14,7 @@ const REGION: &[Key] = &[Key::Region, Key::DefaultRegion];
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
 
 /// The storage options laid over the `AWS_*` variables.
-pub(crate) fn settings(options: &StorageOptions) -> Settings<Key> {
+pub(super) fn settings(options: &StorageOptions) -> Settings<Key> {
     Settings::from_environment("AWS_").overridden_by(Settings::parse(options.iter()), &[IDENTITY, ENDPOINT, REGION])
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 
 use tiltyard_commit::{Error, Result};
 
-pub(crate) const DYNAMODB_ENDPOINT: &str = "dynamodb_endpoint";
+pub(super) const DYNAMODB_ENDPOINT: &str = "dynamodb_endpoint";
 pub(super) const MAX_RETRIES: &str = "client_max_retries";
 pub(super) const RETRY_TIMEOUT: &str = "client_retry_timeout";
 pub(crate) const CATALOG_TOKEN: &str = "catalog_token";
@@ -13,7 +13,7 @@ pub(crate) const CATALOG_TIMEOUT: &str = "catalog_timeout";
 pub(crate) const CATALOG_CA_FILE: &str = "catalog_ca_file";
 
 /// The keys that `object_store` does not know. Those that Lance has too are spelt as there.
-pub(super) const OWN_KEYS: [&str; 6] =
+const OWN_KEYS: [&str; 6] =
     [DYNAMODB_ENDPOINT, MAX_RETRIES, RETRY_TIMEOUT, CATALOG_TOKEN, CATALOG_TIMEOUT, CATALOG_CA_FILE];
 
 /// Keys are in lower case. Values may be secrets, so `Debug` leaves them out.
@@ -25,7 +25,7 @@ impl StorageOptions {
         self.0.insert(key.to_ascii_lowercase(), value);
     }
 
-    #[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
+    #[cfg(any(feature = "aws", feature = "azure", feature = "gcp", feature = "rest"))]
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)
     }

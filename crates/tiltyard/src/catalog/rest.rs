@@ -56,7 +56,7 @@ impl Options {
 
     /// A storage option, or else the variable of that name, such as `TILTYARD_CATALOG_TOKEN`.
     fn catalog_setting(&self, key: &str) -> Option<String> {
-        let given = self.backends.options.iter().find(|(name, _)| *name == key).map(|(_, value)| value.to_owned());
+        let given = self.backends.options.get(key).map(str::to_owned);
         given.or_else(|| std::env::var(format!("TILTYARD_{}", key.to_uppercase())).ok()).filter(|text| !text.is_empty())
     }
 }
