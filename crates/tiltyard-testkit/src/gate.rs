@@ -28,11 +28,6 @@ impl Gate {
         self.wait_until(|state| state.arrivals >= requests).await;
     }
 
-    /// [`reached`](Self::reached), for a test without a runtime.
-    pub fn blocking_reached(&self) {
-        futures::executor::block_on(self.reached());
-    }
-
     /// Releases the waiting requests and lets later ones through.
     pub fn open(&self) {
         self.0.send_modify(|state| state.open = true);

@@ -25,8 +25,9 @@
 //! `cargo xtask test` starts the services and runs the ignored tests too. Two words in an ignored test's name, module
 //! path included, keep it ignored: `exfat` where no mount can be made, and `opt_in` unless `--opt-in` is given.
 //!
-//! The kit finds the services through `TILTYARD_TEST_PYTHON`, `TILTYARD_TEST_MOTO` and `TILTYARD_TEST_EXFAT`, and panics
-//! when one that a test needs is unset. Everything but [`FaultyStore`] blocks the calling thread and needs no runtime.
+//! The kit finds the services through `TILTYARD_TEST_PYTHON`, `TILTYARD_TEST_MOTO` and `TILTYARD_TEST_EXFAT`, and
+//! panics when one that a test needs is unset. [`FaultyStore`] and [`Gate`] are async. Everything else blocks the
+//! calling thread and needs no runtime.
 
 #![expect(clippy::expect_used, clippy::panic, reason = "a broken fixture fails the test that uses it")]
 

@@ -33,8 +33,6 @@ pub enum HttpFault {
     StripIfNoneMatch,
     /// Waits at the gate, then forwards, even if the client has given up.
     Pause(Gate),
-    /// Forwards, and the reply waits at the gate.
-    PauseAfter(Gate),
     /// Answers with this status and body without forwarding.
     Reply(u16, String),
 }
@@ -150,11 +148,6 @@ fn serve(mut client: TcpStream, upstream: SocketAddr, state: &Mutex<State>) -> i
         Some(HttpFault::Pause(gate)) => {
             block_on(gate.pass());
             request.send(upstream)?
-        }
-        Some(HttpFault::PauseAfter(gate)) => {
-            let reply = request.send(upstream)?;
-            block_on(gate.pass());
-            reply
         }
         Some(HttpFault::Reply(status, body)) => reply(&request, status, &body),
     };
