@@ -75,6 +75,7 @@ impl Builder {
         self
     }
 
+    /// Replaces Lance's codec, for the simulator. Not part of the stable API.
     #[doc(hidden)]
     pub fn codec(self, codec: Arc<dyn RowCodec>) -> Self {
         Self { codec: Some(codec), ..self }

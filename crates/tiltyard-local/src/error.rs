@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use object_store::Error;
 
+/// `tiltyard-commit` goes by this name to tell that an error is not worth retrying.
 pub(crate) const STORE: &str = "local";
 
 #[derive(Debug, thiserror::Error)]

@@ -94,8 +94,9 @@ impl Options {
     }
 
     /// Sets an option of the cloud client, such as `aws_region`. It overrides the environment. The keys are those of
-    /// [`object_store`], and `client_max_retries` and `client_retry_timeout` (seconds). Unknown keys are refused when a
-    /// table is opened, and values never show in `Debug` output.
+    /// [`object_store`], and `client_max_retries`, `client_retry_timeout` (seconds) and `dynamodb_endpoint`. A REST
+    /// catalog takes `catalog_token`, `catalog_timeout` (seconds) and `catalog_ca_file`. Unknown keys are refused when
+    /// a table or catalog is opened, and values never show in `Debug` output.
     pub fn storage_option(mut self, key: impl AsRef<str>, value: impl Into<String>) -> Self {
         self.backends.set_option(key.as_ref(), value.into());
         self

@@ -171,7 +171,8 @@ impl ServerBuilder {
         self
     }
 
-    /// The routes without a socket, for fuzzing. Every request seems to come from this machine.
+    /// The routes without a socket, for fuzzing. Every request seems to come from this machine. Not part of the stable
+    /// API.
     #[doc(hidden)]
     pub fn into_router(self) -> axum::Router {
         let slots = Arc::new(Semaphore::new(self.app.limits.connections.get().into()));
