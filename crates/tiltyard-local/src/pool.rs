@@ -1,8 +1,9 @@
 //! Keeps file-system calls off the threads that run tasks.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::panic::resume_unwind;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -11,16 +12,31 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 thread_local! {
-    /// Whether this thread of the pool is polling a future for [`drive`].
-    static DRIVING: Cell<bool> = const { Cell::new(false) };
+    /// The [`drive`] that this thread of the pool is polling a future for.
+    static DRIVER: RefCell<Option<Arc<Driver>>> = const { RefCell::new(None) };
+}
+
+fn is_driving() -> bool {
+    DRIVER.with_borrow(Option::is_some)
 }
 
 /// Runs `call` on the blocking pool. That means in place if this is the pool, or if there is no Tokio runtime.
 pub(crate) async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    poll_fn(stop_if_cancelled).await;
     match Handle::try_current() {
-        Ok(runtime) if !DRIVING.get() => runtime.spawn_blocking(call).await?,
+        Ok(runtime) if !is_driving() => runtime.spawn_blocking(call).await?,
         _ => call(),
     }
+}
+
+/// Calls in place never wait, so cancelled work would otherwise run to its end, perhaps after its caller's next work.
+fn stop_if_cancelled(context: &mut Context<'_>) -> Poll<()> {
+    if DRIVER.with_borrow(|driver| driver.as_ref().is_some_and(|driver| driver.cancelled.load(Ordering::SeqCst))) {
+        // The work may be shared with a caller who is still there.
+        context.waker().wake_by_ref();
+        return Poll::Pending;
+    }
+    Poll::Ready(())
 }
 
 /// Polls `work` on the blocking pool. No thread is held while it waits for something else.
@@ -28,16 +44,16 @@ pub(crate) async fn drive<T: Send + 'static>(work: impl Future<Output = T> + Sen
     let work = Arc::new(Mutex::new(Box::pin(work)));
     let poll =
         move |context: &mut Context<'_>| work.lock().unwrap_or_else(PoisonError::into_inner).as_mut().poll(context);
-    let alarm = Arc::new(Alarm::default());
-    while let Some(runtime) = Handle::try_current().ok().filter(|_| !DRIVING.get()) {
-        let (poll, waker) = (poll.clone(), Waker::from(alarm.clone()));
+    let driver = CancelOnDrop(Arc::default());
+    while let Some(runtime) = Handle::try_current().ok().filter(|_| !is_driving()) {
+        let (poll, polling) = (poll.clone(), driver.0.clone());
         let polled = runtime.spawn_blocking(move || {
-            let _driving = Driving::begin();
-            poll(&mut Context::from_waker(&waker))
+            let _driving = Driving::begin(polling.clone());
+            poll(&mut Context::from_waker(&Waker::from(polling)))
         });
         match polled.await.map_err(|error| error.try_into_panic()) {
             Ok(Poll::Ready(output)) => return output,
-            Ok(Poll::Pending) => alarm.0.notified().await,
+            Ok(Poll::Pending) => driver.0.woken.notified().await,
             Err(Ok(panic)) => resume_unwind(panic),
             // The runtime is shutting down. Only `work` can tell what it has done so far.
             Err(Err(_)) => break,
@@ -47,27 +63,38 @@ pub(crate) async fn drive<T: Send + 'static>(work: impl Future<Output = T> + Sen
 }
 
 #[derive(Default)]
-struct Alarm(Notify);
+struct Driver {
+    woken: Notify,
+    cancelled: AtomicBool,
+}
 
-impl Wake for Alarm {
+impl Wake for Driver {
     fn wake(self: Arc<Self>) {
-        self.0.notify_one();
+        self.woken.notify_one();
     }
 }
 
-/// Clears [`DRIVING`] after a panic too, since the thread goes back to the pool.
+struct CancelOnDrop(Arc<Driver>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancelled.store(true, Ordering::SeqCst);
+    }
+}
+
+/// Clears [`DRIVER`] after a panic too, since the thread goes back to the pool.
 struct Driving;
 
 impl Driving {
-    fn begin() -> Self {
-        DRIVING.set(true);
+    fn begin(driver: Arc<Driver>) -> Self {
+        DRIVER.set(Some(driver));
         Self
     }
 }
 
 impl Drop for Driving {
     fn drop(&mut self) {
-        DRIVING.set(false);
+        DRIVER.set(None);
     }
 }
 
@@ -99,6 +126,22 @@ mod tests {
         drive(work).await;
     }
 
+    #[tokio::test]
+    async fn cancelled_work_makes_no_further_call() {
+        let (report, mut calls) = tokio::sync::mpsc::unbounded_channel();
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        let driven = tokio::spawn(drive(async move {
+            let first = report.clone();
+            blocking(move || Ok((first.send("first"), released.recv()))).await.unwrap().0.unwrap();
+            blocking(move || Ok(report.send("second"))).await
+        }));
+        assert_eq!(calls.recv().await, Some("first"));
+        driven.abort();
+        assert!(driven.await.unwrap_err().is_cancelled());
+        drop(release);
+        assert_eq!(calls.recv().await, None);
+    }
+
     #[test]
     fn work_that_waits_holds_no_thread() {
         Builder::new_current_thread().max_blocking_threads(1).build().unwrap().block_on(async {
@@ -113,7 +156,7 @@ mod tests {
         Builder::new_current_thread().max_blocking_threads(1).build().unwrap().block_on(async {
             let failed = tokio::spawn(drive(async { panic!("planted") })).await;
             assert!(failed.is_err_and(|error| error.is_panic()));
-            assert!(!tokio::task::spawn_blocking(|| DRIVING.get()).await.unwrap());
+            assert!(!tokio::task::spawn_blocking(is_driving).await.unwrap());
         });
     }
 }

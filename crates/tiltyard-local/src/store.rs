@@ -69,8 +69,8 @@ impl LocalStore {
     /// Runs `work`, which makes many small calls to this store, as cheaply as the store can.
     ///
     /// A call that does not sync takes less time than its trip to the blocking pool. So with syncing off, `work` itself
-    /// is polled on the pool and makes its calls in place, one after the other. If the future is dropped, `work` may
-    /// then run on until it next waits for something else. With syncing on, calls gain more from overlapping, and
+    /// is polled on the pool and makes its calls in place, one after the other. If the future is dropped, the call
+    /// under way is the last. With syncing on, calls gain more from overlapping, and
     /// `work` is simply awaited.
     pub async fn drive<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
         if self.sync { work.await } else { pool::drive(work).await }
