@@ -8,6 +8,8 @@ mod cloud;
 mod dynamodb;
 #[cfg(feature = "gcp")]
 mod gcs;
+#[cfg(feature = "aws")]
+mod hang_up;
 mod memory;
 #[cfg(feature = "aws")]
 mod s3;
