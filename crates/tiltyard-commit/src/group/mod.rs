@@ -137,7 +137,8 @@ impl<A: Appender> Inner<A> {
         // The callers that were just answered may be back in a moment, and would wait for two commits.
         let linger = (turn.last_commit_took / 20).min(LONGEST_LINGER);
         let others_are_about = waited || turn.crowd_answered.is_some_and(|moment| env.since(moment) < linger);
-        if others_are_about && linger >= SHORTEST_LINGER {
+        let has_room = lock(&members).as_ref().is_some_and(|members| members.len() < MAX_MEMBERS);
+        if others_are_about && has_room && linger >= SHORTEST_LINGER {
             env.clock().sleep(linger).await;
         }
         let mut members = lock(&members).take().unwrap_or_default();
