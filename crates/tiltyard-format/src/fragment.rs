@@ -1,5 +1,6 @@
 //! Fragments, kept as their encoded bytes.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use bytes::Bytes;
@@ -114,6 +115,8 @@ pub struct Fragments {
     runs: Vec<Bytes>,
     len: usize,
     max_id: Option<u64>,
+    /// Some id does not exceed all those before it.
+    is_unordered: bool,
 }
 
 impl Fragments {
@@ -167,12 +170,19 @@ impl Fragments {
         Ok(end)
     }
 
+    /// An id that two fragments have. It costs nothing while ids ascend, as they should.
+    pub(crate) fn repeated_id(&self) -> Option<u64> {
+        let mut seen = HashSet::new();
+        self.is_unordered.then(|| self.iter().map(|fragment| fragment.id).find(|id| !seen.insert(*id)))?
+    }
+
     pub(crate) fn runs(&self) -> &[Bytes] {
         &self.runs
     }
 
     fn count(&mut self, id: u64) {
         self.len += 1;
+        self.is_unordered |= Some(id) <= self.max_id;
         self.max_id = self.max_id.max(Some(id));
     }
 }

@@ -18,6 +18,7 @@
 //! A manifest grows with its table, so [`Fragments`] stay encoded and are spliced into the next version. That is fast,
 //! and it keeps the fields that this crate does not know. [`Manifest`], [`Schema`] and [`Index`] keep theirs too.
 
+mod defects;
 mod error;
 pub mod flags;
 mod fragment;

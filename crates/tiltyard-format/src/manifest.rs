@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use prost::Message;
+use roaring::RoaringBitmap;
 
 use crate::pieces::Pieces;
 use crate::{Error, Fragments, Index, Result, Schema, fragment, pb, schema, wire};
@@ -15,6 +16,8 @@ pub const MAX_MANIFEST_BYTES: u64 = 1 << 31;
 
 /// The library name in the manifests that Tiltyard writes.
 pub const WRITER_NAME: &str = "tiltyard";
+
+pub(crate) const LEGACY_FILE_VERSION: &str = "0.1";
 
 const MAGIC: &[u8; 4] = b"LANC";
 const FOOTER_BYTES: usize = 16;
@@ -201,16 +204,32 @@ impl Manifest {
 
     /// The version of the table's data files: `0.1` for the legacy format, else such as `2.2`.
     pub fn file_version(&self) -> Result<String> {
-        if let Some(format) = &self.data_format {
+        // Lance 0.16 named the legacy format whatever the files were.
+        if let Some(format) = self.data_format.as_ref().filter(|format| format.version != LEGACY_FILE_VERSION) {
             return Ok(format.version.clone());
         }
         let first = self.fragments.iter().next().map(|fragment| fragment.decode()).transpose()?;
         let file = first.as_ref().and_then(|fragment| fragment.files.first());
-        Ok(match file.map(|file| (file.file_major_version, file.file_minor_version)) {
-            None | Some((0, 0..=2)) => "0.1".into(),
-            Some((0, _)) => "2.0".into(),
-            Some((major, minor)) => format!("{major}.{minor}"),
-        })
+        Ok(file.map_or(LEGACY_FILE_VERSION.into(), version_of))
+    }
+
+    /// The ids of the fragments that some index covers or, where its coverage is not known, may cover.
+    pub fn indexed_fragments(&self) -> Result<RoaringBitmap> {
+        let mut covered = RoaringBitmap::new();
+        if self.indices.iter().all(Index::is_system) {
+            return Ok(covered);
+        }
+        let live: RoaringBitmap =
+            self.fragments.iter().filter_map(|fragment| u32::try_from(fragment.id()).ok()).collect();
+        // The record of a deferred remap lists fragments that the indices answer for, but do not list yet.
+        for segment in &self.indices {
+            match segment.coverage()?.filter(|_| self.has_reliable_coverage()) {
+                Some(coverage) => covered |= coverage,
+                None if segment.is_system() => {}
+                None => return Ok(live),
+            }
+        }
+        Ok(covered & live)
     }
 
     /// The id for a new field. Dropped columns linger in data files under their ids, so this reads every fragment.
@@ -233,6 +252,15 @@ impl Manifest {
             let numbers = writer.version.split(['.', '-', '+']).map_while(|number| number.parse::<u64>().ok());
             writer.library != "lance" || numbers.ge(FIRST_SOUND_COVERAGE)
         })
+    }
+}
+
+/// A data file's version, as a manifest spells it.
+pub(crate) fn version_of(file: &pb::DataFile) -> String {
+    match (file.file_major_version, file.file_minor_version) {
+        (0, 0..=2) => LEGACY_FILE_VERSION.into(),
+        (0, _) => "2.0".into(),
+        (major, minor) => format!("{major}.{minor}"),
     }
 }
 

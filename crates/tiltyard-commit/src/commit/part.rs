@@ -11,7 +11,7 @@ use object_store::path::Path;
 use prost::Message;
 use tiltyard_format::names::{DETACHED_BIT, is_detached, transaction_file_name};
 use tiltyard_format::pb::transaction::Operation as Recorded;
-use tiltyard_format::{Manifest, Naming, WRITER_NAME, pb};
+use tiltyard_format::{Index, Manifest, Naming, WRITER_NAME, pb};
 use uuid::Uuid;
 
 use super::apply::{apply, edit, keep_high_water_marks};
@@ -168,20 +168,21 @@ impl Part {
     /// The manifest that `change` edits.
     async fn starting_point(&self, change: &Change, head: Option<&Snapshot>) -> Result<Manifest> {
         let files = &*self.transaction.files;
+        let dropped = |segment: &Index| matches!(change, Change::CreateIndex(update) if update.removes(segment));
         match (change, head, &self.restored) {
             (Change::Overwrite { schema, file_version, .. }, None, _) => {
                 Ok(Manifest::new(schema.clone(), file_version))
             }
             (_, None, _) => Err(self.table.not_found()),
             (Change::Overwrite { .. }, Some(head), _) => Ok(head.manifest().clone()),
-            (_, Some(head), None) => upgraded(self.storage(), head, files).await,
+            (_, Some(head), None) => upgraded(self.storage(), head, files, dropped).await,
             (_, Some(head), Some((restored, _))) => {
                 self.table.check_writable(restored)?;
                 if is_detached(restored.version()) {
                     // Its fragment ids may have been handed out again since.
                     return Err(Error::invalid_input("a detached version cannot be restored"));
                 }
-                let mut manifest = upgraded(self.storage(), restored, files).await?;
+                let mut manifest = upgraded(self.storage(), restored, files, dropped).await?;
                 keep_high_water_marks(&mut manifest, head.manifest());
                 Ok(manifest)
             }

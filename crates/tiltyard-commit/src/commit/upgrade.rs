@@ -1,25 +1,34 @@
-//! Mends what old writers left out or got wrong, before our name on the manifest would make others trust it.
+//! Mends what old writers left out or got wrong, before our name on the manifest would make others trust it. What
+//! cannot be mended is refused.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tiltyard_format::{Fragment, Manifest, pb};
+use tiltyard_format::{Fragment, Index, Manifest, pb};
 
 use crate::history::PARALLEL_READS;
 use crate::{Error, Result, Snapshot, Storage, TableFiles};
 
-/// The manifest of `snapshot`, fit to be built on.
-pub(super) async fn upgraded(table: &Storage, snapshot: &Snapshot, files: &dyn TableFiles) -> Result<Manifest> {
+/// The manifest of `snapshot`, fit to be built on. `dropped` are the index segments that the commit removes anyway.
+pub(super) async fn upgraded(
+    table: &Storage,
+    snapshot: &Snapshot,
+    files: &dyn TableFiles,
+    dropped: impl Fn(&Index) -> bool,
+) -> Result<Manifest> {
     let mut manifest = snapshot.manifest().clone();
+    check_consistent(table, &manifest)?;
+    let version = manifest.file_version()?;
+    let format =
+        manifest.data_format.get_or_insert(pb::DataFormat { file_format: "lance".into(), ..Default::default() });
+    format.version.clone_from(&version);
     if snapshot.written_by_tiltyard() {
         return Ok(manifest);
     }
-    let version = manifest.file_version()?;
     if version == "0.1" && manifest.schema.fields.iter().any(|field| field.dictionary.is_some()) {
         return Err(Error::unsupported(format!(
             "{table} keeps the values of a dictionary column in its manifest, as legacy tables did: Tiltyard can \
              overwrite it, but not change it"
         )));
     }
-    manifest.data_format.get_or_insert(pb::DataFormat { file_format: "lance".into(), version });
 
     let reliable = manifest.has_reliable_row_counts();
     if !reliable || manifest.fragments.iter().any(|fragment| lacks_counts(&fragment)) {
@@ -30,12 +39,31 @@ pub(super) async fn upgraded(table: &Storage, snapshot: &Snapshot, files: &dyn T
     }
 
     let reliable = manifest.has_reliable_coverage();
-    for segment in manifest.indices.iter_mut().filter(|segment| !segment.is_system()) {
-        if !reliable || segment.metadata().fragment_bitmap.is_empty() {
-            *segment = segment.with_coverage(files.index_coverage(table, snapshot, segment).await?.as_ref())?;
+    for segment in manifest.indices.iter_mut().filter(|segment| !segment.is_system() && !dropped(segment)) {
+        let has_bitmap = !segment.metadata().fragment_bitmap.is_empty();
+        if reliable && has_bitmap {
+            continue;
+        }
+        match files.index_coverage(table, snapshot, segment).await? {
+            Some(coverage) => *segment = segment.with_coverage(Some(&coverage))?,
+            // Lance would trust the bitmap under our name, and cannot search an index without one.
+            None if has_bitmap => {
+                return Err(Error::unsupported(format!(
+                    "the index {:?} of {table} was written before Lance 0.8.15, and may be wrong about the fragments \
+                     that it covers: drop it, or commit once with pylance, which mends it",
+                    segment.name()
+                )));
+            }
+            None => {}
         }
     }
     Ok(manifest)
+}
+
+pub(super) fn check_consistent(table: &Storage, manifest: &Manifest) -> Result<()> {
+    let Some(fault) = manifest.contradiction()? else { return Ok(()) };
+    let remedy = "overwrite the table with its own rows, or restore an earlier version";
+    Err(Error::corrupt(format_args!("version {} of {table}", manifest.version), format!("{fault}; {remedy}")))
 }
 
 fn lacks_counts(fragment: &Fragment) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tiltyard_format::names::is_detached;
 use tiltyard_format::{Fragment, Manifest, pb};
 
-use super::indices;
+use super::{indices, upgrade};
 use crate::operation::{Change, ConfigUpdate, IndexUpdate};
 use crate::{CommitOptions, Error, Result, Subject, Table, Transaction, state};
 
@@ -33,6 +33,9 @@ pub(super) fn transaction(table: &Table, transaction: &Transaction) -> Result<()
         return invalid("only a detached commit can build on a detached version");
     }
     table.check_writable(base)?;
+    if !matches!(operation.0, Change::Overwrite { .. } | Change::Restore { .. }) {
+        upgrade::check_consistent(table.storage(), base.manifest())?;
+    }
     change(&operation.0, base.manifest())
 }
 

@@ -14,7 +14,8 @@ use crate::view::View;
 
 #[derive(Debug, Clone)]
 pub(crate) enum DataFileReader {
-    Legacy(Arc<LegacyReader>),
+    /// With the field ids that it was opened under.
+    Legacy(Arc<LegacyReader>, Vec<i32>),
     Current(Arc<FileReader>),
 }
 
@@ -37,21 +38,28 @@ impl DataFileReader {
             None => Source::open(storage, path, Some(file.file_size_bytes).filter(|size| *size > 0)).await?,
         };
         Ok(match version {
-            FileVersion::Legacy => Self::Legacy(Arc::new(LegacyReader::new(source, &file.fields).await?)),
+            FileVersion::Legacy => {
+                Self::Legacy(Arc::new(LegacyReader::new(source, &file.fields).await?), file.fields.clone())
+            }
             _ => Self::Current(Arc::new(FileReader::new(source).await?)),
         })
     }
 
+    /// Lance mends a reused field id by giving the columns of a legacy file other ids.
+    pub(super) fn still_reads(&self, file: &pb::DataFile) -> bool {
+        !matches!(self, Self::Legacy(_, fields) if *fields != file.fields)
+    }
+
     pub(crate) fn rows(&self) -> u64 {
         match self {
-            Self::Legacy(reader) => reader.rows(),
+            Self::Legacy(reader, _) => reader.rows(),
             Self::Current(reader) => reader.rows(),
         }
     }
 
     pub(crate) fn size(&self) -> u64 {
         match self {
-            Self::Legacy(reader) => reader.size(),
+            Self::Legacy(reader, _) => reader.size(),
             Self::Current(reader) => reader.size(),
         }
     }
@@ -63,7 +71,7 @@ impl DataFileReader {
         rows: &Selection,
     ) -> Result<RecordBatch> {
         match self {
-            Self::Legacy(reader) => reader.read_fields(fields, rows).await,
+            Self::Legacy(reader, _) => reader.read_fields(fields, rows).await,
             Self::Current(reader) => reader.read_fields(fields, columns, rows).await,
         }
     }

@@ -1,6 +1,6 @@
 //! Reads rows of one fragment under the table's current schema.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
@@ -54,10 +54,12 @@ impl FragmentReader {
         if needed.is_empty() && recorded_rows.is_none() {
             needed.push(fragment.files.first().ok_or_else(|| invalid("has no data file"))?);
         }
-        let (files, mut deleted) = futures::try_join!(
+        let (mut files, mut deleted) = futures::try_join!(
             try_join_all(needed.iter().map(|file| OpenFile::open(view, file))),
             read_deletions(view.storage(), view.cache(), fragment.id, fragment.deletion_file.as_ref()),
         )?;
+
+        hide_dropped_columns(&mut files);
 
         let rows = recorded_rows.or(files.first().map(|file| file.reader.rows())).unwrap_or_default();
         if let Some((entry, file)) = needed.iter().zip(&files).find(|(_, file)| file.reader.rows() != rows) {
@@ -132,7 +134,7 @@ impl FragmentReader {
 impl OpenFile {
     async fn open(view: &View, file: &pb::DataFile) -> Result<Self> {
         let (cache, path) = (&view.cache().data_files, DataFileReader::path(view.storage(), file)?);
-        let reader = match cache.get(&path) {
+        let reader = match cache.get(&path).filter(|reader| reader.still_reads(file)) {
             Some(reader) => reader,
             None => {
                 let reader = DataFileReader::open(view, file).await?;
@@ -140,7 +142,7 @@ impl OpenFile {
                 reader
             }
         };
-        let needs_dictionaries = matches!(reader, DataFileReader::Legacy(_)) && view.schema().has_dictionaries();
+        let needs_dictionaries = matches!(reader, DataFileReader::Legacy(..)) && view.schema().has_dictionaries();
         let dictionaries = if needs_dictionaries { Some(view.legacy_dictionaries().await?.clone()) } else { None };
         Ok(Self { reader, columns: data_file::columns(file), dictionaries })
     }
@@ -165,6 +167,14 @@ impl OpenFile {
             self.reader.read(&LanceSchema { fields, ..LanceSchema::default() }, &self.columns, rows).await
         };
         try_join_all(readable_together(fields).into_iter().map(read)).await
+    }
+}
+
+/// Early Lance releases gave new columns the ids of dropped ones. The last file with an id holds the column of today.
+fn hide_dropped_columns(files: &mut [OpenFile]) {
+    let mut seen = HashSet::new();
+    for file in files.iter_mut().rev().filter(|file| matches!(file.reader, DataFileReader::Legacy(..))) {
+        file.columns.retain(|id, _| seen.insert(*id));
     }
 }
 
