@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
+use roaring::RoaringBitmap;
 use serde::Serialize;
 use tiltyard_commit::{CommitOptions, Error, Operation, Result, Snapshot, Transaction};
 use tiltyard_format::Fragment;
@@ -22,7 +23,8 @@ const PATIENCE: u32 = 2;
 /// A compaction that has not started, from [`Dataset::compact`]. Set options on it, then `.await` it.
 ///
 /// It streams, makes at most one version, and is safe beside writers: work on a fragment that they change is redone.
-/// Rewritten rows keep their order among themselves, move behind the other rows, and leave the table's indices.
+/// Rewritten rows keep their order among themselves, and move behind the other rows. Fragments that an index covers are
+/// left as they are, since their rows would leave it.
 #[derive(Debug)]
 #[must_use = "a compaction does nothing until it is awaited"]
 pub struct Compaction {
@@ -30,6 +32,7 @@ pub struct Compaction {
     target_rows: u64,
     min_deleted_fraction: f64,
     rewrite_all: bool,
+    rewrite_indexed: bool,
     options: CommitOptions,
     observer: Observer,
 }
@@ -46,8 +49,17 @@ pub struct Compacted {
     pub fragments_added: usize,
     /// The fragments that it left as they were because other writers kept changing them.
     pub fragments_skipped: usize,
+    /// The fragments that it would have rewritten, but left as they were because an index covers them.
+    pub fragments_indexed: usize,
     /// The rows that it rewrote.
     pub rows: u64,
+}
+
+/// A fragment that is small, or worth rewriting by itself.
+struct Candidate {
+    fragment: Fragment,
+    live_rows: u64,
+    is_wasteful: bool,
 }
 
 /// Fragments that become one.
@@ -76,6 +88,7 @@ impl Compaction {
             target_rows: DEFAULT_ROWS_PER_FILE,
             min_deleted_fraction: 0.1,
             rewrite_all: false,
+            rewrite_indexed: false,
             options,
             observer,
         }
@@ -94,6 +107,11 @@ impl Compaction {
     /// Whether to rewrite every fragment, which frees the space of dropped columns and of all deleted rows.
     pub fn rewrite_all(self, rewrite_all: bool) -> Self {
         Self { rewrite_all, ..self }
+    }
+
+    /// Whether to rewrite fragments that an index covers. Their rows then leave every index, until it is updated.
+    pub fn rewrite_indexed(self, rewrite_indexed: bool) -> Self {
+        Self { rewrite_indexed, ..self }
     }
 
     /// Sets the terms of the commit.
@@ -141,7 +159,7 @@ impl Compaction {
             };
             base = redo.after(Some(&base), error).await?;
             let latest = view.at(&base)?;
-            work.keep_what_holds(&view, &latest, redo.conflicts()).await?;
+            work.keep_what_holds(&view, &latest, &self.spared(&latest)?, redo.conflicts()).await?;
             view = latest;
         }
     }
@@ -154,7 +172,10 @@ impl Compaction {
         started: std::time::SystemTime,
     ) -> Result<Compacted> {
         check_writable(view.storage(), base)?;
-        let groups = self.plan(view, work).await?;
+        let (candidates, spared) = (self.candidates(view, work).await?, self.spared(view)?);
+        let groups = pack(candidates.iter().filter(|one| !is_among(&one.fragment, &spared)), work.max_group_rows);
+        let wanted = pack(candidates.iter(), work.max_group_rows);
+        let fragments_indexed = wanted.iter().flat_map(|group| &group.old).filter(|old| is_among(old, &spared)).count();
         let mut pass = self.observer.start(Some(groups.iter().map(|group| group.rows).sum()));
         for mut group in groups {
             let mut morsels = Plan::new(view).fragments(group.old.clone()).morsels();
@@ -167,7 +188,7 @@ impl Compaction {
             work.done.push(group);
         }
 
-        let nothing = Compacted { fragments_skipped: work.skipped.len(), ..Compacted::default() };
+        let nothing = Compacted { fragments_skipped: work.skipped.len(), fragments_indexed, ..Compacted::default() };
         if work.done.is_empty() {
             return Ok(nothing);
         }
@@ -186,32 +207,49 @@ impl Compaction {
         Ok(compacted)
     }
 
-    /// Packs the fragments that are worth rewriting, and not yet dealt with, into groups in table order.
-    async fn plan(&self, view: &View, work: &Work) -> Result<Vec<Group>> {
+    /// The fragments that stay as they are for the sake of their indices.
+    fn spared(&self, view: &View) -> Result<RoaringBitmap> {
+        Ok(if self.rewrite_indexed { RoaringBitmap::new() } else { view.manifest().indexed_fragments()? })
+    }
+
+    /// The fragments that may be worth rewriting and are not yet dealt with, in table order.
+    async fn candidates(&self, view: &View, work: &Work) -> Result<Vec<Candidate>> {
         let done: HashSet<u64> = work.done.iter().flat_map(|group| &group.old).map(Fragment::id).collect();
-        let (mut groups, mut group) = (Vec::new(), Group::default());
+        let mut candidates = Vec::new();
         for fragment in view.manifest().fragments.iter() {
             if done.contains(&fragment.id()) || work.skipped.contains(&fragment.id()) {
                 continue;
             }
-            let (physical, live) = row_counts(view, &fragment).await?;
-            let has_many_deletions =
-                live < physical && (physical - live) as f64 >= self.min_deleted_fraction * physical as f64;
-            let is_wasteful = has_many_deletions || self.rewrite_all;
-            if live >= self.target_rows && !is_wasteful {
-                continue;
+            let (physical, live_rows) = row_counts(view, &fragment).await?;
+            let deleted = physical - live_rows;
+            let is_wasteful =
+                self.rewrite_all || deleted > 0 && deleted as f64 >= self.min_deleted_fraction * physical as f64;
+            if live_rows < self.target_rows || is_wasteful {
+                candidates.push(Candidate { fragment, live_rows, is_wasteful });
             }
-            if group.rows + live > work.max_group_rows {
-                groups.push(std::mem::take(&mut group));
-            }
-            group.old.push(fragment);
-            group.rows += live;
-            group.is_wasteful |= is_wasteful;
         }
-        groups.push(group);
-        groups.retain(|group| group.old.len() > 1 || group.is_wasteful);
-        Ok(groups)
+        Ok(candidates)
     }
+}
+
+/// Packs neighbours into groups of up to `max_rows`, and keeps those that are worth rewriting.
+fn pack<'a>(candidates: impl Iterator<Item = &'a Candidate>, max_rows: u64) -> Vec<Group> {
+    let (mut groups, mut group) = (Vec::new(), Group::default());
+    for candidate in candidates {
+        if group.rows + candidate.live_rows > max_rows {
+            groups.push(std::mem::take(&mut group));
+        }
+        group.old.push(candidate.fragment.clone());
+        group.rows += candidate.live_rows;
+        group.is_wasteful |= candidate.is_wasteful;
+    }
+    groups.push(group);
+    groups.retain(|group| group.old.len() > 1 || group.is_wasteful);
+    groups
+}
+
+fn is_among(fragment: &Fragment, ids: &RoaringBitmap) -> bool {
+    u32::try_from(fragment.id()).is_ok_and(|id| ids.contains(id))
 }
 
 impl Work {
@@ -222,7 +260,13 @@ impl Work {
     }
 
     /// Forgets the groups that are no longer true of `latest`, and removes their output.
-    async fn keep_what_holds(&mut self, before: &View, latest: &View, conflicts: u32) -> Result<()> {
+    async fn keep_what_holds(
+        &mut self,
+        before: &View,
+        latest: &View,
+        spared: &RoaringBitmap,
+        conflicts: u32,
+    ) -> Result<()> {
         let now: HashMap<u64, Fragment> =
             latest.manifest().fragments.iter().map(|fragment| (fragment.id(), fragment)).collect();
         let has_changed = |old: &Fragment| now.get(&old.id()) != Some(old);
@@ -236,7 +280,8 @@ impl Work {
         }
         let same_columns =
             before.schema().is_part_of(latest.schema()) && before.file_version()? == latest.file_version()?;
-        self.done.retain(|group| same_columns && !group.old.iter().any(has_changed));
+        self.done
+            .retain(|group| same_columns && !group.old.iter().any(|old| has_changed(old) || is_among(old, spared)));
         self.scratch.remove_except(&self.files()?).await;
         Ok(())
     }

@@ -23,7 +23,7 @@ pub(crate) enum Index {
         #[command(flatten)]
         index: Definition,
     },
-    /// Index the rows that were written or compacted since
+    /// Index the rows that were written since
     #[command(after_help = "Example:\n  tiltyard index update cities.lance")]
     Update {
         #[command(flatten)]

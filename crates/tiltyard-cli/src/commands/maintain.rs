@@ -17,12 +17,10 @@ use crate::output::{counted, one_line, progress};
 
 /// Merge small fragments, and rewrite those with many deleted rows; safe beside writers
 #[derive(Args)]
-#[command(
-    after_help = "Rewritten rows leave the indices until `tiltyard index update`. `tiltyard cleanup` frees the space.
+#[command(after_help = "Fragments that an index covers stay as they are. `tiltyard cleanup` frees the space.
 
 Example:
-  tiltyard compact cities.lance"
-)]
+  tiltyard compact cities.lance")]
 pub(crate) struct Compact {
     #[command(flatten)]
     table: TableArg,
@@ -35,6 +33,9 @@ pub(crate) struct Compact {
     /// Rewrite every fragment, which also leaves out the values of dropped columns
     #[arg(long, conflicts_with = "min_deleted")]
     all: bool,
+    /// Rewrite fragments that an index covers too; their rows leave every index until it is updated
+    #[arg(long)]
+    rewrite_indexed: bool,
     #[command(flatten)]
     commit: CommitFlags,
 }
@@ -44,17 +45,22 @@ impl Compact {
         let mut compaction = context.open(&self.table, At::Latest).await?.compact().options(self.commit.options());
         compaction = self.target_rows.into_iter().fold(compaction, Compaction::target_rows);
         compaction = self.min_deleted.into_iter().fold(compaction, Compaction::min_deleted_fraction);
+        compaction = compaction.rewrite_all(self.all).rewrite_indexed(self.rewrite_indexed);
         exit::may_commit();
-        let done = compaction.rewrite_all(self.all).progress(progress::track("compacting", None)).await?;
+        let done = compaction.progress(progress::track("compacting", None)).await?;
         let mut text = match done.version {
             Some(version) => {
                 let (old, rows) = (counted(done.fragments_removed, "fragment"), counted(done.rows, "row"));
                 format!("version {version}: {old} rewritten as {}, with {rows}", done.fragments_added)
             }
+            None if done.fragments_indexed > 0 => "nothing compacted".to_owned(),
             None => "nothing to compact".to_owned(),
         };
         if done.fragments_skipped > 0 {
             write!(text, "; {} left to busy writers", counted(done.fragments_skipped, "fragment"))?;
+        }
+        if done.fragments_indexed > 0 {
+            write!(text, "; {} left alone to keep the indices whole", counted(done.fragments_indexed, "fragment"))?;
         }
         context.print.done(&done, text);
         Ok(())
@@ -72,7 +78,7 @@ Examples:
 pub(crate) struct Cleanup {
     #[command(flatten)]
     table: TableArg,
-    /// Remove versions committed longer ago than this [default: 7d, or 0s with --keep]
+    /// Remove versions that were replaced longer ago than this [default: 7d, or 0s with --keep]
     #[arg(long, value_name = "AGE", value_parser = duration)]
     older_than: Option<Duration>,
     /// Keep this many of the newest versions, whatever their age
@@ -129,7 +135,7 @@ impl Verify {
     }
 }
 
-/// Remove a table, with all its versions and files
+/// Remove a table, with all its versions and files; files that Lance does not write stay
 #[derive(Args)]
 #[command(after_help = "Examples:
   tiltyard drop cities.lance

@@ -64,7 +64,9 @@ impl Comparison<'_> {
             }
             Change::Rewrite { groups } => {
                 check!(self.new_rows_fit());
-                self.fragments_untouched(&groups.iter().flat_map(|(old, _)| old.iter().copied()).collect())
+                let rewritten = groups.iter().flat_map(|(old, _)| old.iter().copied()).collect();
+                check!(self.fragments_untouched(&rewritten));
+                self.fragments_not_indexed(&rewritten)
             }
             Change::AddColumns { fields, files } => {
                 check!(self.schema_unchanged());
@@ -169,6 +171,15 @@ impl Comparison<'_> {
                 }
                 Ok(None)
             }
+        }
+    }
+
+    /// Rewritten rows leave their indices, which the writer can have meant only of those that it saw.
+    fn fragments_not_indexed(&self, ids: &BTreeSet<u64>) -> Result<Option<Clash>> {
+        let (base, later) = self.manifests();
+        match (later.indexed_fragments()? - base.indexed_fragments()?).iter().find(|id| ids.contains(&u64::from(*id))) {
+            Some(id) => redo(format!("it indexed fragment {id}")),
+            None => Ok(None),
         }
     }
 
@@ -281,6 +292,11 @@ pub(crate) fn gained_files(old: &Fragment, new: &Fragment) -> Result<Vec<pb::Dat
     let (old, mut new) = (old.decode()?.files, new.decode()?.files);
     new.retain(|file| old.iter().all(|known| known.path != file.path));
     Ok(new)
+}
+
+/// Data files have random names, so two fragments never share one by chance.
+pub(crate) fn share_a_file(old: &Fragment, new: &Fragment) -> Result<bool> {
+    Ok(gained_files(old, new)?.len() < new.decode()?.files.len())
 }
 
 fn same_deletions(old: &Fragment, new: &Fragment) -> Result<bool> {

@@ -31,7 +31,7 @@ pub(crate) fn rule(ours: OperationKind, theirs: OperationKind) -> Rule {
         Append => compare_after(&[Merge, Project]),
         Delete => compare_after(&[Delete, Update, Rewrite, Merge, DataReplacement]),
         Update => compare_after(&[Append, Delete, Update, Rewrite, Merge, Project, DataReplacement]),
-        Rewrite => compare_after(&[Delete, Update, Rewrite, Merge, Project, DataReplacement]),
+        Rewrite => compare_after(&[Delete, Update, Rewrite, CreateIndex, Merge, Project, DataReplacement]),
         CreateIndex => compare_after(&[Update, Rewrite, CreateIndex, Merge, Project, DataReplacement]),
         Merge => compare_after(&[Append, Update, Rewrite, Merge, Project, UpdateConfig, DataReplacement]),
         Project => compare_after(&[Merge, Project, UpdateConfig]),

@@ -137,12 +137,11 @@ impl Rebase {
     }
 }
 
-/// Data files have random names, so two tables never share one by chance.
 fn shares_data(earlier: &Snapshot, later: &Snapshot) -> Result<bool> {
     let earlier = compare::by_id(earlier.manifest(), |_| true);
     for fragment in later.manifest().fragments.iter() {
         if let Some(old) = earlier.get(&fragment.id())
-            && compare::gained_files(old, &fragment)?.len() < fragment.decode()?.files.len()
+            && compare::share_a_file(old, &fragment)?
         {
             return Ok(true);
         }

@@ -68,7 +68,7 @@ async fn update_covers_only_what_is_new_and_mends_a_compaction() {
     assert_eq!(layout(&dataset, "key_idx"), [vec![0, 1, 2]]);
     assert_eq!(dataset.merge_index("key_idx").await.unwrap().version, None);
 
-    dataset.compact().await.unwrap();
+    dataset.compact().rewrite_indexed(true).await.unwrap();
     let (found, plan) = agreed(&dataset, "name = 'n250'").await;
     assert_eq!((found, plan.fragments_scanned), (vec![250], 1));
     dataset.update_indices().await.unwrap();

@@ -41,11 +41,11 @@ async fn vector_text_and_bitmap_indices_stay_right_through_our_changes() {
     let update = Update::new().set("kind", "99").set("text", "'changed text'").filter("id BETWEEN 400 AND 440");
     dataset.update(update).await.unwrap();
     pylance(&directory, &with_indices);
-    assert!(dataset.compact().target_rows(145).await.unwrap().fragments_removed > 0);
+    assert!(dataset.compact().rewrite_indexed(true).target_rows(145).await.unwrap().fragments_removed > 0);
     pylance(&directory, &with_indices);
     assert!(clean(dataset.table()).await.files > 0);
     pylance(&directory, &with_indices);
-    dataset.compact().await.unwrap();
+    dataset.compact().rewrite_indexed(true).await.unwrap();
     clean(dataset.table()).await;
     assert_eq!(fragment_count(&dataset), 1);
     // No index covers the one fragment, so pylance is free to plan without them.

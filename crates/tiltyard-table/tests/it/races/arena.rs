@@ -231,7 +231,7 @@ impl Arena {
 async fn perform(dataset: Dataset, op: Op) -> Result<()> {
     let sql = |Filter(column, range)| format!("{column} >= {} AND {column} < {}", range.start, range.end);
     let change = match op {
-        Op::Compact => return dataset.compact().target_rows(16).await.map(drop),
+        Op::Compact => return dataset.compact().rewrite_indexed(true).target_rows(16).await.map(drop),
         Op::CreateIndex(column) => return dataset.create_index(column.as_str()).await.map(drop),
         Op::UpdateIndices => return dataset.update_indices().await.map(drop),
         Op::DropIndex(name) => return dataset.drop_index(&name).await.map(drop),

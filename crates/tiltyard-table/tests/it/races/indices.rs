@@ -5,7 +5,7 @@ use tiltyard_table::{Change, Update};
 use tiltyard_testkit::{Fault, Gate, Op, When};
 
 use crate::index::{agreed, index_files, layout, rows, small_table};
-use crate::support::reopen;
+use crate::support::{files, reopen};
 
 #[tokio::test]
 async fn three_index_commits_from_one_version_leave_two_indices() {
@@ -74,6 +74,17 @@ async fn a_segment_that_loses_the_race_for_a_fragment_is_refused() {
     assert!(dataset.commit_segments(ours.clone()).await.unwrap_err().to_string().contains("overlap"));
     dataset.commit_segments([ours[1].clone()]).await.unwrap();
     assert_eq!(layout(&dataset, "key_idx"), [vec![0, 1], vec![2]]);
+}
+
+#[tokio::test]
+async fn a_compaction_that_an_index_overtakes_leaves_the_indexed_fragments_alone() {
+    let (store, compactor) = small_table(4).await;
+    let rival = reopen(&store).await;
+    rival.commit_segments([rival.build_segment("key", [0, 1]).await.unwrap()]).await.unwrap();
+    let compacted = compactor.compact().await.unwrap();
+    assert_eq!((compacted.fragments_removed, compacted.fragments_indexed), (2, 2));
+    assert_eq!((compactor.fragment_ids(), layout(&compactor, "key_idx")), (vec![0, 1, 4], vec![vec![0, 1]]));
+    assert_eq!(files(compactor.table(), "data/").await.len(), 5, "the first attempt's file is left");
 }
 
 #[tokio::test]

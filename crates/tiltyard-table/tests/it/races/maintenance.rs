@@ -95,7 +95,7 @@ impl Race {
         let dataset = Dataset::open(self.table()).await?;
         while self.goes_on().await {
             dataset.refresh().await?;
-            let compacted = dataset.compact().target_rows(40).await?;
+            let compacted = dataset.compact().rewrite_indexed(true).target_rows(40).await?;
             self.note(|it| it.compactions += u32::from(compacted.version.is_some()));
             dataset.update_indices().await?;
             self.note(|it| it.compacted_at = it.next_id);
