@@ -10,7 +10,7 @@ use crate::env::Moment;
 use crate::layout::{GUARD_WINDOW, TURN_FILE};
 use crate::maintenance::fence;
 use crate::storage::relative;
-use crate::{Result, Storage};
+use crate::{Error, Result, Storage};
 
 /// Room for a few staged and foreign files ahead of the newest manifest.
 const FIRST_PAGE: usize = 24;
@@ -48,6 +48,26 @@ pub(crate) struct Found {
     pub(crate) previous: Option<ObjectMeta>,
     /// The file by which a starving writer asks the others to wait.
     pub(crate) turn: Option<ObjectMeta>,
+    /// The search came across manifests of both namings.
+    has_two_histories: bool,
+}
+
+impl Found {
+    pub(crate) fn of_one_history(self, storage: &Storage) -> Result<Self> {
+        if self.has_two_histories { Err(two_histories(storage)) } else { Ok(self) }
+    }
+}
+
+fn mix_namings(slots: &[Slot]) -> bool {
+    slots.iter().zip(slots.iter().skip(1)).any(|(one, next)| one.naming != next.naming)
+}
+
+fn two_histories(storage: &Storage) -> Error {
+    Error::corrupt(
+        storage.describe(&storage.versions_dir()),
+        "it holds two histories, one with V1 manifest names (1.manifest) and one with V2 names (20 digits), as when \
+         one table is copied over another. Move the manifests of one of them away",
+    )
 }
 
 /// Searches one table, again and again.
@@ -63,7 +83,7 @@ impl HeadFinder {
         if storage.has_ordered_listing() {
             return find_by_listing(storage).await;
         }
-        let mut start = self.guess(storage, known).await?;
+        let (mut start, has_two_histories) = self.guess(storage, known).await?;
         let mut floor_before_listing = None;
         loop {
             let found = match start {
@@ -76,31 +96,36 @@ impl HeadFinder {
             let reached = found.newest.as_ref().map_or(0, |(slot, _)| slot.version);
             // A floor that a whole listing falls short of is left over from an earlier table.
             if !vanished && (floor <= reached || floor_before_listing == Some(floor)) {
-                return Ok(found);
+                return Ok(Found { has_two_histories, ..found });
             }
             floor_before_listing = Some(floor);
-            start = all_slots(storage).await?.pop();
+            start = list_slots(storage).await?.pop();
         }
     }
 
-    /// A version to search upwards from. The sample finds what a hint that lags behind a gap would hide.
-    async fn guess(&self, storage: &Storage, known: Option<Slot>) -> Result<Option<Slot>> {
+    /// A version to search upwards from, and whether there are two histories. The sample finds what a hint that lags
+    /// behind a gap would hide.
+    async fn guess(&self, storage: &Storage, known: Option<Slot>) -> Result<(Option<Slot>, bool)> {
         let env = storage.env();
         let sampled = *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut best = known;
+        let mut seen = Vec::new();
         if known.is_none() || sampled.is_none_or(|moment| env.at_most_since(moment) > GUARD_WINDOW) {
             let names = storage.names(&storage.versions_dir(), SAMPLE).await?;
-            let highest = names.iter().filter_map(|name| Slot::of(name)).max();
+            seen.extend(names.iter().filter_map(|name| Slot::of(name)));
             if names.len() < SAMPLE {
-                return Ok(highest);
+                return Ok((seen.iter().max().copied(), mix_namings(&seen)));
             }
             *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner) = Some(env.moment());
-            best = best.max(highest);
         }
-        match best {
-            Some(best) => Ok(Some(Slot { version: best.version.max(read_hint(storage).await?), ..best })),
-            None => Ok(all_slots(storage).await?.pop()),
-        }
+        let Some(best) = seen.iter().max().copied().max(known) else {
+            let all = list_slots(storage).await?;
+            return Ok((all.last().copied(), mix_namings(&all)));
+        };
+        // A sample can miss a short second history, so a first look also tries where that would begin.
+        let other = Slot { version: 1, naming: if best.naming == Naming::V1 { Naming::V2 } else { Naming::V1 } };
+        let other_begins = async { Ok(known.is_none() && storage.head(&other.path(storage)).await?.is_some()) };
+        let (hint, other_begins) = futures::try_join!(read_hint(storage), other_begins)?;
+        Ok((Some(Slot { version: best.version.max(hint), ..best }), other_begins || mix_namings(&seen)))
     }
 }
 
@@ -127,6 +152,7 @@ async fn find_by_listing(storage: &Storage) -> Result<Found> {
         newest: newest.map(|(slot, file)| (slot, file.clone())),
         previous: newest.and_then(|_| files.iter().find(is_previous)).cloned(),
         turn: files.iter().find(|file| file.location.filename() == Some(TURN_FILE)).cloned(),
+        has_two_histories: mix_namings(&files.iter().filter_map(slot_of).collect::<Vec<_>>()),
     })
 }
 
@@ -136,7 +162,7 @@ async fn climb(storage: &Storage, start: Slot) -> Result<Found> {
     let mut answers = storage.head_all(&paths).await?.into_iter();
     let [next, first, turn] = [(); 3].map(|()| answers.next().flatten());
     let Some(mut file) = next else {
-        return Ok(Found { newest: first.map(|file| (start, file)), previous: None, turn });
+        return Ok(Found { newest: first.map(|file| (start, file)), turn, ..Found::default() });
     };
 
     // Steps double until one overshoots, and then halve.
@@ -148,11 +174,16 @@ async fn climb(storage: &Storage, start: Slot) -> Result<Found> {
             None => absent = Some(probe.version),
         }
     }
-    Ok(Found { newest: Some((present, file)), previous: None, turn })
+    Ok(Found { newest: Some((present, file)), turn, ..Found::default() })
 }
 
 /// Every version in storage, oldest first.
 pub(crate) async fn all_slots(storage: &Storage) -> Result<Vec<Slot>> {
+    let slots = list_slots(storage).await?;
+    if mix_namings(&slots) { Err(two_histories(storage)) } else { Ok(slots) }
+}
+
+async fn list_slots(storage: &Storage) -> Result<Vec<Slot>> {
     let names = storage.names(&storage.versions_dir(), usize::MAX).await?;
     let mut slots: Vec<Slot> = names.iter().filter_map(|name| Slot::of(name)).collect();
     slots.sort_unstable();

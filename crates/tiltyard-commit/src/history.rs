@@ -6,8 +6,10 @@ use std::time::SystemTime;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::conflict::compare::share_a_file;
 use crate::head::{Slot, all_slots};
-use crate::{OperationKind, Result, Snapshot, Storage, Table, state};
+use crate::maintenance::fence;
+use crate::{Error, OperationKind, Result, Snapshot, Storage, Table, state};
 
 /// How many files are read side by side.
 pub(crate) const PARALLEL_READS: usize = 16;
@@ -60,6 +62,43 @@ impl Table {
         let entries = snapshots.map_ok(move |snapshot| describe(storage.clone(), snapshot));
         Ok(entries.try_buffered(PARALLEL_READS).boxed())
     }
+
+    /// Fails if `earlier` is known to be of another table than `later`, as when one table was copied over another.
+    #[doc(hidden)]
+    pub async fn check_one_history(&self, earlier: &Snapshot, later: &Snapshot) -> Result<()> {
+        let (storage, id) = (self.storage(), state::table_id(earlier.manifest()));
+        if id.is_some() && id == state::table_id(later.manifest()) {
+            return Ok(());
+        }
+        let is_alien =
+            state::disowns(later.manifest(), earlier) || lost_first_fragment(storage, earlier, later).await?;
+        // Below the floor it is a stray, such as a creation that came too late.
+        if !is_alien || earlier.version() < fence::floor(storage).await? {
+            return Ok(());
+        }
+        Err(Error::corrupt(
+            storage.describe(&storage.versions_dir()),
+            format_args!(
+                "it holds two histories, since version {} does not descend from version {}, as when one table is \
+                 copied over another. Move the manifests of one of them away",
+                later.version(),
+                earlier.version()
+            ),
+        ))
+    }
+}
+
+/// Whether the very next version lacks the first fragment of `earlier`, although its operation removes none.
+async fn lost_first_fragment(storage: &Storage, earlier: &Snapshot, later: &Snapshot) -> Result<bool> {
+    use OperationKind::{Append, CreateIndex, ReserveFragments, UpdateConfig};
+
+    let first = earlier.manifest().fragments.iter().next().filter(|_| later.version() - 1 == earlier.version());
+    let Some(first) = first else { return Ok(false) };
+    if later.manifest().fragments.get(first.id()).map_or(Ok(false), |kept| share_a_file(&first, &kept))? {
+        return Ok(false);
+    }
+    let operation = later.transaction(storage).await?.as_ref().and_then(OperationKind::of);
+    Ok(matches!(operation, Some(Append | CreateIndex | ReserveFragments | UpdateConfig)))
 }
 
 /// The manifests in `slots`, in that order. Those that are gone are `None`.

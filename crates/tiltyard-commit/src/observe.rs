@@ -39,6 +39,8 @@ pub(crate) enum Purpose {
     Read,
     /// The head is wanted as fresh as can be, to race for the slot after it.
     Race,
+    /// A manifest of ours may be out of place, even under the other naming, and has to be found to be taken back.
+    Settle,
 }
 
 impl Table {
@@ -49,8 +51,9 @@ impl Table {
         let mut backoff = crate::RetryPolicy::TRANSIENT.start(storage.env());
         let observed = loop {
             let at = storage.env().moment();
-            let Found { newest, previous, turn } =
-                self.shared.finder.find(storage, known.as_ref().map(Snapshot::slot)).await?;
+            let found = self.shared.finder.find(storage, known.as_ref().map(Snapshot::slot)).await?;
+            let Found { newest, previous, turn, .. } =
+                if purpose == Purpose::Settle { found } else { found.of_one_history(storage)? };
             let Some((slot, file)) = newest else { break Observed { head: None, previous, turn, at } };
             // Without matching entity tags, being the newest both before and after it was read vouches for a manifest.
             if known.as_ref().is_some_and(|known| known.was_read_from(&file) || just_read && known.slot() == slot) {

@@ -105,7 +105,7 @@ impl Table {
             Some(store) => store.recover(&self.storage).await?,
             None => None,
         };
-        let placed = self.storage.latest_version().await?;
+        let placed = self.newest_slot().await?.map(|slot| slot.version);
         match decided.filter(|record| !record.is_final() && placed < Some(record.version)) {
             Some(record) if self.storage.head(&record.path).await?.is_some() => {
                 Err(Error::unavailable(format!("version {} of {} is not in place yet", record.version, self.storage)))
@@ -144,16 +144,18 @@ impl Table {
     }
 
     async fn read_version(&self, version: u64) -> Result<Option<Snapshot>> {
-        let namings = match self.last_head().map(|head| head.naming()) {
-            Some(Naming::V1) => [Naming::V1, Naming::V2],
-            _ => [Naming::V2, Naming::V1],
+        let head = match self.last_head() {
+            Some(head) => Some(head.slot()),
+            None => self.newest_slot().await?,
         };
-        for naming in namings {
-            if let Some(snapshot) = Snapshot::read(&self.storage, Slot { version, naming }).await? {
-                return Ok((!self.is_stray(&snapshot).await?).then_some(snapshot));
-            }
-        }
-        Ok(None)
+        let slot = Slot { version, naming: head.map_or(Naming::V2, |head| head.naming) };
+        let Some(snapshot) = Snapshot::read(&self.storage, slot).await? else { return Ok(None) };
+        Ok((!self.is_stray(&snapshot).await?).then_some(snapshot))
+    }
+
+    async fn newest_slot(&self) -> Result<Option<Slot>> {
+        let found = self.shared.finder.find(&self.storage, None).await?.of_one_history(&self.storage)?;
+        Ok(found.newest.map(|(slot, _)| slot))
     }
 
     pub(crate) fn readable(&self, snapshot: Snapshot) -> Result<Snapshot> {

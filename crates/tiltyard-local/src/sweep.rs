@@ -22,10 +22,11 @@ pub(crate) fn leftovers(disk: &Disk, prefix: &Path, before: SystemTime, dry_run:
             let is_old = entry.metadata().ok().and_then(|m| m.modified().ok()).is_some_and(|time| time < before);
             let was_emptied =
                 found.last().is_some_and(|file: &ObjectMeta| paths::resolve(&file.location).starts_with(path));
-            if names::is_ours(name) && !dry_run && (is_old || was_emptied) {
+            let is_segment = path.parent() == Some(&root.join("_indices"));
+            if !dry_run && (is_old && is_segment || names::is_ours(name) && (is_old || was_emptied)) {
                 _ = disk.remove_directory(path);
             }
-        } else if is_leftover(name, path.strip_prefix(&root).unwrap_or(path)) {
+        } else if is_leftover(name) {
             let Some(location) = paths::below(prefix, &root, path) else { continue };
             let Some(file) = list::describe_if_present(location, path)? else { continue };
             if SystemTime::from(file.last_modified) < before {
@@ -39,10 +40,11 @@ pub(crate) fn leftovers(disk: &Disk, prefix: &Path, before: SystemTime, dry_run:
     Ok(found)
 }
 
-/// A name such as `invoice#12` is hidden too, so Lance's scratch is told by its target or by its directory.
-fn is_leftover(name: &str, below_root: &FsPath) -> bool {
-    let in_lances_directory = paths::parent(below_root).iter().any(|part| part.as_encoded_bytes().starts_with(b"_"));
-    let is_scratch = names::is_ours(name) || name.contains(".lance#") || in_lances_directory;
+/// A name such as `invoice#12` is hidden too, so Lance's scratch is told by the file that it was to become.
+fn is_leftover(name: &str) -> bool {
+    let extension = name.rsplit_once('.').and_then(|(_, rest)| rest.split(['#', '-']).next());
+    let is_lances = matches!(extension, Some("lance" | "manifest" | "txn" | "arrow" | "bin" | "idx"));
+    let is_scratch = names::is_ours(name) || is_lances || name.starts_with("latest_version_hint.json#");
     is_scratch && names::is_hidden_file(name) && name != names::LOCK
 }
 

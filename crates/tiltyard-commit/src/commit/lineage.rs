@@ -8,6 +8,7 @@ use tiltyard_format::names::is_detached;
 use uuid::Uuid;
 
 use super::publish::Bid;
+use crate::conflict::compare::share_a_file;
 use crate::conflict::rivals::{self, Rival};
 use crate::head::Slot;
 use crate::maintenance::fence;
@@ -98,8 +99,9 @@ impl Table {
             }
         };
         match found.await {
-            Ok(Some(found)) => Ok(!found),
-            Ok(None) => Ok(!fence::is_spared(storage, version).await?),
+            Ok(Some(true)) => Ok(false),
+            // Another program can wipe a version from the journal, so a tag or a branch counts for more.
+            Ok(_) => Ok(!fence::is_spared(storage, version).await?),
             Err(Error::Corrupt(_)) if fence::is_spared(storage, version).await? => Ok(false),
             Err(error) => Err(error),
         }
@@ -135,7 +137,7 @@ pub(super) async fn judge(bid: &Bid<'_>, attempt: Attempt, doubted: bool) -> Res
         }
     }
 
-    let Observed { head, previous, .. } = table.observe(occupant.or(bid.predecessor.clone()), Purpose::Read).await?;
+    let Observed { head, previous, .. } = table.observe(occupant.or(bid.predecessor.clone()), Purpose::Settle).await?;
     // It counts only if the search began after our manifest had landed.
     let previous = previous.filter(|_| in_slot);
     let saw_predecessor = bid.predecessor.as_ref().zip(previous).is_some_and(|(ours, file)| ours.was_read_from(&file));
@@ -176,6 +178,9 @@ async fn descends_from(bid: &Bid<'_>, head: &Snapshot) -> Result<bool> {
     {
         return Ok(found);
     }
+    if let Some(found) = holds_new_fragment(bid, head)? {
+        return Ok(found);
+    }
     // No journal tells. But if the slot was never emptied, whoever is in it is the only one that ever was.
     let occupant = Snapshot::read(storage, bid.snapshot.slot()).await?;
     match occupant {
@@ -184,6 +189,14 @@ async fn descends_from(bid: &Bid<'_>, head: &Snapshot) -> Result<bool> {
         }
         _ => Err(Error::unavailable("cleanup has removed the versions that would tell")),
     }
+}
+
+/// A fragment id is given out once. If `head` has the one that the bid gave out, its files show who won.
+fn holds_new_fragment(bid: &Bid<'_>, head: &Snapshot) -> Result<Option<bool>> {
+    let given_before = bid.predecessor.as_ref().and_then(|predecessor| predecessor.manifest().max_fragment_id);
+    let ours = bid.snapshot.manifest().fragments.iter().find(|fragment| Some(fragment.id()) > given_before);
+    let pair = ours.and_then(|ours| Some((head.manifest().fragments.get(ours.id())?, ours)));
+    pair.map(|(theirs, ours)| share_a_file(&ours, &theirs)).transpose()
 }
 
 /// Whether `head` descends from Tiltyard's transaction `id` as `version`, if the table still tells.
@@ -208,8 +221,11 @@ async fn in_history(table: &Storage, head: &Snapshot, version: u64, id: Uuid) ->
     // Another program made that version, unless one has wiped our entry since: by a restore, by replacing the table's
     // metadata, or by being too old to carry it.
     let later = rivals::since(table, version, &witness).await?;
-    let may_wipe = |rival: &Rival| {
-        matches!(rival, Rival::Did(OperationKind::Restore | OperationKind::UpdateConfig) | Rival::Unreadable)
+    let reaches_past = state::journal(witness.manifest()).any(|entry| entry.version < version);
+    let may_wipe = |rival: &Rival| match rival {
+        Rival::Did(kind) => matches!(kind, OperationKind::Restore | OperationKind::UpdateConfig),
+        Rival::Unreadable => true,
+        Rival::Cleaned => !reaches_past,
     };
     if !later.values().any(may_wipe) && !predates_table_metadata(&witness) {
         return Ok(Some(false));
@@ -261,7 +277,7 @@ async fn was_dropped(bid: &Bid<'_>) -> Result<bool> {
     }
     let missing = storage.head_all(&witnesses).await?.iter().any(Option::is_none);
     let cleaned = fence::floor(storage).await? >= bid.proposal.version;
-    let head = bid.table.observe(Some(bid.snapshot.clone()), Purpose::Read).await?.head;
+    let head = bid.table.observe(Some(bid.snapshot.clone()), Purpose::Settle).await?.head;
     match head {
         Some(head) if head.version() > bid.proposal.version => Ok(!descends_from(bid, &head).await?),
         _ if cleaned => Ok(false),

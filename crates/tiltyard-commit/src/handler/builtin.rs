@@ -20,7 +20,7 @@ impl CommitHandler for ConditionalPut {
     async fn admit(&self, table: &Storage, intent: Intent) -> Result<()> {
         match intent {
             Intent::Commit => require(table, "create-only writes", table.probe_create_only().await?),
-            Intent::Maintain => Ok(()),
+            Intent::Maintain | Intent::Drop => Ok(()),
         }
     }
 
@@ -40,7 +40,7 @@ impl CommitHandler for RenameIfAbsent {
     }
 
     async fn admit(&self, table: &Storage, intent: Intent) -> Result<()> {
-        if intent == Intent::Maintain || table.local_store().is_some() {
+        if intent != Intent::Commit || table.local_store().is_some() {
             return Ok(());
         }
         require(table, "renames that must not replace a file", table.probe_rename_if_absent().await?)

@@ -51,8 +51,10 @@ pub trait CommitHandler: Debug + Send + Sync {
 pub enum Intent {
     /// A new version.
     Commit,
-    /// A change that picks no winner: cleanup, tags, repair, drop or a detached commit.
+    /// A change that picks no winner: cleanup, tags, repair or a detached commit.
     Maintain,
+    /// The removal of the whole table, which picks no winner either.
+    Drop,
 }
 
 /// An encoded manifest that wants to be a version.

@@ -8,7 +8,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use tiltyard_format::names::{is_detached, parse_manifest_name, parse_staging_name};
 
-use super::references::{DIRECTORIES, References, looks_like_table_file};
+use super::references::{DIRECTORIES, References, looks_like_table_file, segment_directory};
 use super::{fence, tags};
 use crate::head::{Slot, all_slots, write_hint};
 use crate::history::read_each;
@@ -28,14 +28,15 @@ pub struct CleanupPolicy {
 }
 
 impl Default for CleanupPolicy {
-    /// Versions that are more than 7 days old.
+    /// Versions that were replaced more than 7 days ago.
     fn default() -> Self {
         Self::older_than(Duration::from_secs(7 * 24 * 3600))
     }
 }
 
 impl CleanupPolicy {
-    /// Removes the versions that were committed more than `age` ago.
+    /// Removes the versions that were replaced more than `age` ago, so that the table can be read as it was at any
+    /// moment since.
     pub fn older_than(age: Duration) -> Self {
         Self { older_than: age, keep_last: 1, keep_from: u64::MAX, dry_run: false }
     }
@@ -120,6 +121,11 @@ impl Table {
             }
         }
         if let Some(local) = storage.local_store() {
+            let names =
+                files.iter().filter(|_| !policy.dry_run).filter_map(|file| relative(&file.location, storage.root()));
+            for segment in names.filter_map(segment_directory).collect::<BTreeSet<_>>() {
+                local.remove_empty_directories(&storage.path(segment)?).await?;
+            }
             files.extend(local.remove_leftovers(storage.root(), cutoff, policy.dry_run).await?);
         }
         Ok(CleanupReport {
@@ -135,21 +141,22 @@ impl Table {
         slots.retain(|slot| slot.version <= head.version());
         let oldest = slots.first().map_or(head.version(), |slot| slot.version);
         let below = slots.partition_point(|slot| slot.version < policy.keep_from);
-        let kept = slots.split_off(slots.len().saturating_sub(policy.keep_last).min(below));
-        let floor = kept.first().map_or(head.version(), |slot| slot.version);
-        if policy.older_than.is_zero() {
-            return Ok((oldest, floor));
-        }
+        slots.truncate(slots.len().saturating_sub(policy.keep_last).min(below) + 1);
 
+        // A version is as old as its successor, so the last old one stays: it was still the latest at the cutoff.
         let now = self.storage().env().clock().now();
         let is_old = |time: SystemTime| now.duration_since(time).is_ok_and(|age| age > policy.older_than);
-        let mut candidates = read_each(self.storage(), slots);
-        while let Some((slot, snapshot)) = candidates.try_next().await? {
-            if snapshot.is_some_and(|snapshot| !snapshot.manifest().timestamp.is_some_and(is_old)) {
-                return Ok((oldest, slot.version));
+        let (mut candidates, mut last_old) = (read_each(self.storage(), slots), None);
+        while let Some((_, snapshot)) = candidates.try_next().await? {
+            let Some(snapshot) = snapshot else { continue };
+            if !policy.older_than.is_zero() && !snapshot.manifest().timestamp.is_some_and(is_old) {
+                break;
+            }
+            if let Some(earlier) = last_old.replace(snapshot.clone()) {
+                self.check_one_history(&earlier, &snapshot).await?;
             }
         }
-        Ok((oldest, floor))
+        Ok((oldest, last_old.as_ref().map_or(oldest, Snapshot::version)))
     }
 
     async fn survey(&self, head: &Snapshot, is_doomed: impl Fn(u64) -> bool) -> Result<Survey> {

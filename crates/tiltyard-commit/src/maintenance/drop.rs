@@ -1,27 +1,27 @@
 //! Removes a table, in an order that leaves it whole or absent at every step.
 
 use object_store::path::Path;
-use tiltyard_format::names::{DATA_DIR, TRANSACTIONS_DIR, VERSIONS_DIR};
+use tiltyard_format::Naming;
+use tiltyard_format::names::{
+    DATA_DIR, DELETIONS_DIR, TRANSACTIONS_DIR, VERSION_HINT, VERSIONS_DIR, parse_manifest_name, parse_staging_name,
+};
 
-use super::references::{DIRECTORIES, References};
-use super::tags::REFS_DIR;
+use super::references::{References, is_uuid, looks_like_table_file};
+use super::tags::{BRANCHES, REFS_DIR, TAGS};
 use crate::head::{Slot, all_slots, write_hint};
-use crate::layout::{OWN_DIR, REMOVAL_DELAY};
+use crate::layout::{OWN_DIR, REMOVAL_DELAY, TURN_FILE};
 use crate::storage::relative;
-use crate::{Error, Result, RetryPolicy, Snapshot, Table, state};
+use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Table, state};
 
 const BRANCHES_DIR: &str = "tree";
-
-/// What else Lance keeps in a table's root. Any other file there is not the table's, and stays.
-const OTHER_ENTRIES: [&str; 5] =
-    [BRANCHES_DIR, "_mem_wal", "_latest.manifest", ".lance-reserved", ".lance-deregistered"];
+const RESERVED: &str = ".lance-reserved";
 
 impl Table {
     /// Removes the table: its versions, tags, branches and files, and its records in the manifest store. Files that
     /// are not a Lance table's stay. Calling it again finishes a drop that was interrupted.
     pub async fn drop_table(&self) -> Result<()> {
         let (storage, env) = (self.storage(), self.storage().env());
-        self.admit_maintenance().await?;
+        self.handler().admit(storage, Intent::Drop).await?;
         let store = self.handler().store_handler();
         let record = match store {
             Some(store) => store.recover(storage).await?,
@@ -31,25 +31,32 @@ impl Table {
         // Listed first, so that the files of a table created here a moment later are not among them.
         let started = env.clock().now();
         let files = storage.list(storage.root()).await?;
-        let within = |entries: &[&str]| -> Vec<Path> {
-            let top = |path| relative(path, storage.root()).and_then(|name| name.split('/').next());
-            let paths = files.iter().map(|file| &file.location);
-            paths.filter(|path| top(path).is_some_and(|top| entries.contains(&top))).cloned().collect()
-        };
-        // A directory called `data` does not make a table.
-        let signs = within(&[VERSIONS_DIR, TRANSACTIONS_DIR, ".lance-reserved"]);
-        if signs.is_empty() && record.is_none() {
-            return Err(self.not_found());
-        }
         let newest = all_slots(storage).await?.pop();
-        let last_head = match newest {
-            Some(slot) => Snapshot::read(storage, slot).await.ok().flatten(),
-            None => None,
+        let read = match newest {
+            Some(slot) => Snapshot::read(storage, slot).await,
+            None => Ok(None),
+        };
+        let mut named = References::default();
+        if let Ok(Some(last_head)) = &read {
+            // A damaged table can be dropped too.
+            _ = named.add(last_head.manifest());
+        }
+        let mut files: Vec<(&str, &Path)> =
+            files.iter().filter_map(|file| Some((relative(&file.location, storage.root())?, &file.location))).collect();
+        files.retain(|(name, _)| named.contains(name) || is_lances(name));
+        let has_manifest = matches!(read, Ok(Some(_)) | Err(Error::Unsupported(_)));
+        if !has_manifest && record.is_none() && !files.iter().any(|(name, _)| marks_a_table(name)) {
+            return Err(read.err().filter(|error| !matches!(error, Error::Corrupt(_))).unwrap_or(self.not_found()));
+        }
+        let last_head = read.ok().flatten();
+        let mut take = |directories: &[&str]| -> Vec<Path> {
+            let is_within = |name: &str| name.split_once('/').is_some_and(|(top, _)| directories.contains(&top));
+            files.extract_if(.., |(name, _)| is_within(name)).map(|(_, path)| path.clone()).collect()
         };
 
         // What a new table must not inherit goes before the last version does.
-        storage.delete_all(&within(&[REFS_DIR, OWN_DIR])).await?;
-        let mut others = within(&[VERSIONS_DIR]);
+        storage.delete_all(&take(&[REFS_DIR, OWN_DIR])).await?;
+        let mut others = take(&[VERSIONS_DIR]);
         others.retain(|path| path.filename().and_then(Slot::of).is_none() && *path != storage.hint_path());
         if let Some(store) = store {
             store.forget(storage, u64::MAX).await?;
@@ -65,13 +72,7 @@ impl Table {
             self.remove_stragglers(last_head).await?;
         }
         // Transaction files go last: they are how a second call knows that there is something to finish.
-        let mut rest = [within(&DIRECTORIES), within(&OTHER_ENTRIES)].concat();
-        let mut named = References::default();
-        if let Some(last_head) = &last_head {
-            // A damaged table can be dropped too.
-            _ = named.add(last_head.manifest());
-        }
-        rest.retain(|path| relative(path, storage.root()).is_some_and(|name| named.contains(name) || is_lances(name)));
+        let mut rest: Vec<Path> = files.into_iter().map(|(_, path)| path.clone()).collect();
         rest.sort_by_key(|path| path.extension() == Some("txn"));
         storage.delete_all(&rest).await?;
         // A writer that came while the files were still there took the table for whole.
@@ -125,15 +126,30 @@ impl Table {
     }
 }
 
-/// People have directories called `data` and `tree` of their own, so there only what Lance writes is the table's.
+/// Whether only a table, whole or half dropped, has such a file. Other programs have a `data/` or a `1.manifest` too.
+fn marks_a_table(relative: &str) -> bool {
+    match relative.split_once('/') {
+        Some((VERSIONS_DIR, name)) => {
+            parse_staging_name(name).is_some() || matches!(parse_manifest_name(name), Some((Naming::V2, _)))
+        }
+        Some((TRANSACTIONS_DIR, _)) => looks_like_table_file(relative),
+        _ => relative == RESERVED,
+    }
+}
+
+/// Whether Lance or Tiltyard writes a file of this name. People keep their own in any of a table's directories.
 fn is_lances(relative: &str) -> bool {
     match relative.split('/').collect::<Vec<_>>().as_slice() {
-        [DATA_DIR, name] => name.ends_with(".lance") || name.starts_with(".tmp"),
+        [DATA_DIR | DELETIONS_DIR | TRANSACTIONS_DIR | VERSIONS_DIR, name] if name.starts_with(".tmp") => true,
         [DATA_DIR, _, name] => name.ends_with(".blob"),
-        [BRANCHES_DIR, _, directories @ .., _] => {
-            directories.iter().any(|directory| *directory == DATA_DIR || directory.starts_with('_'))
+        [VERSIONS_DIR, name] => {
+            parse_manifest_name(name).or(parse_staging_name(name)).is_some() || [VERSION_HINT, TURN_FILE].contains(name)
         }
-        [DATA_DIR | BRANCHES_DIR, ..] => false,
-        _ => true,
+        [REFS_DIR, TAGS | BRANCHES, name] => name.ends_with(".json"),
+        // A branch is a table of its own, whose name may hold slashes.
+        [BRANCHES_DIR, ..] => relative.match_indices('/').skip(1).any(|(slash, _)| is_lances(&relative[slash + 1..])),
+        ["_mem_wal", shard, _, ..] => is_uuid(shard),
+        [OWN_DIR, _, ..] | ["_latest.manifest" | RESERVED | ".lance-deregistered"] => true,
+        _ => looks_like_table_file(relative),
     }
 }

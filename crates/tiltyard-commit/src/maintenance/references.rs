@@ -43,18 +43,33 @@ impl References {
     }
 
     pub(super) fn contains(&self, relative: &str) -> bool {
-        let segment = relative.match_indices('/').nth(1).filter(|_| relative.starts_with(INDICES_DIR));
-        self.paths.contains(segment.map_or(relative, |(end, _)| &relative[..end]))
+        self.paths.contains(segment_directory(relative).unwrap_or(relative))
     }
+}
+
+/// The directory of the index segment that a file belongs to.
+pub(super) fn segment_directory(relative: &str) -> Option<&str> {
+    let (end, _) = relative.match_indices('/').nth(1).filter(|_| relative.starts_with(INDICES_DIR))?;
+    Some(&relative[..end])
 }
 
 /// Whether a file is of a kind that Lance writers leave behind when a commit fails. Anything else is someone's own.
 pub(super) fn looks_like_table_file(relative: &str) -> bool {
+    let is_number = |text: &str| text.parse::<u64>().is_ok();
     match relative.split('/').collect::<Vec<_>>().as_slice() {
         [DATA_DIR, name] => name.ends_with(".lance"),
-        [DELETIONS_DIR, name] => name.ends_with(".arrow") || name.ends_with(".bin"),
-        [TRANSACTIONS_DIR, name] => name.ends_with(".txn"),
-        [INDICES_DIR, segment, _, ..] => uuid::Uuid::try_parse(segment).is_ok(),
+        [DELETIONS_DIR, name] => {
+            name.strip_suffix(".arrow").or(name.strip_suffix(".bin")).is_some_and(|stem| stem.split('-').all(is_number))
+        }
+        [TRANSACTIONS_DIR, name] => {
+            let parts = name.strip_suffix(".txn").and_then(|stem| stem.split_once('-'));
+            parts.is_some_and(|(read_version, id)| is_number(read_version) && is_uuid(id))
+        }
+        [INDICES_DIR, segment, _, ..] => is_uuid(segment),
         _ => false,
     }
+}
+
+pub(super) fn is_uuid(text: &str) -> bool {
+    uuid::Uuid::try_parse(text).is_ok()
 }

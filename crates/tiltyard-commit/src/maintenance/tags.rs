@@ -13,8 +13,8 @@ use crate::history::PARALLEL_READS;
 use crate::{Error, Result, Snapshot, Storage, Subject, Table};
 
 pub(super) const REFS_DIR: &str = "_refs";
-const TAGS: &str = "tags";
-const BRANCHES: &str = "branches";
+pub(super) const TAGS: &str = "tags";
+pub(super) const BRANCHES: &str = "branches";
 const MAX_NAME_BYTES: usize = 200;
 
 /// A name for a version. Cleanup keeps tagged versions.

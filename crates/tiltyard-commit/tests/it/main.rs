@@ -5,6 +5,7 @@
 mod buckets;
 mod disks;
 mod double_faults;
+mod histories;
 mod kit;
 mod outcomes;
 mod races;

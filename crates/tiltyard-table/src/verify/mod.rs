@@ -11,14 +11,15 @@ use serde::Serialize;
 use tiltyard_commit::{Error, Result, Snapshot, Subject, Table};
 
 use crate::progress::{Observer, Progress};
-use version::{Checker, damage};
+use version::{Checker, damage, unmended};
 
 const MANIFESTS_AHEAD: usize = 8;
 
 /// A check of a whole table that has not started. Set options on it, then `.await` it.
 ///
-/// It reads every manifest, checks the presence, sizes and row counts of the files that each names, and decodes every
-/// row of the latest version. Damage is listed in the result. A failure of storage is an error, never a finding.
+/// It reads every manifest, checks the presence, sizes and row counts of the files that each names, opens every tag,
+/// and decodes every row of the latest version. Damage is listed in the result. A failure of storage is an error, never
+/// a finding.
 ///
 /// A gap in the history is no finding either, since Lance's cleanup can remove any old version and leave no record.
 #[derive(Debug)]
@@ -100,7 +101,7 @@ impl Verify {
         }
 
         let (mut checker, mut reported) = (Checker::new(self.table.storage()), HashSet::new());
-        let this = &self;
+        let (this, mut previous) = (&self, None);
         let open = |version| async move { Ok::<_, Error>((version, this.open(version).await?)) };
         let mut opening = stream::iter(versions.clone()).map(open).buffered(MANIFESTS_AHEAD);
         while let Some((version, opened)) = opening.try_next().await? {
@@ -109,7 +110,11 @@ impl Verify {
                 Opened::Torn(error) => vec![error],
                 Opened::Whole(snapshot) => {
                     let mut problems = checker.check_files(&snapshot).await?;
+                    if let Some(earlier) = previous.replace(snapshot.clone()) {
+                        problems.extend(damage(self.table.check_one_history(&earlier, &snapshot).await)?);
+                    }
                     if Some(&version) == versions.last() {
+                        problems.extend(unmended(self.table.storage(), &snapshot));
                         problems.extend(checker.check_rows(&snapshot, &self.observer).await?);
                     }
                     problems
@@ -124,6 +129,7 @@ impl Verify {
             let messages = problems.iter().map(Error::to_string).filter(|message| reported.insert(message.clone()));
             report.problems.extend(messages.map(|message| Problem { version, message }));
         }
+        report.problems.extend(self.check_tags(versions.last().copied().unwrap_or(0)).await?);
         // A manifest store can disagree with storage in ways that no one version shows.
         if let Some(error) = damage(self.table.latest_if_exists().await)?.filter(|_| report.problems.is_empty()) {
             report
@@ -136,6 +142,23 @@ impl Verify {
             rows: checker.rows,
             ..report
         })
+    }
+
+    /// The tags that lead to no version. One whose version is damaged is not listed again.
+    async fn check_tags(&self, latest: u64) -> Result<Vec<Problem>> {
+        let tags = match self.table.tags().await {
+            Err(error @ Error::Corrupt(_)) => return Ok(vec![Problem { version: latest, message: error.to_string() }]),
+            tags => tags?,
+        };
+        let mut problems = Vec::new();
+        for tag in tags.into_iter().filter(|tag| tag.branch.is_none()) {
+            // The tag may have been deleted meanwhile, and its version cleaned up.
+            if matches!(self.open(tag.version).await?, Opened::Gone) && self.table.tags().await?.contains(&tag) {
+                let message = format!("the tag {:?} names this version, which the table does not have", tag.name);
+                problems.push(Problem { version: tag.version, message });
+            }
+        }
+        Ok(problems)
     }
 
     /// Why the newest of `versions` is torn, if it is and the version before it can take its place.

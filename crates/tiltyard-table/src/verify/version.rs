@@ -50,6 +50,10 @@ impl Checker {
     /// Checks the manifest, and that the files it names are there and agree with it. It reads no row.
     pub(super) async fn check_files(&mut self, snapshot: &Snapshot) -> Result<Vec<Error>> {
         let (mut problems, manifest) = (self.check_fragments(snapshot).await?, snapshot.manifest());
+        // A fragment that cannot be decoded is among the problems already.
+        if let Ok(Some(fault)) = manifest.contradiction() {
+            problems.push(Error::corrupt(&self.storage, fault));
+        }
         if !manifest.transaction_file.is_empty() && snapshot.transaction(&self.storage).await?.is_none() {
             let record = format!("the transaction record {} of {}", manifest.transaction_file, self.storage);
             problems.push(Error::corrupt(record, "it is missing or unreadable"));
@@ -62,10 +66,10 @@ impl Checker {
         Ok(problems)
     }
 
-    /// The part of [`Self::check_files`] that the rows depend on.
+    /// The part of [`Self::check_files`] that a power loss can fail: the files that hold the rows.
     pub(super) async fn check_fragments(&mut self, snapshot: &Snapshot) -> Result<Vec<Error>> {
         let (view, fragments) = (self.view(snapshot)?, &snapshot.manifest().fragments);
-        let mut problems = Vec::from_iter(damage(check_ids(&view))?);
+        let mut problems = Vec::new();
         let checked = std::mem::replace(&mut self.fragments, fragments.iter().map(|f| f.as_bytes().clone()).collect());
         let unchecked: Vec<_> = fragments.iter().filter(|fragment| !checked.contains(fragment.as_bytes())).collect();
         let mut results =
@@ -124,12 +128,23 @@ async fn decode(plan: Plan, pass: &mut Pass) -> Result<(u64, Option<Error>)> {
     Ok((rows, None))
 }
 
-fn check_ids(view: &View) -> Result<()> {
-    let mut ids = HashSet::new();
-    match view.manifest().fragments.iter().find(|fragment| !ids.insert(fragment.id())) {
-        Some(fragment) => Err(view.corrupt(format!("two fragments have the id {}", fragment.id()))),
-        None => Ok(()),
+/// What old Lance releases got wrong, and pylance stumbles over until a commit mends it.
+pub(super) fn unmended(storage: &Storage, snapshot: &Snapshot) -> Vec<Error> {
+    let (manifest, mut faults) = (snapshot.manifest(), Vec::new());
+    if let Ok(actual) = manifest.file_version()
+        && let Some(named) = manifest.data_format.as_ref().filter(|format| format.version != actual)
+    {
+        faults.push(format!("it names data file version {}, but its files are of {actual}", named.version));
     }
+    for segment in manifest.indices.iter().filter(|segment| !segment.is_system()) {
+        if !manifest.has_reliable_coverage() || segment.metadata().fragment_bitmap.is_empty() {
+            faults.push(format!(
+                "it has no reliable record of the fragments that the index {:?} covers; a commit by pylance mends that",
+                segment.name()
+            ));
+        }
+    }
+    faults.into_iter().map(|fault| Error::corrupt(storage.describe(snapshot.path()), fault)).collect()
 }
 
 /// Returns the number of files checked.

@@ -60,12 +60,78 @@ async fn the_last_row_can_be_deleted_though_the_manifest_counts_too_few() {
     assert_eq!(recorded_counts(&dataset), [(100, 11), (2, 0)]);
 }
 
+async fn problems(dataset: &Dataset) -> String {
+    let report = Verify::new(dataset.table().clone()).repair(true).await.unwrap();
+    assert_eq!(report.repairs, [], "nothing is torn");
+    report.problems.iter().map(|problem| format!("{problem}\n")).collect()
+}
+
+/// Asserts that verification and every change but an overwrite name the `fault`, and that no file comes or goes.
+async fn assert_refuses_changes(dataset: &Dataset, fault: &str) {
+    assert!(problems(dataset).await.contains(fault), "{}", problems(dataset).await);
+    let before = files(dataset.table(), "").await;
+    for change in [
+        Change::delete("id = 1"),
+        Change::append(read(dataset.scan().limit(1)).await),
+        Change::update(Update::new().set("id", "-1").filter("id = 1")),
+        Change::add_column("twice", "id * 2"),
+    ] {
+        fails(dataset.apply(change).await, &[fault]);
+    }
+    fails(dataset.compact().rewrite_all(true).rewrite_indexed(true).await, &[fault]);
+    assert_eq!(files(dataset.table(), "").await, before);
+}
+
 #[tokio::test]
-async fn an_index_bitmap_from_before_0_8_15_does_not_become_trusted() {
+async fn a_vector_index_from_before_0_8_15_must_be_dropped_before_any_other_change() {
     let (_directory, dataset) = fixture("untrusted_index").await;
-    assert!(dataset.snapshot().manifest().indices[0].coverage().unwrap().is_some());
-    dataset.delete("id = 1").await.unwrap();
-    assert_eq!(dataset.snapshot().manifest().indices[0].coverage().unwrap(), None);
+    assert_refuses_changes(&dataset, "\"vector_idx\"").await;
+    dataset.drop_index("vector_idx").await.unwrap();
+    assert_eq!(dataset.delete("id = 1").await.unwrap().rows.deleted, 1);
+    assert_eq!(problems(&dataset).await, "");
+}
+
+#[tokio::test]
+async fn a_table_that_contradicts_itself_is_read_and_only_an_overwrite_changes_it() {
+    for (name, fault, expected) in [
+        ("reused_field_id", "field with id 2", vec!["0|row 0|0", "1|row 1|4", "2|row 2|8", "3|row 3|12"]),
+        ("repeated_fragment_id", "two fragments have the id 1", vec!["0|row 0", "1|row 1", "2|row 2"]),
+        ("mixed_file_versions", "two versions, 2.0 and 0.1", vec!["0|row 0", "1|row 1"]),
+    ] {
+        let (_directory, dataset) = fixture(name).await;
+        assert_eq!(lines(dataset.scan()).await, expected);
+        assert_refuses_changes(&dataset, fault).await;
+
+        dataset.overwrite(dataset.scan().stream().await.unwrap()).await.unwrap();
+        fails(dataset.restore(dataset.version() - 1).await, &[fault]);
+        dataset.delete("id = 0").await.unwrap();
+        assert_eq!(lines(dataset.scan()).await, expected[1..]);
+        clean(dataset.table()).await;
+        assert_eq!(problems(&dataset).await, "");
+    }
+}
+
+#[tokio::test]
+async fn a_manifest_that_names_the_wrong_file_version_is_mended_by_the_next_commit() {
+    let (_directory, dataset) = fixture("wrong_file_version").await;
+    assert!(problems(&dataset).await.contains("names data file version 0.1, but its files are of 2.0"));
+    dataset.append(rows([2])).await.unwrap();
+    assert_eq!(dataset.snapshot().manifest().data_format.as_ref().unwrap().version, "2.0");
+    assert_eq!(problems(&dataset).await, "");
+}
+
+#[tokio::test]
+#[ignore = "needs pylance"]
+async fn a_commit_by_pylance_mends_what_is_refused() {
+    for name in ["reused_field_id", "untrusted_index"] {
+        let (directory, dataset) = fixture(name).await;
+        let before = lines(dataset.scan()).await;
+        pylance(&directory, "table.delete('false')");
+        dataset.refresh().await.unwrap();
+        dataset.delete("id = 0").await.unwrap();
+        assert_eq!(lines(dataset.scan()).await, before[1..]);
+        assert_agrees(&directory, &dataset).await;
+    }
 }
 
 #[tokio::test]
@@ -82,7 +148,7 @@ async fn a_legacy_dictionary_column_is_read_and_only_an_overwrite_changes_its_ta
 #[tokio::test]
 #[ignore = "needs pylance"]
 async fn any_table_takes_an_append_a_delete_and_a_compaction() {
-    let own = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/untrusted_index");
+    let own = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/legacy_btree");
     for original in std::env::split_paths(&std::env::var_os("TILTYARD_TEST_TABLES").unwrap_or(own.into())) {
         println!("{}", original.display());
         let directory = tempfile::tempdir().unwrap();
@@ -108,7 +174,7 @@ async fn any_table_takes_an_append_a_delete_and_a_compaction() {
 #[tokio::test]
 #[ignore = "needs pylance"]
 async fn pylance_agrees_after_every_change_to_an_old_table() {
-    for name in ["no_row_counts", "wrong_row_counts", "early_2_0"] {
+    for name in ["no_row_counts", "wrong_row_counts", "early_2_0", "wrong_file_version"] {
         let (directory, dataset) = fixture(name).await;
         // pylance finds the wrong counts invalid, until our first commit mends them.
         if name != "wrong_row_counts" {
