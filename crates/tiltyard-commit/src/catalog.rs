@@ -7,12 +7,13 @@ use std::str::FromStr;
 use async_trait::async_trait;
 use url::Url;
 
-use crate::{Error, Result, Table};
+use crate::{Error, Result, Subject, Table};
 
 /// Notes on a namespace or a table in a catalog.
 pub type Properties = BTreeMap<String, String>;
 
 /// The name of a table or a namespace: its namespaces, outermost first, and then its own. Written `sales.orders`.
+/// A part that holds a dot is written in double quotes, with its own quotes doubled: `sales."docs.v3"`.
 ///
 /// Each catalog has its own rules for the names that it will create.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,20 +42,65 @@ impl Name {
     pub fn split_last(&self) -> Option<(Self, &str)> {
         self.0.split_last().map(|(last, parent)| (Self(parent.to_vec()), last.as_str()))
     }
+
+    /// The table that this name stands for if it was written without quotes, as LanceDB shows `docs.v3`. A dot counts
+    /// as part of a table's own name only if no namespace comes before it, so no name stands for two tables.
+    pub async fn find_unquoted(&self, catalog: &dyn Catalog) -> Result<Option<Self>> {
+        for depth in 1..self.0.len() {
+            match catalog.describe_namespace(&Self(self.0[..depth].to_vec())).await {
+                Err(error) if error.is_not_found(Subject::Namespace) => {
+                    let (namespace, own) = self.0.split_at(depth - 1);
+                    let name = Self([namespace, &[own.join(".")]].concat());
+                    return match catalog.describe_table(&name).await {
+                        Err(error) if error.is_not_found(Subject::Table) => Ok(None),
+                        entry => entry.map(|_| Some(name)),
+                    };
+                }
+                described => _ = described?,
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl FromStr for Name {
     type Err = Error;
 
-    /// Splits at dots. The empty string is the root.
+    /// Splits at the dots outside quotes. The empty string is the root.
     fn from_str(dotted: &str) -> Result<Self> {
-        if dotted.is_empty() { Ok(Self::ROOT) } else { Self::new(dotted.split('.')) }
+        let (mut parts, mut rest) = (Vec::new(), Some(dotted).filter(|dotted| !dotted.is_empty()));
+        while let Some(text) = rest {
+            let (part, after) = split_quoted(text).unwrap_or_else(|| {
+                let (part, after) = text.split_at(text.find('.').unwrap_or(text.len()));
+                (part.to_owned(), after)
+            });
+            parts.push(part);
+            rest = after.strip_prefix('.');
+        }
+        Self::new(parts)
+    }
+}
+
+/// The part that `text` starts with, if it is in quotes, and what follows it.
+fn split_quoted(text: &str) -> Option<(String, &str)> {
+    let (mut part, mut rest) = (String::new(), text.strip_prefix('"')?);
+    loop {
+        let (piece, after) = rest.split_once('"')?;
+        part += piece;
+        match after.strip_prefix('"') {
+            Some(after) => (part, rest) = (part + "\"", after),
+            None => return (after.is_empty() || after.starts_with('.')).then_some((part, after)),
+        }
     }
 }
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.join("."))
+        let written = |part: &String| match part.contains('.') || part.starts_with('"') {
+            true => format!("\"{}\"", part.replace('"', "\"\"")),
+            false => part.clone(),
+        };
+        f.pad(&self.0.iter().map(written).collect::<Vec<_>>().join("."))
     }
 }
 
@@ -138,4 +184,21 @@ pub trait Catalog: Debug + Send + Sync {
     /// Like [`Self::table`], but the name may be free. It is then taken by the commit that creates the table, or, where
     /// a catalog cannot do that, declared now.
     async fn plan_table(&self, name: &Name) -> Result<Table>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_reads_back_from_its_written_form() {
+        let parts = ["a", "a.b", ".", "x.", "\"", "\"\"", "\"a\"", "a\"", "\".\"", "a\".\"b", "$%"];
+        for name in parts.iter().flat_map(|outer| parts.map(|inner| Name::new([*outer, inner]).unwrap())) {
+            assert_eq!(name.to_string().parse::<Name>().unwrap(), name);
+        }
+        assert_eq!(Name::new(["sales", "docs.v3"]).unwrap().to_string(), r#"sales."docs.v3""#);
+        for empty_part in ["a.", ".a", "a..b", r#"a."""#] {
+            empty_part.parse::<Name>().unwrap_err();
+        }
+    }
 }

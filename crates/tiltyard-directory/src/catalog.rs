@@ -13,7 +13,7 @@ use crate::builder::{Builder, Tuning};
 use crate::folder::{self, Contents, Owner};
 use crate::ledger::{Ledger, Request};
 use crate::lock;
-use crate::naming::{self, dotted, folded};
+use crate::naming::{self, folded};
 use crate::places::MANIFEST;
 use crate::rows::{NAMESPACE, Row};
 
@@ -110,7 +110,7 @@ impl Catalog for DirectoryCatalog {
     async fn list_namespaces(&self, parent: &Name, page: Option<&str>, limit: usize) -> Result<Page> {
         let names = self.ledger.current().await?;
         let children = names.children(parent, NAMESPACE, page.unwrap_or_default())?;
-        paged(children.take(limit.saturating_add(1)).map(Into::into).collect(), limit)
+        paged(children.take(limit.saturating_add(1)).collect(), limit)
     }
 
     async fn list_tables(&self, namespace: &Name, page: Option<&str>, limit: usize) -> Result<Page> {
@@ -144,7 +144,7 @@ impl Catalog for DirectoryCatalog {
             let names = self.ledger.current().await?;
             names.check_free(name, None)?;
             if let Some(other) = names.overlapping(&location) {
-                let other = dotted(&other.id);
+                let other = names.name(other);
                 return Err(Error::invalid_input(format!("{table} is, holds or lies in the folder of table {other}")));
             }
             if naming::plain_folder(name).as_ref() != Some(&location) {
@@ -194,8 +194,8 @@ impl Catalog for DirectoryCatalog {
     }
 
     async fn drop_table(&self, name: &Name) -> Result<TableEntry> {
-        // The name stays if the files are out of reach.
-        self.table(name).await?;
+        // The name stays if the files are out of reach, or are those of two tables.
+        self.table(name).await?.versions().await?;
         let (location, entry) = self.remove(name).await?;
         let table = self.handle(name, location)?;
         match table.drop_table().await {

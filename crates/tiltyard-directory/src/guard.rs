@@ -12,7 +12,7 @@ use url::Url;
 use crate::builder::Builder;
 use crate::folder::{OWNER, Owner};
 use crate::lock;
-use crate::naming::{dotted, folded};
+use crate::naming::folded;
 use crate::places::MANIFEST;
 
 /// For how long commits trust the finding that a table is in no catalog.
@@ -37,20 +37,15 @@ impl PathGuard {
     }
 
     async fn check(&self, table: &Storage, intent: Intent) -> Result<()> {
-        if intent == Intent::Commit && table.root().filename() == Some(MANIFEST) {
-            return Err(Error::invalid_input(format!(
-                "{table} holds a catalog's names: only the catalog writes to it"
-            )));
-        }
         let now = table.env().clock().monotonic();
         let trust = if table.local_store().is_some() { TRUST_ON_DISK } else { TRUST_ELSEWHERE };
         let holds = |(url, at): &(Url, Duration)| url == table.url() && now.saturating_sub(*at) < trust;
         if intent == Intent::Commit && lock(&self.cleared).as_ref().is_some_and(holds) {
             return Ok(());
         }
-        check_folder(table).boxed().await?;
-        if let Some(target) = behind_links(table) {
-            check_folder(&target).boxed().await?;
+        for folder in std::iter::once(table.clone()).chain(behind_links(table)) {
+            check_not_the_catalogs_own(&folder, intent).boxed().await?;
+            check_folder(&folder).boxed().await?;
         }
         *lock(&self.cleared) = Some((table.url().clone(), now));
         Ok(())
@@ -72,6 +67,20 @@ fn real_path(url: &Url) -> Option<PathBuf> {
 fn leads_to(location: &str, table: &Storage) -> bool {
     let target = || real_path(&Url::parse(location).ok()?);
     location == table.url().as_str() || real_path(table.url()).is_some_and(|path| Some(path) == target())
+}
+
+/// `__manifest` may be cleaned up and tagged by path, and dropped once it names nothing.
+async fn check_not_the_catalogs_own(table: &Storage, intent: Intent) -> Result<()> {
+    let is_manifest = table.root().filename().is_some_and(|name| folded(name) == MANIFEST);
+    let Some(root) = table.parent().filter(|_| is_manifest && intent != Intent::Maintain) else { return Ok(()) };
+    if intent == Intent::Drop && Builder::new(root).into_ledger()?.0.read().await?.1.is_empty() {
+        return Ok(());
+    }
+    let rule = match intent {
+        Intent::Drop => "drop its tables and namespaces first",
+        _ => "only the catalog writes to it",
+    };
+    Err(Error::invalid_input(format!("{table} holds a catalog's names: {rule}")))
 }
 
 async fn check_folder(table: &Storage) -> Result<()> {
@@ -113,7 +122,7 @@ async fn check_above(table: &Storage, depth: usize) -> Result<()> {
         Err(Error::invalid_input(format!(
             "{table} is the table {} of the catalog {root}: change it through the catalog (--catalog), or deregister \
              it first",
-            dotted(&row.id)
+            names.name(row)
         )))
     })
 }

@@ -63,7 +63,7 @@ impl Ledger {
             return Ok((found.location, true));
         }
         naming::check_new(name)?;
-        for folder in naming::folders(name)? {
+        for folder in naming::folders(name) {
             let storage = self.places.home().child(&folder)?;
             let location = self.places.location(&storage)?;
             // In this order: a rival that creates the table adds the row before it fills the folder.
@@ -91,7 +91,7 @@ impl Ledger {
         let folders = if *namespace == Name::ROOT { self.plain_folders().await? } else { Vec::new() };
         let names = self.current().await?;
         let rows = names.children(namespace, TABLE, after)?.take(limit);
-        let mut candidates: BTreeMap<String, Option<String>> = rows.map(|name| (name.into(), None)).collect();
+        let mut candidates: BTreeMap<String, Option<String>> = rows.map(|name| (name, None)).collect();
         for folder in folders.into_iter().filter(|folder| may_be_plain(&names, folder)) {
             let name = folder.strip_suffix(EXTENSION).unwrap_or_default();
             if name > after && Name::new([name]).is_ok_and(|name| naming::plain_folder(&name).is_some()) {
@@ -124,5 +124,6 @@ impl Ledger {
 
 /// Whether no row has the folder or its name.
 fn may_be_plain(names: &Names, folder: &str) -> bool {
-    names.owner(folder).is_none() && folder.strip_suffix(EXTENSION).is_some_and(|id| names.get(id).is_none())
+    let id = folder.strip_suffix(EXTENSION).and_then(|name| names.id(&Name::new([name]).ok()?).ok());
+    names.owner(folder).is_none() && id.is_some_and(|id| names.get(&id).is_none())
 }

@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use tiltyard_commit::{Error, Name, Result, Subject};
 
-use crate::naming::{self, DELIMITER, dotted, folded};
+use crate::naming::{DELIMITER, Spelling, folded};
 use crate::rows::{NAMESPACE, Row, TABLE};
 
 /// Pairs of a folded spelling and the id of a row that has it.
@@ -13,12 +13,34 @@ type Spellings = BTreeSet<(String, String)>;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Names {
+    spelling: Spelling,
     rows: BTreeMap<String, Row>,
     ids: Spellings,
     locations: Spellings,
 }
 
 impl Names {
+    pub(crate) fn new(spelling: Spelling) -> Self {
+        Self { spelling, ..Self::default() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// The id that a name's row has, or would have.
+    pub(crate) fn id(&self, name: &Name) -> Result<String> {
+        // A writer that knows no escapes leaves ids such as `10%`, which read as themselves.
+        let is_unescaped = |id: &String| self.rows.contains_key(id) && self.spelling.read(id) == *id;
+        Spelling::Literal.id(name).ok().filter(is_unescaped).map_or_else(|| self.spelling.id(name), Ok)
+    }
+
+    /// A row's name, as users write it.
+    pub(crate) fn name(&self, row: &Row) -> String {
+        let name = Name::new(row.id.split(DELIMITER).map(|part| self.spelling.read(part)));
+        name.map_or_else(|_| row.id.clone(), |name| name.to_string())
+    }
+
     pub(crate) fn insert(&mut self, row: Row) {
         self.remove(&row.id);
         self.ids.insert((folded(&row.id), row.id.clone()));
@@ -39,12 +61,12 @@ impl Names {
     }
 
     pub(crate) fn table(&self, name: &Name) -> Result<Option<&Row>> {
-        Ok(self.get(&naming::id(name)?).filter(|row| row.kind == TABLE))
+        Ok(self.get(&self.id(name)?).filter(|row| row.kind == TABLE))
     }
 
     /// The namespace's row. The root has none.
     pub(crate) fn namespace(&self, name: &Name) -> Result<Option<&Row>> {
-        match self.get(&naming::id(name)?).filter(|row| row.kind == NAMESPACE) {
+        match self.get(&self.id(name)?).filter(|row| row.kind == NAMESPACE) {
             None if *name != Name::ROOT => Err(Error::not_found(Subject::Namespace, name)),
             row => Ok(row),
         }
@@ -77,16 +99,18 @@ impl Names {
         parent: &Name,
         kind: &'static str,
         after: &str,
-    ) -> Result<impl Iterator<Item = &'a str> + Send + use<'a>> {
+    ) -> Result<impl Iterator<Item = String> + Send + use<'a>> {
         let prefix = self.namespace(parent)?.map(|row| format!("{}{DELIMITER}", row.id)).unwrap_or_default();
-        let rows = self.rows.range((Bound::Excluded(format!("{prefix}{after}")), Bound::Unbounded));
+        let rows =
+            self.rows.range((Bound::Excluded(format!("{prefix}{}", self.spelling.write(after))), Bound::Unbounded));
         let below = rows.map_while(move |(id, row)| Some((id.strip_prefix(&prefix)?, row)));
-        Ok(below.filter(move |(last, row)| row.kind == kind && !last.contains(DELIMITER)).map(|(last, _)| last))
+        let children = below.filter(move |(last, row)| row.kind == kind && !last.contains(DELIMITER));
+        Ok(children.map(|(last, _)| self.spelling.read(last)))
     }
 
     /// Fails unless a new row can have this name. The row `leaving`, which is being renamed, is not in the way.
     pub(crate) fn check_free(&self, name: &Name, leaving: Option<&str>) -> Result<()> {
-        let id = naming::id(name)?;
+        let id = self.id(name)?;
         if let Some((parent, _)) = name.split_last() {
             self.namespace(&parent)?;
         }
@@ -97,7 +121,7 @@ impl Names {
             ));
         }
         match self.spelled(&self.ids, folded(&id)).find(|row| Some(&*row.id) != leaving) {
-            Some(row) => Err(differs_by_case(name, &dotted(&row.id))),
+            Some(row) => Err(differs_by_case(name, &self.name(row))),
             None => Ok(()),
         }
     }

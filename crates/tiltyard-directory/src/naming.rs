@@ -13,17 +13,39 @@ const MAX_ID_BYTES: usize = 240;
 /// What separates parts, or means something in a path or URL on some system.
 const RESERVED: &str = r#".$/\:*?"<>|%#"#;
 
-/// The id of a name's row. Any name that another program can have made has one.
-pub(crate) fn id(name: &Name) -> Result<String> {
-    if name.parts().iter().any(|part| part.contains(DELIMITER)) {
-        return Err(bad(name, format_args!("it holds {DELIMITER:?}")));
-    }
-    Ok(name.parts().join("$"))
+/// How the ids of a catalog's rows spell the parts of a name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Spelling {
+    /// As they are, so no part can hold the delimiter.
+    #[default]
+    Literal,
+    /// With `%25` for `%` and `%24` for `$`, which sorts as the parts themselves do.
+    Escaped,
 }
 
-/// An id as users write it.
-pub(crate) fn dotted(id: &str) -> String {
-    id.replace(DELIMITER, ".")
+impl Spelling {
+    pub(crate) fn write(self, part: &str) -> String {
+        match self {
+            Self::Literal => part.to_owned(),
+            Self::Escaped => part.replace('%', "%25").replace(DELIMITER, "%24"),
+        }
+    }
+
+    pub(crate) fn read(self, part: &str) -> String {
+        match self {
+            Self::Literal => part.to_owned(),
+            Self::Escaped => part.replace("%24", "$").replace("%25", "%"),
+        }
+    }
+
+    /// The id of a name's row. Any name that another program can have made has one.
+    pub(crate) fn id(self, name: &Name) -> Result<String> {
+        let parts: Vec<String> = name.parts().iter().map(|part| self.write(part)).collect();
+        if parts.iter().any(|part| part.contains(DELIMITER)) {
+            return Err(bad(name, format_args!("it holds {DELIMITER:?}")));
+        }
+        Ok(parts.join("$"))
+    }
 }
 
 /// Fails unless a table or a namespace can be given this name.
@@ -35,7 +57,7 @@ pub(crate) fn check_new(name: &Name) -> Result<()> {
         Err(bad(name, "it starts or ends with a space"))
     } else if last.starts_with("__") {
         Err(bad(name, "names that start with two underscores are the catalog's own"))
-    } else if id(name)?.len() > MAX_ID_BYTES {
+    } else if name.parts().join("$").len() > MAX_ID_BYTES {
         Err(bad(name, format_args!("it is longer than {MAX_ID_BYTES} bytes")))
     } else {
         Ok(())
@@ -65,8 +87,8 @@ pub(crate) fn plain_folder(name: &Name) -> Option<String> {
 ///
 /// They follow from the name alone, so writers that create one table at once meet in one folder. They hold no
 /// combining mark, which some disks merge with its letter, and no character that programs escape differently.
-pub(crate) fn folders(name: &Name) -> Result<impl Iterator<Item = String> + Send + use<>> {
-    let id = id(name)?;
+pub(crate) fn folders(name: &Name) -> impl Iterator<Item = String> + Send + use<> {
+    let id = name.parts().join("$");
     let is_portable = |character: char| character.is_alphanumeric() || " _-=$".contains(character);
     let plain = plain_folder(name).filter(|_| id.chars().all(is_portable) && !is_windows_device(&id));
     let readable = id.replace(|character| !is_portable(character), "_");
@@ -74,7 +96,7 @@ pub(crate) fn folders(name: &Name) -> Result<impl Iterator<Item = String> + Send
         let digest = Sha256::digest(format!("{attempt} {id}"));
         format!("{:08x}_{readable}", u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]))
     });
-    Ok(plain.into_iter().chain(prefixed))
+    plain.into_iter().chain(prefixed)
 }
 
 fn is_windows_device(stem: &str) -> bool {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
-use tiltyard::{Error, Subject};
+use tiltyard::{Error, Name, Subject};
 
 use crate::context::Context;
 use crate::output::progress;
@@ -121,12 +121,22 @@ async fn list(catalog: &tiltyard::Catalog, start: String) -> Result<Vec<Entry>> 
     while let Some(namespace) = namespaces.pop() {
         let (tables, children) =
             futures::try_join!(catalog.list_tables(&namespace), catalog.list_namespaces(&namespace))?;
-        entries.extend(tables.iter().map(|name| Entry { name: name.to_string(), kind: "table" }));
-        entries.extend(children.iter().map(|name| Entry { name: name.to_string(), kind: "namespace" }));
+        entries.extend(tables.iter().map(|name| (name.clone(), spelled(name, &children), "table")));
+        entries.extend(children.iter().map(|name| (name.clone(), name.to_string(), "namespace")));
         namespaces.extend(children.iter().map(ToString::to_string));
     }
-    entries.sort_by(|a, b| a.name.split('.').cmp(b.name.split('.')));
-    Ok(entries)
+    entries.sort();
+    Ok(entries.into_iter().map(|(_, name, kind)| Entry { name, kind }).collect())
+}
+
+/// A table's name without quotes, unless that would be read as another name or as a table in one of the `siblings`.
+fn spelled(table: &Name, siblings: &[Name]) -> String {
+    let (bare, namespace) = (table.parts().join("."), table.split_last().unwrap_or_default().0);
+    let is_clear = bare.parse::<Name>().is_ok_and(|read| {
+        let is_within = |namespace: &Name| read.parts().starts_with(namespace.parts());
+        read.parts().join(".") == bare && is_within(&namespace) && !siblings.iter().any(is_within)
+    });
+    if is_clear { bare } else { table.to_string() }
 }
 
 /// Print one consistent set of versions of several tables

@@ -9,7 +9,7 @@ use super::pending::Pending;
 use super::request::Located;
 use super::{Ledger, READER_FLAGS, Request, WRITER_FLAGS};
 use crate::names::Names;
-use crate::naming::{self, dotted};
+use crate::naming;
 use crate::rows::{NAMESPACE, Row, RowEdit, TABLE};
 use crate::side_by_side;
 
@@ -78,23 +78,23 @@ impl Decision {
             }
             Request::AddNamespace { name, properties } => {
                 self.names.check_free(name, None)?;
-                self.add(Row::new(naming::id(name)?, NAMESPACE, None, properties));
+                self.add(Row::new(self.names.id(name)?, NAMESPACE, None, properties));
             }
             Request::RemoveNamespace { name } => {
                 self.names.check_empty(name)?;
-                self.remove(&naming::id(name)?);
+                self.remove(&self.names.id(name)?);
             }
             Request::AddTable { name, location, properties } => {
                 self.names.check_free(name, None)?;
                 if self.names.overlapping(location).is_some() {
                     return Ok(false);
                 }
-                self.add(Row::new(naming::id(name)?, TABLE, Some(location.clone()), properties));
+                self.add(Row::new(self.names.id(name)?, TABLE, Some(location.clone()), properties));
             }
             Request::RenameTable { from, to, location } => {
                 let Some(row) = self.table_at(from, location)? else { return Ok(false) };
                 self.names.check_free(to, Some(&row.id))?;
-                let id = naming::id(to)?;
+                let id = self.names.id(to)?;
                 self.remove(&row.id);
                 self.add(Row { id, ..row });
             }
@@ -109,7 +109,7 @@ impl Decision {
 
     /// The table's row, or the one that a plain folder would have, if the name still stands for this location.
     fn table_at(&self, name: &Name, location: &str) -> Result<Option<Row>> {
-        let id = naming::id(name)?;
+        let id = self.names.id(name)?;
         Ok(match self.names.get(&id) {
             Some(row) => Some(row.clone()).filter(|row| row.kind == TABLE && row.location.as_deref() == Some(location)),
             None if naming::plain_folder(name).as_deref() == Some(location) && self.names.owner(location).is_none() => {
@@ -146,10 +146,10 @@ impl Decision {
             other => other,
         })?;
         if let Some(other) = self.names.overlapping(location) {
-            let other = dotted(&other.id);
+            let other = self.names.name(other);
             return Err(Error::invalid_input(format!("the folder {location} of {name} clashes with that of {other}")));
         }
-        self.add(Row::new(naming::id(name)?, TABLE, Some(location.clone()), &Properties::new()));
+        self.add(Row::new(self.names.id(name)?, TABLE, Some(location.clone()), &Properties::new()));
         Ok(())
     }
 

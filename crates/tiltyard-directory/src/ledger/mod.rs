@@ -19,11 +19,14 @@ pub(crate) use self::request::Request;
 use self::rounds::Queue;
 use crate::lock;
 use crate::names::Names;
+use crate::naming::Spelling;
 use crate::places::Places;
 use crate::rows::{self, RowCodec};
 
 const READER_FLAGS: &str = "lance.namespace.manifest.reader_feature_flags";
 const WRITER_FLAGS: &str = "lance.namespace.manifest.writer_feature_flags";
+/// The one flag that we know.
+const ESCAPED_IDS: u64 = 1;
 
 /// For how long a head serves as a guess of the current one. Rebasing from an old one costs more than looking.
 const GUESS_LIFETIME: Duration = Duration::from_secs(1);
@@ -123,10 +126,10 @@ impl Ledger {
     async fn names(&self, head: Option<&Snapshot>) -> Result<Arc<Names>> {
         let Some(head) = head else { return Ok(Arc::default()) };
         let mut known = self.names.lock().await;
-        if let Some((_, names)) = known.iter().find(|(version, _)| rows::are_same(version, head)) {
+        if let Some((_, names)) = known.iter().find(|(version, _)| have_same_names(version, head)) {
             return Ok(names.clone());
         }
-        let mut names = Names::default();
+        let mut names = Names::new(spelling(head));
         for mut row in self.codec.read(&self.table, head).await? {
             row.location = row.location.map(|place| self.places.respell(place));
             names.insert(row);
@@ -138,13 +141,24 @@ impl Ledger {
 
     fn check_flags(&self, head: Option<&Snapshot>, key: &str) -> Result<()> {
         match head.and_then(|head| head.manifest().table_metadata.get(key)) {
-            Some(flags) if !matches!(flags.parse::<u64>(), Ok(0 | 1)) => Err(Error::unsupported(format!(
+            Some(flags) if !matches!(flags.parse::<u64>(), Ok(0 | ESCAPED_IDS)) => Err(Error::unsupported(format!(
                 "the catalog {} needs features that Tiltyard lacks: {key} is {flags:?}",
                 self.places.root
             ))),
             _ => Ok(()),
         }
     }
+}
+
+fn spelling(version: &Snapshot) -> Spelling {
+    match version.manifest().table_metadata.get(READER_FLAGS).map(|flags| flags.parse()) {
+        Some(Ok(ESCAPED_IDS)) => Spelling::Escaped,
+        _ => Spelling::Literal,
+    }
+}
+
+fn have_same_names(one: &Snapshot, other: &Snapshot) -> bool {
+    rows::are_same(one, other) && spelling(one) == spelling(other)
 }
 
 fn keep(known: &mut VecDeque<(Snapshot, Arc<Names>)>, version: Snapshot, names: Arc<Names>) {

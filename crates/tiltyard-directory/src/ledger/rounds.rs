@@ -11,9 +11,9 @@ use futures::future::{BoxFuture, Either, select};
 use tiltyard_commit::{Bookkeeper, ConfigUpdate, Conflict, Error, Operation, Result, Snapshot, Subject, Transaction};
 
 use super::decision::Decision;
-use super::{Head, Ledger, Request, keep};
+use super::{Head, Ledger, Request, have_same_names, keep};
 use crate::lock;
-use crate::rows::{self, RowEdit};
+use crate::rows::RowEdit;
 
 type Answer = Result<bool>;
 
@@ -197,7 +197,8 @@ impl Round {
 impl Bookkeeper for Round {
     async fn entries(&self, head: Option<&Snapshot>) -> Result<BTreeMap<String, Option<String>>> {
         let stop = |reason| Conflict::retryable(self.ledger.table.storage(), head.map_or(0, Snapshot::version), reason);
-        if !self.edit.is_empty() && head.zip(self.base.as_ref()).is_some_and(|(head, base)| !rows::are_same(head, base))
+        if !self.edit.is_empty()
+            && head.zip(self.base.as_ref()).is_some_and(|(head, base)| !have_same_names(head, base))
         {
             return Err(stop("it changed the catalog's names").into());
         }

@@ -17,6 +17,7 @@ pub use transaction::{CatalogTransaction, TableOutcome, Target};
 /// Nested namespaces of tables that can be committed and read together. Cheap to clone.
 ///
 /// Names are dotted: `sales.orders` is the table `orders` in the namespace `sales`, and `""` is the root namespace.
+/// A part that holds a dot is [quoted](Name), which a table's own name needs only if it begins like a namespace.
 /// Keep one catalog per process: commits through it and its clones share their requests.
 ///
 /// ```
@@ -50,7 +51,7 @@ impl Catalog {
         Self { backend, warehouse: None }
     }
 
-    /// The catalog underneath, which lists page by page and takes names whose parts hold dots.
+    /// The catalog underneath, which lists page by page.
     pub fn backend(&self) -> &Arc<dyn commit::Catalog> {
         &self.backend
     }
@@ -62,12 +63,12 @@ impl Catalog {
 
     /// A handle on a table that exists or is declared. Its commits go through the catalog.
     pub async fn table(&self, name: &str) -> Result<Table> {
-        self.backend.table(&name.parse()?).await
+        self.on_table(name, |name| async move { self.backend.table(&name).await }).await
     }
 
     /// Like [`Self::table`], but the name may be free. The commit that creates the table then takes it.
     pub async fn plan_table(&self, name: &str) -> Result<Table> {
-        self.backend.plan_table(&name.parse()?).await
+        self.on_table(name, |name| async move { self.backend.plan_table(&name).await }).await
     }
 
     /// Opens the latest version of a table.
@@ -85,8 +86,8 @@ impl Catalog {
     /// Opens the tables, in the order given, at versions that hold each transaction wholly or not at all, and every
     /// one that was acknowledged before this call. Busy writers do not hold it up.
     pub async fn snapshot(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Dataset>> {
-        let names: Vec<Name> = names.into_iter().map(|name| name.as_ref().parse()).collect::<Result<_>>()?;
-        let tables = try_join_all(names.iter().map(|name| self.backend.table(name))).await?;
+        let names: Vec<String> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
+        let tables = try_join_all(names.iter().map(|name| self.table(name))).await?;
         let snapshots = commit::snapshot_together(&tables).await.map_err(|error| {
             let is_at = |place: &str| tables.iter().position(|table| table.storage().to_string() == place);
             match &error {
@@ -123,7 +124,7 @@ impl Catalog {
 
     /// Where a table is, and the catalog's notes on it.
     pub async fn describe_table(&self, name: &str) -> Result<TableEntry> {
-        self.backend.describe_table(&name.parse()?).await
+        self.on_table(name, |name| async move { self.backend.describe_table(&name).await }).await
     }
 
     /// Takes a name and picks a location for a table that has no version yet.
@@ -139,17 +140,29 @@ impl Catalog {
 
     /// Forgets a table's name and leaves its files, which are then an ordinary table.
     pub async fn deregister_table(&self, name: &str) -> Result<TableEntry> {
-        self.backend.deregister_table(&name.parse()?).await
+        self.on_table(name, |name| async move { self.backend.deregister_table(&name).await }).await
     }
 
     /// Gives a table another name. Its files stay where they are, and in a directory's catalog open handles keep working.
     pub async fn rename_table(&self, from: &str, to: &str) -> Result<()> {
-        self.backend.rename_table(&from.parse()?, &to.parse()?).await
+        let to = &to.parse()?;
+        self.on_table(from, |from| async move { self.backend.rename_table(&from, to).await }).await
     }
 
     /// Forgets a table's name and removes its files.
     pub async fn drop_table(&self, name: &str) -> Result<TableEntry> {
-        self.backend.drop_table(&name.parse()?).await
+        self.on_table(name, |name| async move { self.backend.drop_table(&name).await }).await
+    }
+
+    /// Makes a call on the table that `name` stands for, with or without its quotes.
+    async fn on_table<T, F: Future<Output = Result<T>>>(&self, name: &str, call: impl Fn(Name) -> F) -> Result<T> {
+        let name: Name = name.parse()?;
+        match call(name.clone()).await {
+            Err(absent @ Error::NotFound { .. }) => {
+                call(name.find_unquoted(&*self.backend).await?.ok_or(absent)?).await
+            }
+            result => result,
+        }
     }
 }
 
