@@ -1,4 +1,7 @@
-"""Writes a table from Ray workers, in one commit through the server. Usage: ray_write.py http://127.0.0.1:2333"""
+"""Writes a table from Ray workers, in one commit through the server.
+
+Usage: TILTYARD_CATALOG_TOKEN=... ray_write.py http://127.0.0.1:2333
+"""
 
 import os
 import pickle
@@ -19,7 +22,8 @@ from lance.namespace import RestNamespace
 
 def main(url: str) -> None:
     schema = pa.schema({"id": pa.int64()})
-    catalog = RestNamespace(uri=url)
+    token = os.environ.get("TILTYARD_CATALOG_TOKEN", "none")
+    catalog = RestNamespace(uri=url, **{"header.Authorization": f"Bearer {token}"})
     table = lance.write_dataset(schema.empty_table(), namespace_client=catalog, table_id=["numbers"])
 
     # Workers only write data files. `lance_ray.write_lance` would also commit them, but around the server.

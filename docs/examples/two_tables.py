@@ -1,5 +1,9 @@
-"""Appends to two tables in one atomic commit. Usage: two_tables.py http://127.0.0.1:2333"""
+"""Appends to two tables in one atomic commit.
 
+Usage: TILTYARD_CATALOG_TOKEN=... two_tables.py http://127.0.0.1:2333
+"""
+
+import os
 import sys
 from typing import Any
 
@@ -9,12 +13,14 @@ import urllib3
 from lance.namespace import RestNamespace
 from lance_namespace import CreateTableVersionResponse, LanceNamespace
 
+HEADERS = {"Authorization": f"Bearer {os.environ.get('TILTYARD_CATALOG_TOKEN', 'none')}"}
+
 
 class Batch(LanceNamespace):
     """Passes pylance's questions on to the server, and holds its commits back."""
 
     def __init__(self, url: str) -> None:
-        self.server = RestNamespace(uri=url)
+        self.server = RestNamespace(uri=url, **{f"header.{name}": value for name, value in HEADERS.items()})
         self.entries: list[dict[str, Any]] = []
 
     def namespace_id(self) -> str:
@@ -43,7 +49,8 @@ def append_together(url: str, rows: dict[str, pa.Table]) -> None:
         # The same request can be sent any number of times.
         retries = urllib3.Retry(10, allowed_methods=None, status_forcelist=[429, 500, 503], backoff_factor=0.1)
         route = f"{url}/v1/table/version/batch-create"
-        answer = urllib3.request("POST", route, json={"entries": batch.entries}, retries=retries, timeout=60)
+        body = {"entries": batch.entries}
+        answer = urllib3.request("POST", route, json=body, headers=HEADERS, retries=retries, timeout=60)
         if answer.status == 200:
             return
         if answer.json()["code"] != 14:  # 14: another writer was first, and nothing was committed.

@@ -34,6 +34,7 @@
 //! | serve a catalog | `server::Server`, with the feature `server` |
 
 mod client;
+mod owner_token;
 #[cfg(feature = "server")]
 pub mod server;
 mod wire;

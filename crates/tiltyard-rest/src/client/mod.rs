@@ -56,7 +56,8 @@ pub struct RestCatalogBuilder {
 }
 
 impl RestCatalogBuilder {
-    /// Sends this bearer token with every request.
+    /// Sends this bearer token with every request. A server that this user runs on this machine without tokens needs
+    /// none: the client finds the one that it made.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self { token: Some(token.into()), ..self }
     }

@@ -1,11 +1,12 @@
 //! Sends one request and reads its answer.
 
 use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{Certificate, Client, Method, Response, redirect};
+use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tiltyard_commit::{Error, Name, Result};
@@ -13,10 +14,13 @@ use url::{Host, Url};
 
 use super::RestCatalogBuilder;
 use super::failure::Failure;
+use crate::owner_token;
 use crate::wire::DELIMITER;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
+/// No name holds a control character.
+const UNIT_SEPARATOR: &str = "\u{1f}";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// One call of the protocol.
@@ -43,14 +47,16 @@ impl Request {
     }
 
     fn about(kind: &str, name: &Name, action: &str) -> Result<Self> {
-        let id = if name.parts().is_empty() { DELIMITER.to_owned() } else { name.parts().join(DELIMITER) };
-        // Either would reach the server as another name.
-        if name.parts().iter().any(|part| part.contains(DELIMITER)) || matches!(id.as_str(), "." | "..") {
-            let name = name.to_string();
-            return Err(Error::invalid_input(format!("bad name {name:?}: it holds a '$', or is '.' or '..'")));
+        // A part that held the delimiter would reach the server as two.
+        let delimiter =
+            if name.parts().iter().any(|part| part.contains(DELIMITER)) { UNIT_SEPARATOR } else { DELIMITER };
+        let id = if name.parts().is_empty() { DELIMITER.to_owned() } else { name.parts().join(delimiter) };
+        if matches!(id.as_str(), "." | "..") {
+            return Err(Error::invalid_input(format!("bad name {id:?}: it would be read as a step of the URL's path")));
         }
         let path = format!("{kind}/{}/{action}", utf8_percent_encode(&id, ESCAPED));
-        Ok(Self { method: Method::POST, path, query: Vec::new(), body: Some(json!({ "id": name.parts() })) })
+        let request = Self { method: Method::POST, path, query: Vec::new(), body: Some(json!({ "id": name.parts() })) };
+        Ok(request.query("delimiter", Some(delimiter).filter(|delimiter| *delimiter != DELIMITER)))
     }
 
     /// Makes this a `GET`, which has no body.
@@ -76,17 +82,16 @@ pub(super) struct Transport {
     http: Client,
     /// Without a slash at the end.
     url: String,
+    /// Where the URL may lead, if it is on this machine and no token was given.
+    local_addresses: Vec<SocketAddr>,
 }
 
 impl Transport {
     pub(super) fn new(settings: RestCatalogBuilder) -> Result<Self> {
         let url = parse_url(&settings.url)?;
-        let is_loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        let is_plain = url.scheme() == "http";
+        let mut local_addresses = loopback_addresses(&url);
+        let (is_loopback, is_plain) = (!local_addresses.is_empty(), url.scheme() == "http");
+        local_addresses.retain(|_| is_plain && url.path() == "/" && settings.token.is_none());
 
         let mut headers = HeaderMap::new();
         if let Some(token) = &settings.token {
@@ -114,21 +119,24 @@ impl Transport {
             http = http.tls_certs_only(parse_certificates(&settings.certificates)?);
         }
         let http = http.build().map_err(|error| Error::invalid_input(format!("{url}: {}", with_causes(&error))))?;
-        Ok(Self { http, url: url.as_str().trim_end_matches('/').to_owned() })
+        Ok(Self { http, url: url.as_str().trim_end_matches('/').to_owned(), local_addresses })
     }
 
     /// Sends `request` once.
     pub(super) async fn send<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
         let url = format!("{}/v1/{}", self.url, request.path);
-        let mut builder = self.http.request(request.method.clone(), &url).query(&request.query);
-        if let Some(body) = &request.body {
-            builder = builder.json(body);
-        }
         let unanswered = |error: reqwest::Error| {
             let sent = !error.is_connect();
             Failure::unanswered(&url, sent, with_causes(&error.without_url()))
         };
-        let response = builder.send().await.map_err(unanswered)?;
+        let own = self.own_server();
+        let mut response = self.build(request, own.as_ref()).send().await.map_err(unanswered)?;
+        // A server that has just started again has a new token.
+        if response.status() == StatusCode::UNAUTHORIZED
+            && let Some(restarted) = self.own_server().filter(|now| Some(now) != own.as_ref())
+        {
+            response = self.build(request, Some(&restarted)).send().await.map_err(unanswered)?;
+        }
         let status = response.status();
         let Some(body) = read_body(response).await.map_err(unanswered)? else {
             return Err(Failure::garbled(&url, "it is larger than the limit of 64 MiB"));
@@ -141,6 +149,21 @@ impl Transport {
             Failure::garbled(&url, format_args!("see line {}, column {}", error.line(), error.column()))
         })
     }
+
+    /// The address and the token of the server, if this user runs it and it made its own.
+    fn own_server(&self) -> Option<(SocketAddr, String)> {
+        self.local_addresses.iter().find_map(|&address| Some((address, owner_token::find(address)?)))
+    }
+
+    fn build(&self, request: &Request, own: Option<&(SocketAddr, String)>) -> RequestBuilder {
+        let to = |base: &str| self.http.request(request.method.clone(), format!("{base}/v1/{}", request.path));
+        let builder = match own {
+            // Another user may listen on the other address of `localhost`.
+            Some((address, token)) => to(&format!("http://{address}")).bearer_auth(token),
+            None => to(&self.url),
+        };
+        request.body.iter().fold(builder.query(&request.query), RequestBuilder::json)
+    }
 }
 
 /// Shows only the URL.
@@ -148,6 +171,17 @@ impl fmt::Debug for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.url.fmt(f)
     }
+}
+
+fn loopback_addresses(url: &Url) -> Vec<SocketAddr> {
+    let hosts: Vec<IpAddr> = match url.host() {
+        Some(Host::Ipv4(address)) => vec![address.into()],
+        Some(Host::Ipv6(address)) => vec![address.into()],
+        Some(Host::Domain("localhost")) => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+        _ => Vec::new(),
+    };
+    let port = url.port_or_known_default().unwrap_or_default();
+    hosts.into_iter().filter(IpAddr::is_loopback).map(|host| SocketAddr::new(host, port)).collect()
 }
 
 /// These messages leave the URL out, since what is wrong with it may be a secret.

@@ -1,10 +1,11 @@
-//! What every request passes through: the token check, the limits on work and time, and the metrics.
+//! What every request passes through: the checks of host and token, the limits on work and time, and the metrics.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, HOST};
+use axum::http::uri::Authority;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -23,7 +24,22 @@ pub(super) fn guard(routes: Router<Arc<App>>, app: Arc<App>, slots: Arc<Semaphor
         .route("/metrics", get(metrics))
         .layer(from_fn_with_state((app.clone(), slots), pass))
         .route("/health", get(async || Json(json!({ "status": "ok" }))))
+        .layer(from_fn_with_state(app.clone(), check_host))
         .with_state(app)
+}
+
+/// A web page can make its own name lead to a loopback address, and its requests then carry that name.
+async fn check_host(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response, Fault> {
+    let names_this_machine = |host: Authority| {
+        let address = host.host().trim_matches(['[', ']']).parse::<IpAddr>();
+        host.host().eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
+    };
+    let mut hosts = request.headers().get_all(HOST).iter().map(|host| Authority::try_from(host.as_bytes()));
+    if app.is_local && !hosts.all(|host| host.is_ok_and(names_this_machine)) {
+        let rule = "without --tokens this server answers only to the Host localhost, or to a loopback address";
+        return Err(Fault::new(code::PERMISSION_DENIED, rule));
+    }
+    Ok(next.run(request).await)
 }
 
 async fn metrics(State(app): State<Arc<App>>) -> impl IntoResponse {

@@ -46,6 +46,7 @@ mod tokens;
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use tiltyard_commit::{Catalog, Error, Result};
@@ -59,6 +60,7 @@ use self::metrics::Metrics;
 pub use self::policy::{Action, Change, Decision, Policy};
 use self::tokens::Tokens;
 pub use self::tokens::{Access, Caller};
+use crate::owner_token::TokenFile;
 
 type AuditSink = Box<dyn Fn(&AuditEvent) + Send + Sync>;
 
@@ -67,6 +69,8 @@ struct App {
     catalog: Arc<dyn Catalog>,
     warehouse: Option<Url>,
     tokens: Tokens,
+    /// Only requests that are addressed to this machine are answered.
+    is_local: bool,
     policies: Vec<Box<dyn Policy>>,
     audit_sinks: Vec<AuditSink>,
     limits: Limits,
@@ -78,6 +82,7 @@ pub struct Server {
     app: Arc<App>,
     listener: TcpListener,
     address: SocketAddr,
+    token_file: Option<TokenFile>,
 }
 
 impl Server {
@@ -87,6 +92,7 @@ impl Server {
             catalog,
             warehouse: None,
             tokens: Tokens::default(),
+            is_local: false,
             policies: Vec::new(),
             audit_sinks: Vec::new(),
             limits: Limits::default(),
@@ -98,6 +104,12 @@ impl Server {
     /// Where it listens. If it was bound to port 0, this has the port that the system chose.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// The file with the token that the server made, if it was given none. Only this user can read it, and this user's
+    /// Tiltyard clients do so by themselves. It lasts as long as the server.
+    pub fn token_file(&self) -> Option<&Path> {
+        self.token_file.as_ref().map(|file| file.path.as_path())
     }
 
     /// Answers requests until `shutdown` completes. It then takes no more, and returns when those under way are done,
@@ -139,7 +151,7 @@ impl ServerBuilder {
         self
     }
 
-    /// Admits whoever presents `secret`, as the caller `name`. Once there is a token, every request needs one.
+    /// Admits whoever presents `secret`, as the caller `name`.
     ///
     /// A secret is at least 16 characters of printable ASCII. Several may share a name, so that one can be replaced.
     pub fn token(mut self, name: &str, access: Access, secret: &str) -> Result<Self> {
@@ -147,7 +159,7 @@ impl ServerBuilder {
         Ok(self)
     }
 
-    /// Lets the server listen beyond this machine without tokens. Whoever reaches it can then drop every table.
+    /// Lets a server without tokens admit everyone. Whoever reaches it can then drop every table.
     pub fn allow_unauthenticated(self, allow_unauthenticated: bool) -> Self {
         Self { allow_unauthenticated, ..self }
     }
@@ -180,13 +192,24 @@ impl ServerBuilder {
         gate::guard(routes::router(), Arc::new(self.app), slots).layer(axum::Extension(peer))
     }
 
-    /// Takes `address`. One that is not a loopback address needs a [token](Self::token), or
-    /// [`allow_unauthenticated`](Self::allow_unauthenticated).
+    /// Takes `address`. A server that has no [token](Self::token) and does not
+    /// [`allow_unauthenticated`](Self::allow_unauthenticated) callers takes only a loopback address, and
+    /// [makes a token](Server::token_file).
     pub async fn bind(self, address: SocketAddr) -> Result<Server> {
-        check_exposure(address, !self.app.tokens.is_empty() || self.allow_unauthenticated)?;
+        let Self { mut app, allow_unauthenticated } = self;
+        let needs_token = app.tokens.is_empty() && !allow_unauthenticated;
+        check_exposure(address, !needs_token)?;
+        // With tokens of its own it may stand behind a proxy, under any name.
+        app.is_local = app.tokens.is_empty() && address.ip().to_canonical().is_loopback();
+
         let failed = |error| Error::storage(format!("cannot listen on {address}: {error}"));
         let listener = TcpListener::bind(address).await.map_err(failed)?;
-        Ok(Server { app: Arc::new(self.app), address: listener.local_addr().map_err(failed)?, listener })
+        let address = listener.local_addr().map_err(failed)?;
+        let token_file = needs_token.then(|| TokenFile::create(address)).transpose()?;
+        if let Some(file) = &token_file {
+            app.tokens.add("owner", Access::ReadWrite, &file.secret)?;
+        }
+        Ok(Server { app: Arc::new(app), address, listener, token_file })
     }
 }
 
@@ -211,7 +234,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_loopback_addresses_are_open_by_default() {
+    fn only_loopback_addresses_are_taken_by_default() {
         for address in ["127.0.0.1:1", "127.8.8.8:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
             check_exposure(address.parse().unwrap(), false).unwrap();
         }

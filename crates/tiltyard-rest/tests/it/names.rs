@@ -57,7 +57,7 @@ async fn names_stay_text_and_come_in_pages() {
         sorted.sort_unstable();
         sorted
     });
-    assert!(client.table(&name("a$b")).await.unwrap_err().to_string().contains("'$'"));
+    assert_eq!(client.table(&name("a$b")).await.unwrap_err().to_string(), "table a$b not found");
 }
 
 #[tokio::test]

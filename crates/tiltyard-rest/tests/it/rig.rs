@@ -91,7 +91,8 @@ impl Rig {
     ) -> Self {
         let events = Arc::new(Mutex::new(Vec::new()));
         let log = events.clone();
-        let builder = Server::builder(catalog.clone()).warehouse(WAREHOUSE.parse().unwrap());
+        let builder =
+            Server::builder(catalog.clone()).warehouse(WAREHOUSE.parse().unwrap()).allow_unauthenticated(true);
         let builder = configure(builder.audit(move |event| log.lock().unwrap().push(event.clone())));
         let server = builder.bind(([127, 0, 0, 1], 0).into()).await.unwrap();
         let (address, (stop, stopped)) = (server.address(), oneshot::channel());

@@ -16,14 +16,17 @@ use tiltyard::Name;
 use tiltyard::rest::server::Limits;
 
 use crate::context::Context;
-use crate::exit;
 use crate::flags::duration;
+use crate::{exit, output};
 
 /// Offer a catalog to pylance, LanceDB, Ray and Tiltyard clients over the Lance Namespace REST protocol
 #[derive(Args)]
 #[command(after_help = "Examples:
   tiltyard serve --catalog lake
   tiltyard serve --catalog /var/lib/lake --warehouse s3://bucket/lake --tokens tokens.txt --audit-log audit.jsonl
+
+Without --tokens the server makes one, in a file under ~/.tiltyard/tokens that only you can read.
+Your own tiltyard commands find it there.
 
 Each line of the tokens file is NAME read-only SECRET, or NAME read-write SECRET.
 Clients pass theirs in TILTYARD_CATALOG_TOKEN. Ctrl-C and SIGTERM let requests under way finish.")]
@@ -37,7 +40,7 @@ pub(crate) struct Serve {
     /// Admit only callers with one of the tokens in this file
     #[arg(long, value_name = "FILE")]
     tokens: Option<PathBuf>,
-    /// Listen beyond this machine without tokens: whoever reaches the server can drop every table
+    /// Ask for no token: whoever reaches the server, any account on this machine too, can drop every table
     #[arg(long, conflicts_with = "tokens")]
     allow_unauthenticated: bool,
     /// Append a line of JSON to this file for every commit and other change; - is standard output
@@ -99,7 +102,11 @@ impl Serve {
 
         let shutdown = shutdown()?;
         let url = format!("http://{}", server.address());
-        context.print.done(&json!({ "url": url }), format_args!("listening on {url}"));
+        let token_file = server.token_file().map(|file| file.display().to_string());
+        context.print.done(&json!({ "url": url, "token_file": token_file }), format_args!("listening on {url}"));
+        if let Some(file) = token_file.filter(|_| !context.print.json) {
+            output::message("note", format_args!("other programs need the bearer token in {file}"));
+        }
         server.run(shutdown).await;
         Ok(())
     }
