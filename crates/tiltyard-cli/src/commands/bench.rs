@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use arrow::array::{Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use clap::{Args, value_parser};
 use serde::Serialize;
-use tiltyard::{Change, Dataset, GroupWriter, Rows};
+use tiltyard::{At, Dataset, Error, GroupWriter, Rows};
 use tokio::task::JoinSet;
 
 use crate::context::{Context, TableArg};
@@ -17,8 +17,10 @@ use crate::exit::{self, Reported};
 use crate::output::progress;
 
 const ROWS_PER_APPEND: i64 = 10;
+/// The schema metadata key of a table that this command created. An overwrite with other rows removes it.
+const MARK: &str = "tiltyard.bench";
 
-/// Measure concurrent appends of ten rows (id, text) each, creating the table if it is missing
+/// Measure concurrent appends of ten rows (id, text) each, on a table of its own
 #[derive(Args)]
 #[command(after_help = "Examples:
   tiltyard bench /tmp/bench.lance --writers 8 --appends 100
@@ -35,6 +37,9 @@ pub(crate) struct Bench {
     /// Append through one shared writer, which merges the appends in flight into one version
     #[arg(long)]
     group: bool,
+    /// Add the rows to a table that this command did not create; they stay there
+    #[arg(long)]
+    existing: bool,
 }
 
 /// What one task saw.
@@ -66,16 +71,28 @@ fn rows(schema: &SchemaRef, append: i64) -> Result<RecordBatch> {
 }
 
 impl Bench {
+    async fn open_or_create(&self, context: &Context, schema: &Schema) -> Result<Dataset> {
+        if let Some(dataset) = context.existing(&self.table).await? {
+            return Ok(dataset);
+        }
+        let marked = schema.clone().with_metadata([(MARK.to_owned(), "true".to_owned())].into());
+        match Dataset::create(context.plan(&self.table).await?, Rows::empty(Arc::new(marked))).await {
+            Err(Error::AlreadyExists { .. }) => context.open(&self.table, At::Latest).await,
+            created => Ok(created?),
+        }
+    }
+
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let fields = vec![Field::new("id", DataType::Int64, true), Field::new("text", DataType::Utf8, true)];
         let schema = Arc::new(Schema::new(fields));
         exit::may_commit();
-        let dataset = match context.existing(&self.table).await? {
-            Some(dataset) => dataset,
-            None => {
-                Dataset::write(context.plan(&self.table).await?, Change::append(Rows::empty(schema.clone()))).await?.0
-            }
-        };
+        let dataset = self.open_or_create(context, &schema).await?;
+        ensure!(
+            self.existing || dataset.schema().metadata().contains_key(MARK),
+            "{} is not a table that `tiltyard bench` created, and the rows would stay in it: name a new table, or \
+             give --existing",
+            dataset.table().storage()
+        );
         progress::begin("appending");
         let (first_version, start) = (dataset.version(), Instant::now());
         let group = self.group.then(|| GroupWriter::new(&dataset));
