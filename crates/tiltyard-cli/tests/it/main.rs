@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod bad_input;
+mod beside_pylance;
 mod catalogs;
 mod commands;
 mod formats;

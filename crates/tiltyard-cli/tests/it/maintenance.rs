@@ -1,6 +1,10 @@
 //! Tags, indices, compaction, cleanup and drop.
 
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
 use serde_json::json;
+use tiltyard_format::{Manifest, Naming};
 
 use crate::shell::{Shell, at_once};
 
@@ -55,6 +59,145 @@ fn drop_removes_a_table_and_nothing_else() {
     shell.run("drop .").fails(1, &["not found"]);
     assert!(shell.path("t/notes.txt").exists() && shell.path("cities.csv").exists());
     assert_eq!(shell.json("write t cities.csv")["version"], 1);
+}
+
+#[test]
+fn drop_leaves_what_people_keep_in_a_tables_folders() {
+    let own = [
+        "_versions/1.0.md",
+        "_versions/draft#2",
+        "_refs/papers.bib",
+        "_refs/tags/README.md",
+        "_transactions/2024.txn",
+        "_deletions/requests.bin",
+        "_indices/prices/dow.csv",
+        "_mem_wal/notes/todo.txt",
+        "data/raw.csv",
+        "tree/oak/data/rings.csv",
+    ];
+    let shell = Shell::with_cities();
+    shell.ok("tag create t first");
+    shell.ok("index create t id");
+    shell.ok("delete t --where id=1");
+    for folder in ["t", "thesis"] {
+        own.iter().for_each(|name| shell.file(&format!("{folder}/{name}"), "mine"));
+    }
+    shell.ok("drop t");
+    assert_eq!(shell.files("t"), own.iter().map(PathBuf::from).collect());
+
+    shell.file("thesis/_versions/1.manifest", "of another program");
+    let before = shell.files("thesis");
+    shell.run("drop thesis").fails(1, &["not found"]);
+    assert_eq!(shell.files("thesis"), before);
+}
+
+#[test]
+fn a_catalogs_own_table_is_dropped_only_when_it_names_nothing() {
+    let shell = Shell::with_cities();
+    shell.ok("write cities cities.csv --catalog lake");
+    shell.run("drop lake/__manifest").fails(1, &["holds a catalog's names"]);
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink(shell.path("lake/__manifest"), shell.path("link")).unwrap();
+        shell.run("drop link").fails(1, &["holds a catalog's names"]);
+        shell.run("delete link --where true").fails(1, &["holds a catalog's names"]);
+    }
+    shell.ok("drop cities --catalog lake");
+    shell.ok("drop lake/__manifest");
+}
+
+#[test]
+fn bench_adds_rows_only_to_a_table_of_its_own() {
+    let shell = fragments(1);
+    shell.ok("bench t --writers 1 --appends 1");
+    shell.feed("write real -", "id,text\n7,mine\n").ok();
+    shell.feed("write t - --mode overwrite", "id,text\n7,mine\n").ok();
+    for table in ["real", "t"] {
+        shell.run(&format!("bench {table} --writers 2 --appends 2")).fails(1, &["--existing"]);
+        assert_eq!(shell.ids(table), [7]);
+    }
+    shell.ok("bench real --writers 2 --appends 2 --existing");
+    assert_eq!(shell.ok("count real"), "41\n");
+}
+
+#[test]
+fn the_default_cleanup_keeps_a_version_that_was_replaced_just_now() {
+    let shell = Shell::with_cities();
+    let path = format!("t/_versions/{}", Naming::V2.file_name(1));
+    let mut manifest = Manifest::decode(std::fs::read(shell.path(&path)).unwrap().into()).unwrap();
+    manifest.timestamp = Some(SystemTime::now() - Duration::from_secs(8 * 24 * 3600));
+    shell.file(&path, manifest.encode().unwrap());
+
+    shell.feed("write t - --mode overwrite", "oops\n1\n").ok();
+    assert_eq!(shell.json("cleanup t")["files"], 0);
+    assert_eq!(shell.ok("count t --version 1"), "6\n");
+}
+
+#[test]
+fn every_command_refuses_two_histories_in_one_folder() {
+    let shell = Shell::with_cities();
+    for table in ["other", "t --catalog lake"] {
+        shell.ok(&format!("write {table} cities.csv"));
+    }
+    shell.ok("write other cities.csv");
+    shell.ok("tag create t first");
+    for version in 1..=2 {
+        let manifest = std::fs::read(shell.path("other/_versions").join(Naming::V2.file_name(version))).unwrap();
+        for table in ["t", "lake/t.lance"] {
+            shell.file(&format!("{table}/_versions/{version}.manifest"), &manifest);
+        }
+    }
+    let before = shell.files(".");
+    for line in [
+        "count t",
+        "count t --version 1",
+        "count t --tag first",
+        "log t",
+        "write t cities.csv",
+        "write t cities.csv --mode overwrite",
+        "restore t --version 1",
+        "tag create t second --version 1",
+        "compact t",
+        "cleanup t --older-than 0s",
+        "verify t --repair",
+        "drop t",
+        "drop t --catalog lake",
+    ] {
+        shell.run(line).fails(1, &["two histories", "copied over"]);
+        assert_eq!(shell.files("."), before, "{line}");
+    }
+    assert_eq!(shell.json("catalog list --catalog lake"), json!([{ "name": "t", "kind": "table" }]));
+}
+
+#[test]
+fn verify_finds_a_tag_that_leads_nowhere() {
+    let shell = Shell::with_cities();
+    shell.ok("tag create t first");
+    shell.ok("write t cities.csv");
+    std::fs::remove_file(shell.path("t/_versions").join(Naming::V2.file_name(1))).unwrap();
+    let found = shell.run("verify t").fails(1, &["1 problem"]).stdout;
+    assert!(found.contains(r#"version 1: the tag "first""#), "{found}");
+}
+
+#[test]
+fn compaction_leaves_indexed_fragments_alone_unless_told() {
+    let shell = fragments(3);
+    shell.ok("index create t id");
+    assert_eq!(shell.ok("compact t --all"), "nothing compacted; 3 fragments left alone to keep the indices whole\n");
+    shell.ok("bench t --writers 1 --appends 2");
+    let done = shell.json("compact t");
+    assert_eq!((&done["fragments_removed"], &done["fragments_indexed"]), (&json!(2), &json!(3)));
+    assert_eq!(shell.json("index list t")[0]["segments"][0]["fragments"], json!([0, 1, 2]));
+    assert_eq!(shell.json("compact t --rewrite-indexed")["fragments_removed"], 4);
+}
+
+#[test]
+fn cleanup_removes_the_folders_of_indices_too() {
+    let shell = fragments(1);
+    shell.ok("index create t id");
+    shell.ok("index create t id");
+    shell.ok("cleanup t --older-than 0s");
+    assert_eq!(shell.path("t/_indices").read_dir().unwrap().count(), 1);
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! A scratch folder in which to run `tiltyard`.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tiltyard_testkit::Aws;
 
@@ -79,7 +80,29 @@ impl Shell {
     }
 
     pub(crate) fn file(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// The files at any depth in a folder, as paths from that folder.
+    pub(crate) fn files(&self, folder: impl AsRef<Path>) -> BTreeSet<PathBuf> {
+        let mut files = BTreeSet::new();
+        for entry in self.path(&folder).read_dir().unwrap().map(Result::unwrap) {
+            let name = PathBuf::from(entry.file_name());
+            match entry.path().is_dir() {
+                true => files.extend(self.files(entry.path()).into_iter().map(|file| name.join(file))),
+                false => _ = files.insert(name),
+            }
+        }
+        files
+    }
+
+    /// Runs a script that has `lancedb`, and `at(name)` for a path in this folder. Returns its `result`.
+    #[track_caller]
+    pub(crate) fn python(&self, script: &str) -> Value {
+        let prologue = "import lancedb, os, textwrap\nat = lambda name: os.path.join(args['folder'], name)";
+        let run = format!("{prologue}\nexec(textwrap.dedent(args['script']))");
+        tiltyard_testkit::python::run(&run, json!({ "folder": self.folder.path(), "script": script }))
     }
 
     /// Any program, in this folder and cut off from real cloud accounts.

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tiltyard_testkit::{Aws, HttpFault, When, python};
 
 use super::{Served, assert_all_audited, audited};
+use crate::beside_pylance::{assert_every_listed_table_opens, with_awkward_names};
 use crate::shell::{Ran, Shell, at_once};
 
 const CONNECT: &str = r#"
@@ -172,10 +173,17 @@ fn the_python_example_commits_to_two_tables_at_once() {
     let shown = page.rsplit_once("```python\n").unwrap().1.split_once("```").unwrap().0;
     assert!(script.contains(shown), "the manual's excerpt is not the example's");
 
-    let server = Served::start(&shell, "--catalog lake");
-    shell.feed(&format!("write orders - --catalog {}", server.url), "id\n1\n").ok();
-    shell.feed(&format!("write payments - --catalog {}", server.url), "id,cents\n1,5\n").ok();
-    at_once(2, |_| Ran::from(python::command().arg(example("two_tables.py")).arg(&server.url).output().unwrap()).ok());
+    let secret = "the-secret-of-the-shop";
+    shell.file("tokens", format!("shop read-write {secret}"));
+    let server = Served::start(&shell, "--catalog lake --tokens tokens");
+    let catalog = format!("--catalog {} -o catalog_token={secret}", server.url);
+    shell.feed(&format!("write orders - {catalog}"), "id\n1\n").ok();
+    shell.feed(&format!("write payments - {catalog}"), "id,cents\n1,5\n").ok();
+    at_once(2, |_| {
+        let mut python = python::command();
+        python.arg(example("two_tables.py")).arg(&server.url).env("TILTYARD_CATALOG_TOKEN", secret);
+        Ran::from(python.output().unwrap()).ok()
+    });
 
     let mut commits = audited(&shell).split_off(2);
     commits.sort();
@@ -226,4 +234,11 @@ fn a_handle_on_a_dropped_table_cannot_commit_to_the_one_that_took_its_name() {
         &json!({ "url": server.url }),
     );
     assert_eq!(seen, json!([[3, 4], [3, 4]]));
+}
+
+#[test]
+#[ignore = "needs pylance"]
+fn names_with_escapes_and_dots_pass_through_a_server() {
+    let shell = with_awkward_names();
+    assert_every_listed_table_opens(&shell, &Served::start(&shell, "--catalog lake").url);
 }

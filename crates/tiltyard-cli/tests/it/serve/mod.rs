@@ -2,10 +2,11 @@
 
 mod clients;
 mod crashes;
+mod defaults;
 mod operating;
 
 use std::io::{BufRead, BufReader};
-use std::process::Child;
+use std::process::{Child, Command};
 
 use serde_json::Value;
 use tiltyard::{Catalog, Options};
@@ -19,9 +20,14 @@ struct Served {
 }
 
 impl Served {
+    /// Admits everyone, unless `flags` give tokens.
     fn start(shell: &Shell, flags: &str) -> Self {
         let line = format!("serve --listen 127.0.0.1:0 --json --no-sync --audit-log audit.jsonl {flags}");
-        let mut process = shell.command(&line).spawn().unwrap();
+        Self::spawn(shell.command(&line).args((!flags.contains("--tokens")).then_some("--allow-unauthenticated")))
+    }
+
+    fn spawn(command: &mut Command) -> Self {
+        let mut process = command.spawn().unwrap();
         let mut first = String::new();
         BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut first).unwrap();
         match serde_json::from_str::<Value>(&first) {
