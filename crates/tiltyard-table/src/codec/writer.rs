@@ -87,7 +87,7 @@ impl FileWriter {
     }
 
     async fn encode_pending(&mut self) -> Result<()> {
-        for batch in self.pending.as_mut().map(Pending::take).unwrap_or_default() {
+        for batch in self.pending.as_mut().map(|pending| pending.take(self.version)).unwrap_or_default() {
             self.encode_batch(&batch).await?;
         }
         Ok(())

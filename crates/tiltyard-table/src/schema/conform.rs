@@ -136,10 +136,10 @@ fn reshape_map(maps: &MapArray, entries: &FieldRef, sorted: bool, path: &str) ->
     };
     let child =
         |(child, field): (&ArrayRef, &FieldRef)| conform_field(child, field, &format!("{path}.{}", field.name()), None);
-    let children = maps.entries().columns().iter().zip(fields).map(child).collect::<Result<_>>()?;
-    let maps = StructArray::try_new(fields.clone(), children, None).and_then(|pairs| {
-        MapArray::try_new(entries.clone(), maps.offsets().clone(), pairs, maps.nulls().cloned(), sorted)
-    });
+    let (offsets, pairs) = used_values(maps.offsets(), maps.entries());
+    let children = pairs.as_struct().columns().iter().zip(fields).map(child).collect::<Result<_>>()?;
+    let maps = StructArray::try_new(fields.clone(), children, None)
+        .and_then(|pairs| MapArray::try_new(entries.clone(), offsets, pairs, maps.nulls().cloned(), sorted));
     Ok(Arc::new(maps.map_err(|cause| unfit(path, &cause))?))
 }
 

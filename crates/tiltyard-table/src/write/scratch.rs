@@ -10,7 +10,7 @@ use tiltyard_format::names::data_file_name;
 use tiltyard_format::{Fragment, pb};
 
 use crate::codec::{FileVersion, FileWriter, SealedFile, Vocabulary, WrittenFile, narrow_dictionaries};
-use crate::scan::{row_bytes, unworkable};
+use crate::scan::row_bytes;
 use crate::schema::TableSchema;
 use crate::task::{Task, spawn};
 
@@ -46,7 +46,7 @@ impl Scratch {
         rows_per_file: u64,
     ) -> FragmentWriter<'_> {
         let limits = Some((rows_per_file.clamp(1, u32::MAX.into()), MAX_FILE_BYTES));
-        let vocabulary = narrow_dictionaries(schema.stored()).next().map(|_| Vocabulary::default());
+        let vocabulary = narrow_dictionaries(schema.stored()).next().map(|_| Vocabulary::new(version));
         FragmentWriter {
             vocabulary,
             scratch: self,
@@ -115,19 +115,27 @@ pub(crate) struct FragmentWriter<'a> {
 }
 
 impl FragmentWriter<'_> {
+    /// Writes another file version than the table's, for rows that are only read back and never committed.
+    pub(super) fn in_version(self, version: FileVersion) -> Self {
+        Self { version, vocabulary: self.vocabulary.map(|_| Vocabulary::new(version)), ..self }
+    }
+
     /// Adds a batch that has the writer's schema.
     pub(crate) async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let (max_rows, max_bytes) = self.limits.unwrap_or((u64::MAX, u64::MAX));
         let piece_rows = (PIECE_BYTES / row_bytes(batch).max(1)).max(1);
         let mut start = 0;
         while start < batch.num_rows() {
-            if let Some(vocabulary) = &mut self.vocabulary
-                && !vocabulary.admits(batch).map_err(unworkable)?
-                && self.open.is_some()
-            {
+            let room = max_rows - self.open.as_ref().map_or(0, |(_, file)| file.rows());
+            let piece = batch.slice(start, ((batch.num_rows() - start) as u64).min(piece_rows).min(room) as usize);
+            let admitted = match &mut self.vocabulary {
+                Some(vocabulary) => vocabulary.admit(&piece)?,
+                None => Some(piece),
+            };
+            let Some(piece) = admitted else {
                 self.close().await?;
                 continue;
-            }
+            };
             let (_, file) = match &mut self.open {
                 Some(open) => open,
                 unopened => {
@@ -137,10 +145,8 @@ impl FragmentWriter<'_> {
                     unopened.insert((name, FileWriter::new(storage, path, &self.schema, self.version)?))
                 }
             };
-            let rows = ((batch.num_rows() - start) as u64).min(piece_rows).min(max_rows - file.rows()) as usize;
-            let piece = batch.slice(start, rows);
-            start += rows;
-            if file.rows() + rows as u64 >= max_rows {
+            start += piece.num_rows();
+            if piece.num_rows() as u64 == room {
                 self.seal_in_background(piece).await?;
                 continue;
             }
@@ -171,7 +177,7 @@ impl FragmentWriter<'_> {
     }
 
     fn take_open(&mut self) -> Option<(String, FileWriter)> {
-        self.vocabulary = self.vocabulary.take().map(|_| Vocabulary::default());
+        self.vocabulary = self.vocabulary.take().map(|_| Vocabulary::new(self.version));
         self.open.take()
     }
 
