@@ -20,7 +20,7 @@ pub(super) enum Kind {
     Append(Vec<Input>),
     Delete(String),
     Update(Update),
-    Upsert { input: Input, keys: Vec<String> },
+    Upsert { input: Input, keys: Matching },
     Restore(u64),
     Column(ColumnChange),
     Setting { map: SettingMap, key: String, value: Option<String> },
@@ -34,6 +34,14 @@ impl Kind {
             Self::Delete(_) | Self::Update(_) | Self::Restore(_) | Self::Column(_) | Self::Setting { .. } => &[],
         }
     }
+}
+
+/// How an upsert's rows meet the table's.
+#[derive(Debug)]
+pub(super) struct Matching {
+    pub(super) columns: Vec<String>,
+    /// The column that says which values each row gives, if not all.
+    pub(super) mask: Option<String>,
 }
 
 #[derive(Debug)]
@@ -93,7 +101,21 @@ impl Change {
     /// A column that the given rows lack keeps its values, and is null in inserted rows. A key that is null, or given
     /// twice, is an error. The keys are held in memory; the rows are not.
     pub fn upsert(rows: impl Into<Rows>, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self(Kind::Upsert { input: rows.into().into(), keys: keys.into_iter().map(Into::into).collect() })
+        Self::upsert_masked(rows, keys, None)
+    }
+
+    /// Like [`Self::upsert`], for rows that each give only some of their values, as JSON objects do.
+    ///
+    /// `mask` names an extra column of the rows: a struct with a field for each column. Where that field is null, the
+    /// row leaves the value out, and the table keeps the one it has. For a struct column the field may be a struct in
+    /// turn, which says the same of its fields. Other fields of the mask are boolean.
+    pub fn upsert_masked(
+        rows: impl Into<Rows>,
+        keys: impl IntoIterator<Item = impl Into<String>>,
+        mask: Option<&str>,
+    ) -> Self {
+        let keys = Matching { columns: keys.into_iter().map(Into::into).collect(), mask: mask.map(Into::into) };
+        Self(Kind::Upsert { input: rows.into().into(), keys })
     }
 
     /// Makes a new version with the rows, schema and indices of an earlier one.

@@ -3,9 +3,10 @@
 //! The first staging writes them to data files. Later ones reuse those files, or copy from them if the table's
 //! schema or file version has changed meanwhile.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use tiltyard_commit::{Error, Result, Subject};
 use tiltyard_format::Fragment;
@@ -119,6 +120,41 @@ impl Input {
         *self = if is_nothing { Self::Unread(Vec::new().into()) } else { Self::Written(written.clone()) };
         Ok(written)
     }
+
+    /// Sets aside rows that have a `mask` column. They have nulls for the values that they leave out, which the table's
+    /// schema or its file version may not allow, so these files follow neither.
+    pub(super) async fn write_masked(&mut self, draft: &mut Draft<'_>, mask: &str) -> Result<Written> {
+        let (given, table) = (self.schema()?, draft.schema().arrow().clone());
+        let (masks, columns): (Vec<_>, Vec<_>) = given.fields().iter().cloned().partition(|field| field.name() == mask);
+        if !matches!(&masks[..], [mask] if matches!(mask.data_type(), DataType::Struct(_))) {
+            return Err(Error::invalid_input(format!("the rows must have one struct named `{mask}`, as their mask")));
+        }
+        check_names(&Fields::from(columns), table.fields(), "")?;
+        if let Self::Written(written) = self {
+            return Ok(written.clone());
+        }
+        let fields = table.fields().iter().filter(|field| given.fields().find(field.name()).is_some());
+        let schema = TableSchema::from_arrow(&Schema::new(fields.chain(&masks).map(relaxed).collect::<Fields>()))?;
+        let Self::Unread(rows) = std::mem::replace(self, Self::Spent) else { return Err(spent()) };
+        let (version, mut pass) = (FileVersion::default(), draft.start_pass(rows.total()));
+        let (mut batches, mut writer) = (rows.into_stream(), draft.writer(&schema)?.in_version(version));
+        while let Some(batch) = batches.try_next().await? {
+            writer.write(&conform(&batch, schema.arrow())?).await?;
+            pass.advance(batch.num_rows());
+        }
+        let written = Written { fragments: writer.into_fragments().await?, schema, version };
+        *self = Self::Written(written.clone());
+        Ok(written)
+    }
+}
+
+/// The field with nulls allowed in it and in its struct fields, and without the metadata that may forbid them.
+fn relaxed(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(relaxed).collect()),
+        other => other.clone(),
+    };
+    Arc::new(Field::new(field.name(), data_type, true))
 }
 
 /// Checks that a worker's files are in this table, and whole.
