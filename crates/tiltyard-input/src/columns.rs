@@ -1,11 +1,15 @@
 //! Matches a file's columns to a schema's, by name.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
 
+use crate::conform;
 use crate::error::{Error, Result, quoted};
+use crate::json::{Json, mask};
 use crate::options::Options;
 
 /// A name without its letter case and word breaks, so that `Unit Price` finds `unit_price`.
@@ -74,26 +78,29 @@ pub(crate) fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
 /// How one file's columns become batches of the schema.
 pub(crate) struct Mapping {
     schema: SchemaRef,
+    /// The fields of the schema without its mask, if it has one.
+    fields: Fields,
     sources: Vec<Option<usize>>,
+    pub(crate) options: Arc<Options>,
 }
 
 impl Mapping {
-    pub(crate) fn new(schema: SchemaRef, columns: &[&str], options: &Options) -> Result<Self> {
-        let sources = pair(schema.fields(), columns, options)?;
+    pub(crate) fn new(schema: SchemaRef, fields: Fields, columns: &[&str], options: &Arc<Options>) -> Result<Self> {
+        let sources = pair(&fields, columns, options)?;
         if sources.iter().all(Option::is_none) {
             return Err(Error::new("the file has none of the table's columns"));
         }
-        Ok(Self { schema, sources })
+        Ok(Self { schema, fields, sources, options: options.clone() })
     }
 
     /// The fields that the file has, each with the position of its column there.
     pub(crate) fn present(&self) -> impl Iterator<Item = (usize, &Field)> {
-        self.sources.iter().zip(self.schema.fields()).filter_map(|(source, field)| Some(((*source)?, field.as_ref())))
+        self.sources.iter().zip(&self.fields).filter_map(|(source, field)| Some(((*source)?, field.as_ref())))
     }
 
     /// The names of the fields that the file lacks.
     pub(crate) fn absent(&self) -> impl Iterator<Item = &str> {
-        let pairs = self.sources.iter().zip(self.schema.fields());
+        let pairs = self.sources.iter().zip(&self.fields);
         pairs.filter(|(source, _)| source.is_none()).map(|(_, field)| field.name().as_str())
     }
 
@@ -106,13 +113,21 @@ impl Mapping {
         self.schema.flattened_fields().iter().map(slots).sum()
     }
 
-    /// Makes a batch from the arrays of the fields that are [`present`](Self::present), with nulls for the rest.
-    pub(crate) fn assemble(&self, present: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-        let mut present = present.into_iter();
-        let columns = self.sources.iter().zip(self.schema.fields()).map(|(source, field)| {
-            source.and_then(|_| present.next()).unwrap_or_else(|| new_null_array(field.data_type(), rows))
-        });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect(), &options)?)
+    /// The mask, if the schema has one. `json` gives the values of a column of the file.
+    pub(crate) fn mask<'a>(&self, rows: usize, json: &dyn Fn(usize) -> Vec<Json<'a>>) -> Result<Option<ArrayRef>> {
+        let values = self.sources.iter().map(|source| source.map_or_else(|| vec![None; rows], json));
+        let is_masked = self.fields.len() < self.schema.fields().len();
+        is_masked.then(|| mask::mirror(&self.fields, values.collect(), NullBuffer::new_valid(rows))).transpose()
+    }
+
+    /// Makes a batch from the fields that are [`present`](Self::present) and the mask, with nulls for the rest.
+    pub(crate) fn assemble(&self, arrays: &[ArrayRef]) -> Result<RecordBatch> {
+        let (rows, mut arrays) = (arrays.first().map_or(0, |array| array.len()), arrays.iter());
+        let column = |(source, field): (&Option<usize>, &FieldRef)| match source.and_then(|_| arrays.next()) {
+            Some(array) => conform::column(array, field, &self.options),
+            None => Ok(new_null_array(field.data_type(), rows)),
+        };
+        let columns = self.sources.iter().chain([&Some(0)]).zip(self.schema.fields()).map(column);
+        Ok(RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_>>()?)?)
     }
 }

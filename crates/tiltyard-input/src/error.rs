@@ -14,13 +14,17 @@ pub struct Error {
     line: Option<u64>,
     column: Option<String>,
     message: String,
-    /// Set when the bytes are not valid in the encoding that was tried.
-    pub(crate) undecodable: bool,
+    /// The position of the value at fault among those being converted, from which the line follows.
+    pub(crate) row: usize,
 }
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { file: None, line: None, column: None, message: message.into(), undecodable: false }
+        Self { file: None, line: None, column: None, message: message.into(), row: 0 }
+    }
+
+    pub(crate) fn at_row(self, row: usize) -> Self {
+        Self { row, ..self }
     }
 
     pub(crate) fn in_file(mut self, file: &str) -> Self {
@@ -66,6 +70,10 @@ impl std::error::Error for Error {}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
+        if encoding_rs_rw::MalformedError::wrapped_in(&error).is_some() {
+            let fault = "these bytes are not UTF-8, or what a byte-order mark or flag names";
+            return Self::new(format!("{fault}; mend the line, or pass --encoding, such as windows-1252"));
+        }
         error.downcast::<Self>().unwrap_or_else(|other| Self::new(other.to_string()))
     }
 }

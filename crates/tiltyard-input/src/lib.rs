@@ -1,6 +1,6 @@
 //! Reads CSV, JSON Lines, Parquet and Arrow IPC files, as people really save them, into Arrow batches.
 //!
-//! The delimiter, the encoding, the header's place, and the spelling of numbers and dates are worked out from the
+//! The delimiter, the header's place and the spelling of numbers and dates are worked out from the
 //! file. What could be read in two ways is an [`Error`] that names the line, the column and the flag of the `tiltyard`
 //! command that settles it; each flag is a method of [`Options`]. Memory does not grow with the size of a file.
 //!
@@ -24,11 +24,12 @@ mod columnar;
 mod columns;
 mod conform;
 mod csv;
-mod encoding;
 mod error;
 mod json;
 mod limits;
 mod options;
+mod parquet;
+mod pieces;
 mod reader;
 mod shape;
 mod source;
@@ -36,6 +37,7 @@ mod text;
 mod types;
 mod value;
 
+pub use csv::quoting::{needs_guard, needs_quotes};
 pub use error::{Error, Result};
 pub use options::{DateOrder, DecimalMark, Header, Options, TextFormat};
 pub use reader::Reader;

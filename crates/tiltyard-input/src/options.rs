@@ -4,7 +4,7 @@ use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, SchemaRef};
 use encoding_rs::Encoding;
 
-use crate::columns::undotted;
+use crate::columns::{Names, undotted};
 use crate::error::{Error, Result, quoted};
 
 /// A kind of text file. Parquet, Arrow IPC and gzip are known by their first bytes.
@@ -60,6 +60,7 @@ pub struct Options {
     pub(crate) types: Vec<(String, DataType)>,
     pub(crate) ignore_extra: bool,
     pub(crate) omit_absent: bool,
+    pub(crate) mask: Option<String>,
     pub(crate) format: Option<TextFormat>,
     pub(crate) encoding: Option<&'static Encoding>,
     pub(crate) delimiter: Option<u8>,
@@ -69,44 +70,67 @@ pub struct Options {
     pub(crate) short_rows: bool,
     pub(crate) no_quotes: bool,
     pub(crate) keep_spaces: bool,
+    pub(crate) keep_apostrophes: bool,
     pub(crate) nulls: Vec<String>,
     pub(crate) decimal: Option<DecimalMark>,
     pub(crate) date_order: Option<DateOrder>,
     pub(crate) timezone: Option<Tz>,
 }
 
-impl Options {
-    /// Gives the batches exactly this schema, such as that of the table they go to. Columns are matched by name.
-    pub fn schema(mut self, schema: SchemaRef) -> Self {
-        self.schema = Some(schema);
-        self
-    }
+/// Defines methods that each set the field of their name.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $field:ident($argument:ident: $type:ty) = $value:expr;)*) => {
+        impl Options {$(
+            $(#[$doc])*
+            pub fn $field(mut self, $argument: $type) -> Self {
+                self.$field = $value;
+                self
+            }
+        )*}
+    };
+}
 
+setters! {
+    /// Gives the batches exactly this schema, such as that of the table they go to. Columns are matched by name.
+    schema(schema: SchemaRef) = Some(schema);
+    /// Leaves out columns that the schema lacks, where they would be an error (`--ignore-extra`).
+    ignore_extra(ignore: bool) = ignore;
+    /// Leaves out the columns of the schema that no file has, where they would be null. An upsert needs that.
+    omit_absent(omit: bool) = omit;
+    /// Adds a last column of this name, where rows can differ in what they leave out. It is a struct that mirrors the
+    /// columns and their struct fields, and is null for each value left out. The other columns then allow nulls.
+    mask(column: impl Into<String>) = Some(column.into());
+    /// Reads text as this format, whatever the file is called (`--input-format`).
+    format(format: TextFormat) = Some(format);
+    /// Says where the column names are (`--header-line`, `--no-header`).
+    header(header: Header) = header;
+    /// Skips this many rows below the header of a CSV file. With 0, a row that looks like units, or that repeats the
+    /// header, is data (`--skip-rows`).
+    skip_rows(rows: usize) = Some(rows);
+    /// Skips this many rows at the end of a CSV file. With 0, a row that looks like a total is data (`--skip-footer`).
+    skip_footer(rows: usize) = Some(rows);
+    /// Fills CSV rows that end early with nulls, where they would be an error (`--short-rows`).
+    short_rows(allow: bool) = allow;
+    /// Takes `"` in a CSV file for an ordinary character (`--no-quotes`).
+    no_quotes(ordinary: bool) = ordinary;
+    /// Keeps the spaces around CSV text that is not in quotes (`--keep-spaces`).
+    keep_spaces(keep: bool) = keep;
+    /// Keeps the `'` that [guards](crate::needs_guard) a CSV field from a spreadsheet (`--keep-apostrophes`).
+    keep_apostrophes(keep: bool) = keep;
+    /// Says which character is the decimal mark (`--decimal`).
+    decimal(mark: DecimalMark) = Some(mark);
+    /// Says how dates are ordered, and allows two-digit years, from 1969 to 2068 (`--date-order`).
+    date_order(order: DateOrder) = Some(order);
+}
+
+impl Options {
     /// Reads a column as this type, where the type would otherwise be inferred (`--type`).
     pub fn column_type(mut self, column: impl Into<String>, data_type: DataType) -> Self {
         self.types.push((undotted(&column.into()), data_type));
         self
     }
 
-    /// Leaves out columns that the schema lacks, where they would be an error (`--ignore-extra`).
-    pub fn ignore_extra(mut self, ignore: bool) -> Self {
-        self.ignore_extra = ignore;
-        self
-    }
-
-    /// Leaves out the columns of the schema that no file has, where they would be null. An upsert needs that.
-    pub fn omit_absent(mut self, omit: bool) -> Self {
-        self.omit_absent = omit;
-        self
-    }
-
-    /// Reads text as this format, whatever the file is called (`--input-format`).
-    pub fn format(mut self, format: TextFormat) -> Self {
-        self.format = Some(format);
-        self
-    }
-
-    /// Reads text without a byte-order mark in this encoding, named as on the web (`--encoding`).
+    /// Reads text without a byte-order mark in this encoding, named as on the web, and not as UTF-8 (`--encoding`).
     pub fn encoding(mut self, label: &str) -> Result<Self> {
         let unknown = || {
             Error::new(format!("unknown encoding {}; try utf-8, utf-16le, windows-1252 or shift_jis", quoted(label)))
@@ -122,58 +146,9 @@ impl Options {
         Ok(self)
     }
 
-    /// Says where the column names are (`--header-line`, `--no-header`).
-    pub fn header(mut self, header: Header) -> Self {
-        self.header = header;
-        self
-    }
-
-    /// Skips this many rows below the header of a CSV file. With 0, a row that looks like units, or that repeats the
-    /// header, is data (`--skip-rows`).
-    pub fn skip_rows(mut self, rows: usize) -> Self {
-        self.skip_rows = Some(rows);
-        self
-    }
-
-    /// Skips this many rows at the end of a CSV file. With 0, a row that looks like a total is data (`--skip-footer`).
-    pub fn skip_footer(mut self, rows: usize) -> Self {
-        self.skip_footer = Some(rows);
-        self
-    }
-
-    /// Fills CSV rows that end early with nulls, where they would be an error (`--short-rows`).
-    pub fn short_rows(mut self, allow: bool) -> Self {
-        self.short_rows = allow;
-        self
-    }
-
-    /// Takes `"` in a CSV file for an ordinary character (`--no-quotes`).
-    pub fn no_quotes(mut self, ordinary: bool) -> Self {
-        self.no_quotes = ordinary;
-        self
-    }
-
-    /// Keeps the spaces around CSV text that is not in quotes (`--keep-spaces`).
-    pub fn keep_spaces(mut self, keep: bool) -> Self {
-        self.keep_spaces = keep;
-        self
-    }
-
     /// Reads this CSV field as null in every column (`--null`).
     pub fn null(mut self, word: impl Into<String>) -> Self {
         self.nulls.push(word.into());
-        self
-    }
-
-    /// Says which character is the decimal mark (`--decimal`).
-    pub fn decimal(mut self, mark: DecimalMark) -> Self {
-        self.decimal = Some(mark);
-        self
-    }
-
-    /// Says how dates are ordered, and allows two-digit years, from 1969 to 2068 (`--date-order`).
-    pub fn date_order(mut self, order: DateOrder) -> Self {
-        self.date_order = Some(order);
         self
     }
 
@@ -182,5 +157,19 @@ impl Options {
         let unknown = |_| Error::new(format!("unknown time zone {}; try UTC, Europe/Paris or +02:00", quoted(zone)));
         self.timezone = Some(zone.parse().map_err(unknown)?);
         Ok(self)
+    }
+
+    /// The type that the user named for a column of the table.
+    pub(crate) fn named_type(&self, column: &str) -> Option<&DataType> {
+        self.types.iter().rfind(|(name, _)| name == column).map(|(_, data_type)| data_type)
+    }
+
+    /// Finds the type of a file's column, if it does not have to be inferred.
+    pub(crate) fn known_types<'a>(&'a self) -> impl Fn(&str) -> Option<&'a DataType> {
+        let table = self.schema.as_ref().map(|schema| (schema.fields(), Names::new(schema.fields())));
+        move |column| match &table {
+            Some((fields, names)) => Some(fields[names.position(column)?].data_type()),
+            None => self.named_type(&undotted(column)),
+        }
     }
 }

@@ -5,17 +5,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader, new_empty_array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 
-use crate::columnar::{Batches, Columnar};
+use crate::columnar::{Batches, lazily};
 use crate::columns::{self, Mapping, Names, fold, undotted};
-use crate::conform;
 use crate::error::{Error, Result, quoted};
+use crate::json::mask;
 use crate::options::Options;
-use crate::source::{Content, Source};
-use crate::text::Surveyed;
+use crate::source::{Body, Source};
 use crate::types::{settle, type_name, widen};
+use crate::{conform, pieces};
 
 /// The rows of some files, in order, as batches of one schema.
 ///
@@ -30,26 +30,28 @@ pub struct Reader {
 impl Reader {
     /// Reads text files through once, and the schemas of the others, to settle the columns and their types.
     pub fn open(sources: impl IntoIterator<Item = Source>, options: &Options) -> Result<Self> {
-        let files: Vec<File> = sources.into_iter().map(|source| File::open(source, options)).collect::<Result<_>>()?;
+        let mut files = sources.into_iter().map(|source| File::open(source, options)).collect::<Result<Vec<_>>>()?;
+        let first_name = files.first().map(|file| file.name.clone()).unwrap_or_default();
+        // An empty file has no columns to match.
+        files.retain(|file| !file.fields.is_empty() || file.rows != Some(0));
         let schema = options.schema.clone().map_or_else(|| joint_schema(&files, options), Ok)?;
+        if schema.fields().is_empty() {
+            return Err(Error::new("the input is empty, so it has no columns to give a table").in_file(&first_name));
+        }
         check_given_types(&schema, options)?;
         let schema = if options.omit_absent { without_absent(&schema, &files)? } else { schema };
-        let rows = files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.rows()?));
-        let (mut notes, mut plans) = (Vec::new(), Vec::new());
-        // JSON with no objects has no columns to match.
-        for file in files.into_iter().filter(|file| !file.fields.is_empty() || file.rows() != Some(0)) {
-            let mapping = file.mapping(&schema, options).map_err(|error| error.in_file(&file.name))?;
-            notes.extend(file.notes(&mapping, options).iter().map(|note| format!("{}: {note}", file.name)));
-            plans.push((file, mapping));
-        }
-        let options = options.clone();
-        let batches = plans.into_iter().flat_map(move |(file, mapping)| {
+        let is_json = |file: &File| matches!(&file.body, Body::Text(text) if text.survey.dialect.is_none());
+        let (schema, fields) = mask::add(schema, files.len() > 1 || files.iter().any(is_json), options)?;
+        let rows = files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.rows?));
+        let (mut notes, mut batches, options) = (Vec::new(), Vec::new(), &Arc::new(options.clone()));
+        for file in files {
+            let mapping = file.mapping(&schema, &fields, options).map_err(|error| error.in_file(&file.name))?;
+            notes.extend(file.notes(&mapping).iter().map(|note| format!("{}: {note}", file.name)));
             let name = file.name.clone();
-            let batches = file.batches(mapping, options.clone());
-            let batches = batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-            batches.map(move |batch| batch.map_err(|error| error.in_file(&name)))
-        });
-        Ok(Self { schema, rows, notes, batches: Box::new(batches) })
+            let of_file = lazily(move || file.batches(mapping));
+            batches.push(of_file.map(move |batch| batch.map_err(|error| error.in_file(&name))));
+        }
+        Ok(Self { schema, rows, notes, batches: Box::new(batches.into_iter().flatten()) })
     }
 
     /// About how many rows there are, unless a file does not tell before it is read.
@@ -89,58 +91,38 @@ impl RecordBatchReader for Reader {
 
 struct File {
     name: String,
-    fields: Vec<Field>,
+    fields: Fields,
+    rows: Option<u64>,
     body: Body,
-}
-
-enum Body {
-    Text(Box<Surveyed>),
-    Columnar(Columnar),
 }
 
 impl File {
     fn open(source: Source, options: &Options) -> Result<Self> {
-        let (name, extension) = (source.name.clone(), source.extension());
-        let body = source.open().and_then(|content| match content {
-            Content::Text(stored) => Surveyed::new(stored, extension, options).map(|text| Body::Text(Box::new(text))),
-            Content::Parquet(stored) => Columnar::parquet(stored).map(Body::Columnar),
-            Content::ArrowFile(stored) => Columnar::arrow_file(stored).map(Body::Columnar),
-            Content::ArrowStream(stream) => Columnar::arrow_stream(stream).map(Body::Columnar),
-        });
-        let body = body.map_err(|error| error.in_file(&name))?;
-        let fields = match &body {
-            Body::Text(text) => text.fields(options),
-            Body::Columnar(file) => file.schema.fields().iter().map(|field| field.as_ref().clone()).collect(),
+        let name = source.name.clone();
+        let body = source.open(options).map_err(|error| error.in_file(&name))?;
+        let (fields, rows) = match &body {
+            Body::Text(text) => (text.fields(options), Some(text.survey.rows)),
+            Body::Columnar(file) => (file.schema.fields().clone(), file.rows),
         };
-        Ok(Self { name, fields, body })
+        Ok(Self { name, fields, rows, body })
     }
 
-    fn rows(&self) -> Option<u64> {
-        match &self.body {
-            Body::Text(text) => Some(text.survey.rows),
-            Body::Columnar(file) => file.rows,
-        }
-    }
-
-    fn mapping(&self, schema: &SchemaRef, options: &Options) -> Result<Mapping> {
+    fn mapping(&self, schema: &SchemaRef, fields: &Fields, options: &Arc<Options>) -> Result<Arc<Mapping>> {
         let names: Vec<&str> = self.fields.iter().map(|field| field.name().as_str()).collect();
-        let mapping = Mapping::new(schema.clone(), &names, options)?;
+        let mapping = Mapping::new(schema.clone(), fields.clone(), &names, options)?;
         if matches!(self.body, Body::Columnar(_)) {
             // Types that can never match are refused before any row is read.
             for (index, field) in mapping.present() {
                 conform::column(&new_empty_array(self.fields[index].data_type()), field, options)?;
             }
         }
-        Ok(mapping)
+        Ok(Arc::new(mapping))
     }
 
-    fn notes(&self, mapping: &Mapping, options: &Options) -> Vec<String> {
-        let mut notes = match &self.body {
-            Body::Text(text) => text.notes(mapping, options),
-            Body::Columnar(_) => Vec::new(),
-        };
-        let dotted = self.fields.iter().map(Field::name).find(|name| name.contains('.'));
-        if let Some(name) = dotted.filter(|_| options.schema.is_none()) {
+    fn notes(&self, mapping: &Mapping) -> Vec<String> {
+        let mut notes = if let Body::Text(text) = &self.body { text.notes(mapping) } else { Vec::new() };
+        let dotted = self.fields.iter().map(|field| field.name()).find(|name| name.contains('.'));
+        if let Some(name) = dotted.filter(|_| mapping.options.schema.is_none()) {
             notes.push(format!("a name cannot hold a dot, so {} becomes {}", quoted(name), quoted(&undotted(name))));
         }
         if mapping.absent().next().is_some() {
@@ -149,16 +131,20 @@ impl File {
         notes
     }
 
-    fn batches(self, mapping: Mapping, options: Options) -> Result<Batches> {
-        Ok(match self.body {
-            Body::Text(text) => Box::new(text.batches(mapping, options)?),
-            Body::Columnar(file) => Box::new(file.batches()?.map(move |batch| {
-                let batch = batch?;
-                let arrays =
-                    mapping.present().map(|(index, field)| conform::column(batch.column(index), field, &options));
-                mapping.assemble(arrays.collect::<Result<_>>()?, batch.num_rows())
-            })),
-        })
+    fn batches(self, mapping: Arc<Mapping>) -> Result<Batches> {
+        let shared = mapping.clone();
+        let chunks: pieces::Chunks = match self.body {
+            Body::Text(text) => text.chunks(mapping)?,
+            Body::Columnar(file) => {
+                let outlines: Vec<_> = self.fields.iter().map(|field| mask::outline(field).to_string()).collect();
+                Box::new(file.batches.map(move |batch| {
+                    let (rows, batch) = batch.map(|batch| (batch.num_rows(), batch))?;
+                    let mask = mapping.mask(rows, &|index| vec![Some(outlines[index].as_str()); rows])?;
+                    Ok(mapping.present().map(|(index, _)| batch.column(index).clone()).chain(mask).collect())
+                }))
+            }
+        };
+        Ok(pieces::cut(chunks, shared))
     }
 }
 
@@ -170,43 +156,42 @@ fn joint_schema(files: &[File], options: &Options) -> Result<SchemaRef> {
         files: usize,
     }
     let mut joint: Vec<Joint> = Vec::new();
-    let (mut exact, mut folded) = (HashMap::new(), HashMap::new());
+    let (mut exact, mut folded) = (HashMap::new(), HashMap::<_, usize>::new());
     let mut metadata = None;
     for file in files {
         let declared = matches!(&file.body, Body::Columnar(_));
         if let Body::Columnar(file) = &file.body {
             metadata.get_or_insert_with(|| file.schema.metadata().clone());
         }
-        let own: HashSet<&String> = file.fields.iter().map(Field::name).collect();
+        let own: HashSet<&String> = file.fields.iter().map(|field| field.name()).collect();
         for field in &file.fields {
-            let alike =
-                || folded.get(&fold(field.name())).filter(|at: &&usize| !own.contains(joint[**at].field.name()));
+            let alike = || folded.get(&fold(field.name())).filter(|at| !own.contains(joint[**at].field.name()));
             let Some(known) = exact.get(field.name()).or_else(alike).copied().and_then(|at| joint.get_mut(at)) else {
                 exact.insert(field.name(), joint.len());
                 folded.insert(fold(field.name()), joint.len());
-                joint.push(Joint { field: field.clone(), declared, files: 1 });
+                joint.push(Joint { field: field.as_ref().clone(), declared, files: 1 });
                 continue;
             };
             known.files += 1;
             known.field.set_nullable(known.field.is_nullable() || field.is_nullable());
-            if declared && (!known.declared || known.field.data_type() == &DataType::Null) {
-                known.field.set_data_type(field.data_type().clone());
-                known.declared = true;
-            } else if !known.declared {
-                known.field.set_data_type(widen(known.field.data_type(), field.data_type()));
-            }
+            let (ours, theirs) = (known.field.data_type(), field.data_type());
+            let (stated, guessed) = if declared { (theirs, ours) } else { (ours, theirs) };
+            let data_type = match stated {
+                _ if known.declared == declared => widen(ours, theirs, !declared),
+                DataType::Null => settle(guessed),
+                _ if stated.is_floating() && guessed.is_floating() => DataType::Float64,
+                _ => stated.clone(),
+            };
+            known.field.set_data_type(data_type);
+            known.declared |= declared;
         }
-    }
-    if joint.is_empty() {
-        let error = Error::new("there are no columns to make a table from");
-        return Err(files.first().into_iter().fold(error, |error, file| error.in_file(&file.name)));
     }
     refuse_dotted_twins(joint.iter().map(|known| known.field.name()))?;
     let finish = |Joint { mut field, declared, files: seen }| {
         field.set_name(undotted(field.name()));
         field.set_nullable(field.is_nullable() || seen < files.len());
-        match options.types.iter().rfind(|(name, _)| name == field.name()) {
-            Some((_, given)) => field.with_data_type(given.clone()),
+        match options.named_type(field.name()) {
+            Some(given) => field.with_data_type(given.clone()),
             None if declared => field,
             None => Field::new(field.name(), settle(field.data_type()), true),
         }

@@ -1,6 +1,5 @@
 //! What the values of a column look like, nested ones included, and the type that follows from it.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Field};
@@ -29,16 +28,10 @@ struct Lists {
 /// The keys of objects, in the order in which they first appear.
 #[derive(Debug, Default)]
 pub(crate) struct Members {
-    shapes: Vec<(String, Shape)>,
+    pub(crate) shapes: Vec<(String, Shape)>,
     /// For each key, its position in `shapes` and the last object that had it.
     index: HashMap<String, (usize, u64)>,
     objects: u64,
-}
-
-impl Members {
-    pub(crate) fn into_columns(self) -> Vec<(String, Shape)> {
-        self.shapes
-    }
 }
 
 /// Whether lists of numbers under this name are meant for nearest-neighbour search.
@@ -60,7 +53,7 @@ impl Shape {
     /// Takes note of a CSV field such as `[1.5, 2]`. False if it is anything else.
     pub(crate) fn observe_vector(&mut self, text: &str, line: u64, options: &Options) -> bool {
         let flat = text.strip_prefix('[').is_some_and(|rest| !rest.contains(['[', '{']));
-        flat && Observer::new(options).value(self, text, line, false).is_ok()
+        flat && Observer::new(options).value(self, text, line).is_ok()
     }
 
     /// The type of a column. Values that no one type holds are refused when they are converted.
@@ -78,6 +71,8 @@ impl Shape {
     }
 }
 
+type Opaque<'a> = &'a dyn Fn(&str) -> bool;
+
 /// Walks JSON values, adding what it sees to their shapes.
 pub(crate) struct Observer<'a> {
     options: &'a Options,
@@ -89,44 +84,26 @@ impl<'a> Observer<'a> {
         Self { options, fields: 0 }
     }
 
-    /// Observes one row. Of the columns that are `opaque`, only values that are not nested are looked at.
-    pub(crate) fn row(
-        &mut self,
-        columns: &mut Members,
-        json: &str,
-        line: u64,
-        opaque: impl Fn(&str) -> bool,
-    ) -> Result<()> {
-        match Node::parse(json)? {
-            Node::Object(object) => self.object(columns, object, line, &opaque),
-            _ => Ok(()),
+    fn value(&mut self, shape: &mut Shape, json: &str, line: u64) -> Result<()> {
+        if json.starts_with('{') {
+            return self.object(shape.objects.get_or_insert_default(), json, line, &|_| false);
         }
-    }
-
-    fn value(&mut self, shape: &mut Shape, json: &str, line: u64, opaque: bool) -> Result<()> {
         match Node::parse(json)? {
             Node::Scalar(cell) => shape.scalars.observe(&cell, line, self.options),
-            Node::List(items) if !opaque => {
+            Node::List(items) => {
                 let first = || Box::new(Lists { items: Shape::default(), length: Some(items.len()) });
                 let lists = shape.lists.get_or_insert_with(first);
                 lists.length = lists.length.filter(|length| *length == items.len());
-                items.into_iter().try_for_each(|item| self.value(&mut lists.items, item, line, false))?;
-            }
-            Node::Object(object) if !opaque => {
-                self.object(shape.objects.get_or_insert_default(), object, line, &|_| false)?;
+                items.into_iter().try_for_each(|item| self.value(&mut lists.items, item, line))?;
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn object(
-        &mut self,
-        members: &mut Members,
-        object: Vec<(Cow<'_, str>, &str)>,
-        line: u64,
-        opaque: &dyn Fn(&str) -> bool,
-    ) -> Result<()> {
+    /// Observes one object. Under the keys that are `opaque`, only values that are not nested are looked at.
+    pub(crate) fn object(&mut self, members: &mut Members, json: &str, line: u64, opaque: Opaque<'_>) -> Result<()> {
+        let Node::Object(object) = Node::parse(json)? else { return Ok(()) };
         members.objects += 1;
         for (key, json) in object {
             let position = match members.index.get_mut(key.as_ref()) {
@@ -145,8 +122,9 @@ impl<'a> Observer<'a> {
                     members.shapes.len() - 1
                 }
             };
-            let opaque = json.starts_with(['{', '[']) && opaque(&key);
-            self.value(&mut members.shapes[position].1, json, line, opaque).map_err(|error| error.in_column(&key))?;
+            if !(json.starts_with(['{', '[']) && opaque(&key)) {
+                self.value(&mut members.shapes[position].1, json, line).map_err(|error| error.in_column(&key))?;
+            }
         }
         Ok(())
     }

@@ -5,11 +5,19 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs::Encoding;
+use encoding_rs_rw::DecodingReader;
 use flate2::read::MultiGzDecoder;
 
+use crate::columnar::{self, Columnar};
 use crate::error::{Error, Result};
+use crate::options::Options;
+use crate::parquet;
+use crate::text::TextFile;
 
 pub(crate) type Bytes = Box<dyn Read + Send>;
+/// A file's text as UTF-8. It fails only after the last valid character is consumed.
+pub(crate) type Text = BufReader<DecodingReader<BufReader<Bytes>>>;
 
 /// A file or a stream to read rows from.
 pub struct Source {
@@ -42,14 +50,9 @@ impl Source {
         Self { name: name.into(), origin: Origin::Stream(Box::new(stream)) }
     }
 
-    /// The extension in lower case, looking through `.gz`.
-    pub(crate) fn extension(&self) -> String {
+    pub(crate) fn open(self, options: &Options) -> Result<Body> {
         let name = self.name.to_lowercase();
-        let name = name.strip_suffix(".gz").unwrap_or(&name);
-        name.rsplit_once('.').map(|(_, extension)| extension.to_owned()).unwrap_or_default()
-    }
-
-    pub(crate) fn open(self) -> Result<Content> {
+        let extension = name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension);
         let (path, stream): (_, Bytes) = match self.origin {
             Origin::Path(path) if path.is_dir() => return Err(Error::new("this is a folder; name the files in it")),
             Origin::Path(path) => {
@@ -68,24 +71,17 @@ impl Source {
             Some(path) if !(gzip && seekable) => Ok(Stored::Path { path, gzip }),
             _ => spool(stream),
         };
-        match start.as_slice() {
-            [] => Err(Error::new("the file is empty")),
-            [0xff, 0xff, 0xff, 0xff, ..] => Ok(Content::ArrowStream(stream)),
-            [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => store(stream, true).map(Content::ArrowFile),
+        let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+        let typed = match start.as_slice() {
+            [0xff, 0xff, 0xff, 0xff, ..] => columnar::arrow_stream(stream),
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => columnar::arrow_file(store(stream, true)?),
             // A CSV header may begin with these letters too, but goes on as text.
-            [b'P', b'A', b'R', b'1', rest @ ..] if rest.iter().any(is_binary) => {
-                store(stream, true).map(Content::Parquet)
-            }
-            _ => match unreadable_kind(&start) {
-                Some(advice) => Err(Error::new(advice)),
-                None => store(stream, false).map(Content::Text),
-            },
-        }
+            [b'P', b'A', b'R', b'1', rest @ ..] if rest.iter().any(is_binary) => parquet::open(store(stream, true)?),
+            _ if let Some(advice) = unreadable_kind(&start) => Err(Error::new(advice)),
+            _ => return Ok(Body::Text(Box::new(TextFile::survey(store(stream, false)?, extension, options)?))),
+        };
+        typed.map(Body::Columnar)
     }
-}
-
-fn is_binary(byte: &u8) -> bool {
-    byte.is_ascii_control() && !byte.is_ascii_whitespace()
 }
 
 fn unreadable_kind(start: &[u8]) -> Option<&'static str> {
@@ -128,20 +124,14 @@ fn spool(stream: Bytes) -> Result<Stored> {
 }
 
 /// What a source holds.
-pub(crate) enum Content {
-    Text(Stored),
-    Parquet(Stored),
-    ArrowFile(Stored),
-    ArrowStream(Bytes),
+pub(crate) enum Body {
+    Text(Box<TextFile>),
+    Columnar(Columnar),
 }
 
 /// Bytes that can be read again from the start, by one reader at a time.
 pub(crate) enum Stored {
-    /// Opened only while it is read, so that thousands of files fit in one command.
-    Path {
-        path: PathBuf,
-        gzip: bool,
-    },
+    Path { path: PathBuf, gzip: bool },
     Temporary(File),
 }
 
@@ -157,8 +147,11 @@ impl Stored {
         }
     }
 
-    pub(crate) fn bytes(&self) -> io::Result<Bytes> {
+    /// A byte-order mark overrules `encoding`.
+    pub(crate) fn text(&self, encoding: &'static Encoding) -> io::Result<Text> {
         let file = self.file()?;
-        Ok(if matches!(self, Self::Path { gzip: true, .. }) { gunzip(file) } else { Box::new(file) })
+        let bytes = if matches!(self, Self::Path { gzip: true, .. }) { gunzip(file) } else { Box::new(file) };
+        let decoder = DecodingReader::new(BufReader::with_capacity(1 << 16, bytes), encoding.new_decoder());
+        Ok(BufReader::with_capacity(1 << 16, decoder))
     }
 }

@@ -1,8 +1,10 @@
 //! Finds a CSV file's delimiter and header from its first rows.
 
 use std::collections::HashSet;
+use std::io::BufRead;
 
-use super::records::{Record, Records};
+use super::quoting::unguarded;
+use super::records::{Field, Record, Records};
 use crate::columns::fold;
 use crate::error::{Error, Result, quoted};
 use crate::limits;
@@ -26,7 +28,11 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub(super) fn find(file: &TextFile, options: &Options) -> Result<Self> {
+    /// `None` for a file with nothing in it.
+    pub(super) fn find(file: &TextFile, options: &Options) -> Result<Option<Self>> {
+        if let Some(names) = exact_header(file, options) {
+            return Ok(Some(Self { delimiter: b',', first_line: 1, has_header: true, names, skipped_title: false }));
+        }
         let declared = declared_delimiter(file)?;
         let start = match options.header {
             Header::Line(line) => line,
@@ -39,6 +45,7 @@ impl Layout {
         let position = if options.header == Header::Detect { sample.header(options) } else { Ok(0) };
         let (position, first) = match position.map(|position| (position, sample.rows.get(position))) {
             Ok((position, Some(first))) => (position, first),
+            Ok(_) if start == 1 || file.text()?.fill_buf()?.is_empty() => return sample.failure.map_or(Ok(None), Err),
             Ok(_) => return Err(sample.failure.unwrap_or_else(|| Error::new("the file has no header and no rows"))),
             Err(doubt) => return Err(sample.failure.unwrap_or(doubt)),
         };
@@ -51,20 +58,32 @@ impl Layout {
         if names.len() > limits::COLUMNS {
             return Err(limits::too_many_columns());
         }
-        if names.iter().any(|name| name.contains('\0')) {
-            return Err(Error::new("this is not a CSV, JSON Lines, Parquet or Arrow IPC file"));
+        if first.text.contains('\0') {
+            let message = "this is not a CSV, JSON, Parquet or Arrow IPC file; for UTF-16, pass --encoding utf-16le";
+            return Err(Error::new(message).at_line(first.line));
         }
         let mut seen = HashSet::new();
         if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
             return Err(Error::new("two columns have this name; rename one").at_line(first.line).in_column(name));
         }
-        Ok(Self { delimiter: sample.delimiter, first_line: first.line, has_header, names, skipped_title: position > 0 })
+        let (delimiter, first_line) = (sample.delimiter, first.line);
+        Ok(Some(Self { delimiter, first_line, has_header, names, skipped_title: position > 0 }))
     }
+}
+
+/// The table's own names, if the first line has exactly those. However odd they are, nothing is then left to find.
+fn exact_header(file: &TextFile, options: &Options) -> Option<Vec<String>> {
+    let is_open = options.header == Header::Detect && options.delimiter.is_none();
+    let (fields, mut first) = (options.schema.as_ref().filter(|_| is_open)?.fields(), Record::default());
+    Records::new(file.text().ok()?, b',', !options.no_quotes).read(&mut first).ok()?;
+    let names: Vec<String> = fields.iter().map(|field| field.name().clone()).collect();
+    let same = |(field, name): (Field<'_>, &String)| field.text == name || unguarded(field.text) == Some(name);
+    (first.len() == names.len() && first.fields().zip(&names).all(same)).then_some(names)
 }
 
 /// The delimiter in a first line such as `sep=;`, which Excel reads.
 fn declared_delimiter(file: &TextFile) -> Result<Option<u8>> {
-    Ok(match file.text()?.available()? {
+    Ok(match file.text()?.fill_buf()? {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter, b'\r' | b'\n', ..] if *delimiter != b'"' => {
             Some(*delimiter)
         }
@@ -125,7 +144,6 @@ impl Sample {
                     sample.rows.push(record.clone());
                 }
                 Ok(false) => break,
-                Err(error) if error.undecodable => return Err(error),
                 Err(error) => {
                     sample.failure = Some(error);
                     break;

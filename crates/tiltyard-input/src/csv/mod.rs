@@ -1,22 +1,24 @@
 //! CSV files: one pass to learn the columns, and one to convert them.
 
 mod layout;
+pub(crate) mod quoting;
 mod records;
 mod rows;
 mod strays;
 
-use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 
 use self::layout::Layout;
-use self::records::{Field, Record};
+use self::quoting::unguarded;
+use self::records::Field;
+pub(crate) use self::records::Record;
 use self::rows::Rows;
 use crate::error::Result;
-use crate::json::Builder;
-use crate::limits;
 use crate::options::Options;
 use crate::shape::{Shape, is_vector_name};
-use crate::text::{Chunk, Survey, TextFile};
-use crate::value::{Cell, Fault, Syntax};
+use crate::text::{Survey, TextFile};
+use crate::types::plain;
+use crate::value::{Cell, Syntax};
 
 /// What the first pass learned about how to read the rows.
 pub(crate) struct Dialect {
@@ -25,60 +27,80 @@ pub(crate) struct Dialect {
     positions: Vec<usize>,
     /// Where every field is in quotes, `""` is all there is to write a null with.
     always_quoted: bool,
+    /// The file has no needless quotes, so those that it has mark text as meant.
+    quotes_are_meant: bool,
+    /// Every formula in the file is behind a guard, which is then no part of the text.
+    guarded: bool,
 }
 
-pub(crate) fn survey(file: &TextFile, options: &Options) -> Result<(Survey, Dialect)> {
-    let layout = Layout::find(file, options)?;
+pub(crate) fn survey(file: &TextFile, options: &Options) -> Result<Survey> {
+    let Some(layout) = Layout::find(file, options)? else { return Ok(Survey::default()) };
     let mut survey = Survey::default();
     survey.habits.delimiter = Some(layout.delimiter);
     if layout.skipped_title {
         survey.notes.push(format!("the header is on line {}, and the lines above it are skipped", layout.first_line));
     }
     let mut shapes: Vec<Shape> = layout.names.iter().map(|_| Shape::default()).collect();
-    let vectors: Vec<bool> = layout.names.iter().map(|name| is_vector_name(name)).collect();
-    let mut rows = Rows::open(file, &layout, options)?;
-    let mut always_quoted = rows.header_quoted;
-    let (mut record, mut last, mut padded) = (Record::default(), Record::default(), None);
-    let mut first = None;
+    // What a column of text holds is no evidence of how the file spells numbers, nor of a row of units.
+    let known_type = options.known_types();
+    let is_text = |name| known_type(name).map(plain).as_ref().is_some_and(DataType::is_string);
+    let columns: Vec<_> = layout.names.iter().map(|name| (name, is_text(name), is_vector_name(name))).collect();
+    let (mut rows, header) = Rows::open(file, &layout, options)?;
+    let mut dialect = Dialect {
+        layout: layout.clone(),
+        positions: Vec::new(),
+        always_quoted: rows.header_quoted,
+        quotes_are_meant: !header.fields().any(|name| name.has_needless_quotes()),
+        guarded: layout.delimiter == b',' && !options.keep_apostrophes,
+    };
+    let (mut record, mut last, mut first) = (Record::default(), Record::default(), None);
+    let (mut padded, mut first_guard) = (None, None);
+    let mut watch_guards = |field: Field<'_>, line, dialect: &mut Dialect| match unguarded(field.text) {
+        Some(_) if field.quoted => _ = first_guard.get_or_insert(line),
+        bare => dialect.guarded &= bare.is_none() && !field.text.starts_with(['=', '@']),
+    };
+    header.fields().for_each(|name| watch_guards(name, header.line, &mut dialect));
     while rows.read(&mut record)? {
         survey.rows += 1;
         first.get_or_insert_with(|| record.clone());
-        for ((shape, vector), field) in shapes.iter_mut().zip(&vectors).zip(record.fields()) {
-            always_quoted &= field.quoted;
+        for ((shape, (name, is_text, is_vector)), field) in shapes.iter_mut().zip(&columns).zip(record.fields()) {
+            dialect.always_quoted &= field.quoted;
+            dialect.quotes_are_meant &= !field.has_needless_quotes() || field.text == *name;
+            watch_guards(field, record.line, &mut dialect);
             let Some(cell) = cell(field, false, options) else { continue };
             if cell.syntax == Syntax::Field && cell.text.len() < field.text.len() && layout.delimiter != b' ' {
                 padded.get_or_insert(record.line);
             }
-            if !(*vector && shape.observe_vector(&cell.text, record.line, options)) {
+            if !(*is_text || (*is_vector && shape.observe_vector(&cell.text, record.line, options))) {
                 shape.scalars.observe(&cell, record.line, options);
             }
         }
         std::mem::swap(&mut record, &mut last);
     }
+    dialect.guarded &= dialect.quotes_are_meant;
     if let Some(first) = first.filter(|_| options.skip_rows.is_none() && layout.has_header) {
         strays::refuse_units(&first, &shapes)?;
     }
     if options.skip_footer.is_none() && survey.rows > 1 {
-        strays::refuse_total(&last, file, &layout, options)?;
+        strays::refuse_total(&last, file, &dialect, options)?;
     }
-    if let Some(line) = rows.repeated_header {
-        survey
-            .notes
-            .push(format!("rows that repeat the header are skipped, first on line {line}; --skip-rows 0 keeps them"));
+    for (line, done, flag) in [
+        (rows.repeated_header, "rows that repeat the header are skipped", "--skip-rows 0"),
+        (padded, "spaces around values are dropped", "--keep-spaces"),
+        (first_guard.filter(|_| dialect.guarded), "apostrophes that guard formulas are dropped", "--keep-apostrophes"),
+    ] {
+        survey.notes.extend(line.map(|line| format!("{done}, first on line {line}; {flag} keeps them")));
     }
-    if let Some(line) = padded {
-        survey.notes.push(format!("spaces around values are dropped, first on line {line}; --keep-spaces keeps them"));
-    }
-    let mut positions = Vec::new();
     for (position, (name, shape)) in layout.names.iter().zip(shapes).enumerate() {
-        if name.is_empty() && layout.has_header && shape.scalars.is_empty() {
-            continue;
-        }
-        let name = if name.is_empty() { format!("column_{}", position + 1) } else { name.clone() };
+        let name = match unguarded(name).filter(|_| dialect.guarded && header.field(position).text.trim() == name) {
+            _ if name.is_empty() && layout.has_header && shape.scalars.is_empty() => continue,
+            _ if name.is_empty() => format!("column_{}", position + 1),
+            bare => bare.unwrap_or(name).to_owned(),
+        };
         survey.columns.push((name, shape));
-        positions.push(position);
+        dialect.positions.push(position);
     }
-    Ok((survey, Dialect { layout, positions, always_quoted }))
+    Ok(Survey { dialect: Some(dialect), ..survey })
 }
 
 /// A field's value, or `None` for a null.
@@ -98,40 +120,19 @@ fn cell<'a>(field: Field<'a>, always_quoted: bool, options: &Options) -> Option<
     (!null).then(|| Cell { text: text.into(), syntax: Syntax::Field })
 }
 
-/// The second pass, a chunk of rows at a time.
-pub(crate) struct CsvChunks {
-    rows: Rows,
-    dialect: Dialect,
-    records: Vec<Record>,
-}
-
-impl CsvChunks {
-    pub(crate) fn open(file: &TextFile, dialect: Dialect, options: &Options) -> Result<Self> {
-        Ok(Self { rows: Rows::open(file, &dialect.layout, options)?, dialect, records: Vec::new() })
-    }
-}
-
-impl Chunk for CsvChunks {
-    fn advance(&mut self, rows: usize) -> Result<usize> {
-        self.records.clear();
-        let (mut record, mut bytes) = (Record::default(), 0);
-        while self.records.len() < rows && bytes < limits::BATCH_BYTES && self.rows.read(&mut record)? {
-            bytes += record.bytes();
-            self.records.push(record.clone());
-        }
-        Ok(self.records.len())
+impl Dialect {
+    pub(crate) fn rows(&self, file: &TextFile, options: &Options) -> Result<Rows> {
+        Ok(Rows::open(file, &self.layout, options)?.0)
     }
 
-    fn line(&self, row: usize) -> Option<u64> {
-        self.records.get(row).map(|record| record.line)
+    pub(crate) fn text<'a>(&self, row: &'a Record, column: usize) -> &'a str {
+        row.field(self.positions[column]).text.trim()
     }
 
-    fn columns(&self, wanted: &[(usize, Builder<'_>)]) -> Result<Vec<ArrayRef>, Fault> {
-        let column = |(index, builder): &(usize, Builder<'_>)| {
-            let fields = self.records.iter().map(|record| record.field(self.dialect.positions[*index]));
-            let cells: Vec<_> = fields.map(|field| cell(field, self.dialect.always_quoted, builder.options)).collect();
-            builder.cells(&cells).map_err(|fault| fault.in_column(builder.field.name()))
-        };
-        wanted.iter().map(column).collect()
+    /// A row's value in a column of the survey.
+    pub(crate) fn cell<'a>(&self, row: &'a Record, column: usize, options: &Options) -> Option<Cell<'a>> {
+        let field = row.field(self.positions[column]);
+        let text = unguarded(field.text).filter(|_| self.guarded).unwrap_or(field.text);
+        cell(Field { text, ..field }, self.always_quoted, options)
     }
 }

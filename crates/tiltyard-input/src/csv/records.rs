@@ -3,18 +3,22 @@
 //! The `csv` crate, and Arrow's reader on top of it, cannot serve here: they do not say whether a field was in quotes,
 //! which tells an empty string from a null, and they let an unclosed quote swallow the rest of the file.
 
-use crate::encoding::Utf8Reader;
+use std::io::BufRead;
+
+use super::quoting::{needs_quotes, unguarded};
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::source::Text;
 
 /// The most fields in a row. A spreadsheet may pad rows to its full width with empty ones.
 const MAX_FIELDS: usize = 2 * limits::COLUMNS;
 
+/// A row of a text file. That of a JSON file is one object, and has no fields.
 #[derive(Debug, Default, Clone)]
-pub(super) struct Record {
+pub(crate) struct Record {
     /// The line on which the row starts.
-    pub(super) line: u64,
-    text: String,
+    pub(crate) line: u64,
+    pub(crate) text: String,
     /// Where each field ends in `text`, and whether it was in quotes.
     ends: Vec<(usize, bool)>,
 }
@@ -29,6 +33,10 @@ impl Field<'_> {
     pub(super) fn is_blank(&self) -> bool {
         self.text.trim().is_empty()
     }
+
+    pub(super) fn has_needless_quotes(&self) -> bool {
+        self.quoted && !needs_quotes(self.text) && unguarded(self.text).is_none()
+    }
 }
 
 impl Record {
@@ -36,7 +44,7 @@ impl Record {
         self.ends.len()
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.text.len() + self.ends.len()
     }
 
@@ -58,21 +66,26 @@ impl Record {
 }
 
 pub(super) struct Records {
-    input: Utf8Reader,
+    input: Text,
     delimiter: u8,
     quotes: bool,
     line: u64,
+    row_line: u64,
 }
 
 impl Records {
-    pub(super) fn new(input: Utf8Reader, delimiter: u8, quotes: bool) -> Self {
-        Self { input, delimiter, quotes, line: 1 }
+    pub(super) fn new(input: Text, delimiter: u8, quotes: bool) -> Self {
+        Self { input, delimiter, quotes, line: 1, row_line: 1 }
+    }
+
+    fn peek(&mut self) -> Result<Option<u8>> {
+        Ok(self.input.fill_buf().map_err(|error| Error::from(error).at_line(self.line))?.first().copied())
     }
 
     /// Moves on to the given line, whatever the lines before it hold.
     pub(super) fn skip_to(&mut self, line: u64) -> Result<()> {
         while self.line < line {
-            let Some(byte) = self.input.peek().map_err(|error| error.at_line(self.line))? else { break };
+            let Some(byte) = self.peek()? else { break };
             self.input.consume(1);
             if matches!(byte, b'\r' | b'\n') {
                 self.end_line(byte)?;
@@ -83,19 +96,19 @@ impl Records {
 
     /// Reads the next row into `record`. False at the end of the file.
     pub(super) fn read(&mut self, record: &mut Record) -> Result<bool> {
-        record.line = self.line;
+        (record.line, self.row_line) = (self.line, self.line);
         record.ends.clear();
         let mut text = std::mem::take(&mut record.text).into_bytes();
         text.clear();
         let found = self.read_fields(&mut text, &mut record.ends).map_err(|error| error.at_line(self.line))?;
         // DOS programs end a file with Ctrl-Z.
-        let end_mark = text == b"\x1a" && record.ends == [(1, false)] && matches!(self.input.peek(), Ok(None));
+        let end_mark = text == b"\x1a" && record.ends == [(1, false)] && self.peek()?.is_none();
         record.text = String::from_utf8(text).map_err(|error| Error::new(error.to_string()))?;
         Ok(found && !end_mark)
     }
 
     fn read_fields(&mut self, text: &mut Vec<u8>, ends: &mut Vec<(usize, bool)>) -> Result<bool> {
-        if self.input.peek()?.is_none() {
+        if self.peek()?.is_none() {
             return Ok(false);
         }
         let (delimiter, quotes) = (self.delimiter, self.quotes);
@@ -133,9 +146,8 @@ impl Records {
     fn read_quoted(&mut self, text: &mut Vec<u8>) -> Result<()> {
         let opened = self.line;
         loop {
-            let found = self.copy_until(text, |byte| matches!(byte, b'"' | b'\r' | b'\n'));
-            match found.map_err(|error| if error.undecodable { error } else { error.at_line(opened) })? {
-                Some(b'"') if self.input.peek()? == Some(b'"') => {
+            match self.copy_until(text, |byte| matches!(byte, b'"' | b'\r' | b'\n'))? {
+                Some(b'"') if self.peek()? == Some(b'"') => {
                     self.input.consume(1);
                     text.push(b'"');
                 }
@@ -157,7 +169,7 @@ impl Records {
     /// Counts the line that `byte` ended. True if it took a line feed after a carriage return too.
     fn end_line(&mut self, byte: u8) -> Result<bool> {
         self.line += 1;
-        let pair = byte == b'\r' && self.input.peek()? == Some(b'\n');
+        let pair = byte == b'\r' && self.peek()? == Some(b'\n');
         self.input.consume(usize::from(pair));
         Ok(pair)
     }
@@ -165,16 +177,15 @@ impl Records {
     /// Copies text up to the first byte that `stops`, and consumes and returns that byte.
     fn copy_until(&mut self, text: &mut Vec<u8>, stops: impl Fn(u8) -> bool) -> Result<Option<u8>> {
         loop {
-            let available = self.input.available()?;
+            let available = self.input.fill_buf()?;
             let length = available.iter().position(|byte| stops(*byte)).unwrap_or(available.len());
             let stop = available.get(length).copied();
             text.extend_from_slice(&available[..length]);
             self.input.consume(length + usize::from(stop.is_some()));
             if text.len() > limits::RECORD_BYTES {
                 let limit = limits::RECORD_BYTES >> 20;
-                return Err(Error::new(format!(
-                    "the row is longer than the limit of {limit} MiB; is a quote left open?"
-                )));
+                let message = format!("the row is longer than the limit of {limit} MiB; is a quote left open?");
+                return Err(Error::new(message).at_line(self.row_line));
             }
             if stop.is_some() || length == 0 {
                 return Ok(stop);

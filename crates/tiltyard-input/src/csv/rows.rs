@@ -9,7 +9,7 @@ use crate::options::Options;
 use crate::text::TextFile;
 
 /// The rows of data: those below the header and above the footer that are not blank.
-pub(super) struct Rows {
+pub(crate) struct Rows {
     records: Records,
     /// Empty if there is none, or if rows like it are data.
     header: Record,
@@ -25,17 +25,22 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub(super) fn open(file: &TextFile, layout: &Layout, options: &Options) -> Result<Self> {
+    /// The rows, and the header above them.
+    pub(super) fn open(file: &TextFile, layout: &Layout, options: &Options) -> Result<(Self, Record)> {
         let mut records = Records::new(file.text()?, layout.delimiter, !options.no_quotes);
         records.skip_to(layout.first_line)?;
         let mut header = Record::default();
         if layout.has_header {
             records.read(&mut header)?;
         }
-        let header_quoted = header.fields().all(|field| field.quoted);
-        Ok(Self {
+        // Where every name needs its quotes, they say nothing of the file's habits, and cannot tell a row from the header.
+        let quotes_are_forced =
+            header.len() > 0 && header.fields().all(|name| name.quoted && !name.has_needless_quotes());
+        let header_quoted = !quotes_are_forced && header.fields().all(|name| name.quoted);
+        let skips_repeats = header.width() > 1 && options.skip_rows != Some(0) && !quotes_are_forced;
+        let rows = Self {
             records,
-            header: if header.width() > 1 && options.skip_rows != Some(0) { header } else { Record::default() },
+            header: if skips_repeats { header.clone() } else { Record::default() },
             header_quoted,
             repeated_header: None,
             to_skip: options.skip_rows.unwrap_or(0),
@@ -43,10 +48,11 @@ impl Rows {
             short_rows: options.short_rows,
             footer: options.skip_footer.unwrap_or(0),
             held: VecDeque::new(),
-        })
+        };
+        Ok((rows, header))
     }
 
-    pub(super) fn read(&mut self, record: &mut Record) -> Result<bool> {
+    pub(crate) fn read(&mut self, record: &mut Record) -> Result<bool> {
         while self.records.read(record)? {
             // Quotes mark an empty value as meant, unless the file puts them around everything.
             let padding = self.header_quoted && record.len() > 1 && record.fields().all(|field| field.quoted);

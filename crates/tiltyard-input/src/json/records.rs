@@ -2,48 +2,42 @@
 //!
 //! The objects may be one a line, spread over many lines, or the items of one array.
 
-use crate::encoding::Utf8Reader;
+use std::io::BufRead;
+
+use crate::csv::Record;
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::source::Text;
 
-#[derive(Debug, Default)]
-pub(super) struct Record {
-    /// The line on which the object starts.
-    pub(super) line: u64,
-    pub(super) text: String,
-}
-
-pub(super) struct Records {
-    input: Utf8Reader,
+pub(crate) struct Records {
+    input: Text,
     line: u64,
     after_return: bool,
     in_array: bool,
 }
 
 impl Records {
-    pub(super) fn new(input: Utf8Reader) -> Self {
+    pub(crate) fn new(input: Text) -> Self {
         Self { input, line: 1, after_return: false, in_array: false }
     }
 
-    pub(super) fn read(&mut self) -> Result<Option<Record>> {
-        self.next_object().map_err(|error| error.at_line(self.line))
-    }
-
-    fn next_object(&mut self) -> Result<Option<Record>> {
-        loop {
+    /// Reads the next object into `record`. False at the end of the file.
+    pub(crate) fn read(&mut self, record: &mut Record) -> Result<bool> {
+        let fault = loop {
             match self.next_byte()? {
-                Some(b'{') => return self.rest_of_object().map(Some),
+                Some(b'{') => return self.rest_of_object(record).map(|()| true),
                 Some(b'[') if !self.in_array => self.in_array = true,
                 Some(b']') if self.in_array => self.in_array = false,
                 Some(b',' | b' ' | b'\t' | b'\r' | b'\n') => {}
-                Some(_) => return Err(Error::new("expected a JSON object, such as {\"id\": 1}, for each row")),
-                None if self.in_array => return Err(Error::new("the array never closes; is the file cut short?")),
-                None => return Ok(None),
+                Some(_) => break "expected a JSON object, such as {\"id\": 1}, for each row",
+                None if self.in_array => break "the array never closes; is the file cut short?",
+                None => return Ok(false),
             }
-        }
+        };
+        Err(Error::new(fault).at_line(self.line))
     }
 
-    fn rest_of_object(&mut self) -> Result<Record> {
+    fn rest_of_object(&mut self, record: &mut Record) -> Result<()> {
         let line = self.line;
         let refuse = |message: String| Err(Error::new(message).at_line(line));
         let mut text = vec![b'{'];
@@ -69,12 +63,14 @@ impl Records {
                 return refuse(format!("the object is longer than the limit of {} MiB", limits::RECORD_BYTES >> 20));
             }
         }
-        Ok(Record { line, text: String::from_utf8(text).map_err(|error| Error::new(error.to_string()))? })
+        (record.line, record.text) = (line, String::from_utf8(text).map_err(|error| Error::new(error.to_string()))?);
+        Ok(())
     }
 
     #[inline]
     fn next_byte(&mut self) -> Result<Option<u8>> {
-        let Some(byte) = self.input.peek()? else { return Ok(None) };
+        let ready = self.input.fill_buf().map_err(|error| Error::from(error).at_line(self.line))?;
+        let Some(&byte) = ready.first() else { return Ok(None) };
         self.input.consume(1);
         self.line += u64::from(byte == b'\r' || (byte == b'\n' && !self.after_return));
         self.after_return = byte == b'\r';

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BinaryBuilder, Int64Builder, StringArray, StringBuilder, new_null_array};
 use arrow::compute::cast;
 use arrow::compute::kernels::cast_utils::string_to_time_nanoseconds;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Float16Type, TimeUnit};
 use chrono::{NaiveDateTime, NaiveTime, TimeZone};
 
 use super::moment::{Doubt, Moment};
 use super::number::{self, Number};
 use super::{Cell, Syntax, dress, means_missing};
-use crate::error::{Error, quoted};
+use crate::error::{Error, Result, quoted};
 use crate::options::{DateOrder, DecimalMark, Options};
 use crate::types::type_name;
 
@@ -26,83 +26,48 @@ pub(crate) struct Spelling {
     pub(super) date_order: Option<DateOrder>,
 }
 
-/// An error, and the position of the value at fault among those being converted.
-#[derive(Debug)]
-pub(crate) struct Fault {
-    pub(crate) row: usize,
-    pub(crate) error: Box<Error>,
-}
-
-impl Fault {
-    pub(crate) fn new(row: usize, message: impl Into<String>) -> Self {
-        Self { row, error: Box::new(Error::new(message)) }
-    }
-
-    pub(crate) fn in_column(self, name: &str) -> Self {
-        Self { row: self.row, error: Box::new(self.error.in_column(name)) }
-    }
-}
-
-impl From<arrow::error::ArrowError> for Fault {
-    fn from(error: arrow::error::ArrowError) -> Self {
-        Self::new(0, error.to_string())
-    }
-}
-
-/// Converts values to a type that is not nested. `insisted` says that the user named the type.
-pub(crate) fn scalars(
-    cells: &[Option<Cell<'_>>],
-    data_type: &DataType,
-    spelling: Spelling,
-    insisted: bool,
-    options: &Options,
-) -> Result<ArrayRef, Fault> {
-    use DataType::*;
-    let column = Column { cells, data_type, spelling, insisted, options };
-    match data_type {
-        Utf8 | LargeUtf8 | Utf8View => {
-            let texts: StringArray = cells.iter().map(|cell| cell.as_ref().map(|cell| &cell.text)).collect();
-            Ok(cast(&texts, data_type)?)
-        }
-        Dictionary(_, values) => column.finish(scalars(cells, values, spelling, insisted, options)?, data_type),
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => column.bytes(),
-        Date32 | Date64 | Timestamp(..) => column.moments(),
-        Time32(unit) | Time64(unit) => {
-            column.respelled(data_type, |column, text, _, out| column.write_time(text, unit, out))
-        }
-        Duration(_) => Ok(cast(&column.respelled(&Int64, Column::write_number)?, data_type)?),
-        Null => match column.values().position(|value| value.is_some()) {
-            Some(row) => Err(column.refuse(row, "is in a column that holds only nulls")),
-            None => Ok(new_null_array(data_type, cells.len())),
-        },
-        _ if data_type.is_numeric() => column.respelled(data_type, Column::write_number),
-        _ => column.respelled(data_type, |_, text, _, out| {
-            out.push_str(text);
-            Ok(())
-        }),
-    }
-}
-
-struct Column<'a> {
-    cells: &'a [Option<Cell<'a>>],
-    data_type: &'a DataType,
-    spelling: Spelling,
-    insisted: bool,
-    options: &'a Options,
+/// Values on their way to a type that is not nested.
+pub(crate) struct Column<'a> {
+    pub(crate) cells: &'a [Option<Cell<'a>>],
+    pub(crate) data_type: &'a DataType,
+    pub(crate) spelling: Spelling,
+    /// Whether the user named the type.
+    pub(crate) insisted: bool,
+    /// The fractions of a vector are approximate by nature, so they may round.
+    pub(crate) in_vector: bool,
+    pub(crate) options: &'a Options,
 }
 
 /// What is wrong with a value, as the rest of a sentence that begins with it.
 type Refusal = String;
 
 impl Column<'_> {
+    pub(crate) fn convert(&self) -> Result<ArrayRef> {
+        use DataType::*;
+        let (to, texts) = (self.data_type, self.cells.iter().map(|cell| cell.as_ref().map(|cell| &cell.text)));
+        match to {
+            Utf8 | LargeUtf8 | Utf8View => Ok(cast(&texts.collect::<StringArray>(), to)?),
+            Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => self.bytes(),
+            Date32 | Date64 | Timestamp(..) => self.moments(),
+            Time32(unit) | Time64(unit) => self.respelled(|text, _, out| self.write_time(text, unit, out)),
+            Duration(_) => Ok(cast(&Column { data_type: &Int64, ..*self }.convert()?, to)?),
+            Null => match self.values().position(|value| value.is_some()) {
+                Some(row) => Err(self.refuse(row, "is in a column that holds only nulls")),
+                None => Ok(new_null_array(to, self.cells.len())),
+            },
+            _ if to.is_numeric() => self.respelled(|text, syntax, out| self.write_number(text, syntax, out)),
+            _ => self.finish(Arc::new(self.values().map(|value| Some(value?.0)).collect::<StringArray>())),
+        }
+    }
+
     fn values(&self) -> impl Iterator<Item = Option<(&str, Syntax)>> {
         let trimmed = self.cells.iter().map(|cell| cell.as_ref().map(|cell| (cell.text.trim(), cell.syntax)));
         trimmed.map(|value| value.filter(|(text, _)| !means_missing(text)))
     }
 
-    fn refuse(&self, row: usize, reason: &str) -> Fault {
+    fn refuse(&self, row: usize, reason: &str) -> Error {
         let text = self.cells.get(row).and_then(Option::as_ref).map_or("", |cell| &cell.text);
-        Fault::new(row, format!("{} {reason}", quoted(text)))
+        Error::new(format!("{} {reason}", quoted(text))).at_row(row)
     }
 
     fn misfit(&self) -> Refusal {
@@ -114,8 +79,8 @@ impl Column<'_> {
     }
 
     /// Casts with Arrow, which makes a null of whatever does not fit.
-    fn finish(&self, values: ArrayRef, to: &DataType) -> Result<ArrayRef, Fault> {
-        let array = cast(&values, to)?;
+    fn finish(&self, values: ArrayRef) -> Result<ArrayRef> {
+        let array = cast(&values, self.data_type)?;
         if array.null_count() > values.null_count() {
             let row = (0..array.len()).find(|row| array.is_null(*row) && values.is_valid(*row));
             return Err(self.refuse(row.unwrap_or(0), &self.misfit()));
@@ -124,11 +89,7 @@ impl Column<'_> {
     }
 
     /// Rewrites each value in the spelling that Arrow reads, and has Arrow read them.
-    fn respelled(
-        &self,
-        to: &DataType,
-        write: impl Fn(&Self, &str, Syntax, &mut String) -> Result<(), Refusal>,
-    ) -> Result<ArrayRef, Fault> {
+    fn respelled(&self, write: impl Fn(&str, Syntax, &mut String) -> Result<(), Refusal>) -> Result<ArrayRef> {
         let mut standard = StringBuilder::with_capacity(self.cells.len(), self.cells.len() * 8);
         let mut buffer = String::new();
         for (row, value) in self.values().enumerate() {
@@ -137,10 +98,10 @@ impl Column<'_> {
                 continue;
             };
             buffer.clear();
-            write(self, text, syntax, &mut buffer).map_err(|reason| self.refuse(row, &reason))?;
+            write(text, syntax, &mut buffer).map_err(|reason| self.refuse(row, &reason))?;
             standard.append_value(&buffer);
         }
-        self.finish(Arc::new(standard.finish()), to)
+        self.finish(Arc::new(standard.finish()))
     }
 
     fn number<'t>(&self, text: &'t str, syntax: Syntax) -> Result<Number<'t>, Refusal> {
@@ -171,13 +132,9 @@ impl Column<'_> {
         let amount = dress::without_currency(&text);
         let negative = dress::ledger_negative(amount.as_deref().unwrap_or(&text));
         let number = self.number(negative.as_deref().or(amount.as_deref()).unwrap_or(&text), syntax)?;
-        let insist = |loss: &str| {
-            let name = type_name(self.data_type);
-            if self.insisted {
-                Ok(())
-            } else {
-                Err(format!("{loss} as {name}; to accept that, pass --type COLUMN={name}"))
-            }
+        let insist = |loss: &str| match (!self.insisted).then(|| type_name(self.data_type)) {
+            Some(name) => Err(format!("{loss} as {name}; to accept that, pass --type COLUMN={name}")),
+            None => Ok(()),
         };
         if amount.is_some() {
             insist("would lose its currency sign")?;
@@ -187,11 +144,9 @@ impl Column<'_> {
         }
         if floating {
             number.write_float(out);
-            return match self.float_keeps(&number, out) {
-                None => Err(self.misfit()),
-                Some(false) => insist("would be rounded"),
-                Some(true) => Ok(()),
-            };
+            let keeps_digits = self.float_keeps(&number, out).ok_or_else(|| self.misfit())?;
+            let may_round = self.in_vector && !number.is_spelled_as_integer();
+            return if keeps_digits || may_round { Ok(()) } else { insist("would be rounded") };
         }
         if self.data_type.is_integer() && number.is_abbreviated() {
             insist("looks like a long id that a spreadsheet rounded, and would get zeros for its last digits")?;
@@ -204,16 +159,17 @@ impl Column<'_> {
         if number.write_exact(places, out) { Ok(()) } else { Err(self.misfit()) }
     }
 
-    /// Whether a whole number survives as this float type; `None` if the number is out of its range.
-    /// Fractions are expected to round.
+    /// Whether this float type keeps the number's digits; `None` if the number is out of its range.
     fn float_keeps(&self, number: &Number<'_>, standard: &str) -> Option<bool> {
         let value: f64 = standard.parse().ok()?;
-        let whole = number.is_spelled_as_integer();
-        match self.data_type {
-            DataType::Float64 => value.is_finite().then(|| !whole || number.has_digits_of(value)),
-            DataType::Float32 => (value as f32).is_finite().then(|| !whole || number.has_digits_of(value as f32)),
-            _ => (value.abs() < 65_520.0).then(|| !whole || fits_float16(value.abs() as u32)),
-        }
+        let narrow = match self.data_type {
+            DataType::Float64 => return value.is_finite().then(|| number.fits_f64()),
+            DataType::Float32 => value as f32,
+            _ => <Float16Type as ArrowPrimitiveType>::Native::from_f64(value).to_f32(),
+        };
+        // 60100 has the digits of the float16 60096, and is another number.
+        let is_other_whole = number.is_spelled_as_integer() && value.abs() < 1e7 && f64::from(narrow) != value;
+        narrow.is_finite().then(|| !is_other_whole && number.has_digits_of(narrow))
     }
 
     fn write_time(&self, text: &str, unit: &TimeUnit, out: &mut String) -> Result<(), Refusal> {
@@ -224,22 +180,22 @@ impl Column<'_> {
         Ok(())
     }
 
-    fn bytes(&self) -> Result<ArrayRef, Fault> {
+    fn bytes(&self) -> Result<ArrayRef> {
         let mut builder = BinaryBuilder::new();
         for (row, cell) in self.cells.iter().enumerate() {
             let refuse = || self.refuse(row, "is not binary data in hexadecimal");
             builder.append_option(cell.as_ref().map(|cell| unhex(&cell.text).ok_or_else(refuse)).transpose()?);
         }
-        self.finish(Arc::new(builder.finish()), self.data_type)
+        self.finish(Arc::new(builder.finish()))
     }
 
-    fn moments(&self) -> Result<ArrayRef, Fault> {
+    fn moments(&self) -> Result<ArrayRef> {
         let mut ticks = Int64Builder::with_capacity(self.cells.len());
         for (row, value) in self.values().enumerate() {
             let value = value.map(|(text, _)| self.ticks(text)).transpose();
             ticks.append_option(value.map_err(|reason| self.refuse(row, &reason))?);
         }
-        self.finish(Arc::new(ticks.finish()), self.data_type)
+        self.finish(Arc::new(ticks.finish()))
     }
 
     /// A date or a time as a count of the column's units since 1970.
@@ -292,11 +248,6 @@ impl Column<'_> {
             }
         }
     }
-}
-
-/// A float16 has 11 significant bits.
-fn fits_float16(whole: u32) -> bool {
-    whole.leading_zeros() + whole.trailing_zeros() >= u32::BITS - 11
 }
 
 fn nanoseconds(unit: &TimeUnit) -> i128 {

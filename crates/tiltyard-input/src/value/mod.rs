@@ -8,7 +8,7 @@ mod number;
 
 use std::borrow::Cow;
 
-pub(crate) use convert::{Fault, Spelling, scalars};
+pub(crate) use convert::{Column, Spelling};
 pub(crate) use evidence::{Evidence, Habits};
 
 use crate::options::DecimalMark;

@@ -54,7 +54,7 @@ fn typed_files_follow_the_table_where_no_value_changes() {
         refused(&bytes, &table("id:int8 v:vector(2) name:string"), &["column \"id\"", "int8"]);
         refused(&bytes, &table("id:float32 v:vector(2) name:string"), &["column \"id\"", "would change"]);
         refused(&bytes, &table("id:string v:vector(2) name:string"), &["column \"id\"", "int64", "string"]);
-        refused(&bytes, &table("id:int64 v:vector(3) name:string"), &["column \"v\"", "3 items"]);
+        refused(&bytes, &table("id:int64 v:vector(3) name:string"), &["column \"v\"", "vector(3)"]);
         refused(&bytes, &table("id:int64 v:vector(2) name:string!"), &["column \"name\"", "nulls"]);
     }
 }

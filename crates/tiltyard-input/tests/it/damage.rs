@@ -12,9 +12,9 @@ use crate::{columnar, gzip, read_with, refused, render, source, table};
 fn files_that_hold_no_table_say_what_they_are() {
     let plain = Options::default();
     refused("", &plain, &["empty"]);
-    refused("\n\n", &plain, &["no header"]);
+    refused("\n\n", &plain, &["empty"]);
     refused(b"PK\x03\x04....", &plain, &["workbook"]);
-    refused(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\x01\0\xff\x01\x02", &plain, &["not a CSV"]);
+    refused(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\x01\0\xff\x01\x02", &plain, &["line 1", "not UTF-8"]);
     let packed = gzip("a,b\n1,2\n".repeat(100));
     refused(&packed[..packed.len() - 10], &plain, &["gzip"]);
     for bytes in columnar::files() {

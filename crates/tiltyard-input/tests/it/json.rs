@@ -19,7 +19,7 @@ fn every_way_to_save_objects_reads_alike() {
     for text in spellings {
         assert_eq!(read(&text), "id:int64 name:string\n1|Zoë\n2|∅", "{text:?}");
     }
-    assert_eq!(read(gzip(encoding_rs::WINDOWS_1252.encode(CLEAN).0)), read(CLEAN));
+    assert_eq!(read(gzip(CLEAN)), read(CLEAN));
 }
 
 #[test]

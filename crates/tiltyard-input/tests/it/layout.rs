@@ -45,66 +45,14 @@ fn every_way_to_save_a_table_reads_alike() {
 fn encodings_and_gzip_read_alike() {
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
     let marked = format!("\u{feff}{CLEAN}");
-    let western = encoding_rs::WINDOWS_1252.encode(CLEAN).0.into_owned();
-    let (head, tail) = CLEAN.split_at(10);
     let files = [
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
-        utf16(CLEAN, u16::to_be_bytes),
-        gzip(&western),
-        [gzip(head), gzip(tail)].concat(),
-        western.clone(),
+        marked.bytes().flat_map(|byte| gzip([byte])).collect(),
     ];
     for bytes in files {
         assert_eq!(read(&bytes), EXPECTED, "{bytes:?}");
     }
-    assert!(notes(western, &Options::default()).contains("windows-1252"));
-}
-
-#[test]
-fn short_western_texts_are_windows_1252() {
-    for word in [
-        "café",
-        "Müller",
-        "12 €",
-        "São Paulo",
-        "naïve “quote”",
-        "Ærø",
-        "niño",
-        "£5",
-        "Straße",
-        "20°C",
-        "µm",
-        "Zürich Köln Málaga Orléans Besançon Århus Malmö São Tomé Curaçao 5 € 3 £",
-    ] {
-        let text = format!("id,word\n1,{word}\n");
-        assert_eq!(read(encoding_rs::WINDOWS_1252.encode(&text).0), format!("id:int64 word:string\n1|{word}"));
-    }
-}
-
-#[test]
-fn a_late_accent_decides_the_encoding() {
-    let mut bytes = format!("id,word\n{}", "1,plain\n".repeat(20_000)).into_bytes();
-    bytes.extend(b"2,caf\xe9\n");
-    assert!(read(bytes).ends_with("2|café"));
-}
-
-#[test]
-fn other_encodings_are_asked_for_not_misread() {
-    let cases = [
-        (encoding_rs::WINDOWS_1251, "Санкт-Петербург"),
-        (encoding_rs::WINDOWS_1250, "Łódź, Świętokrzyskie, Białystok i Częstochowa są piękne"),
-        (encoding_rs::SHIFT_JIS, "東京都の天気です"),
-    ];
-    for (encoding, city) in cases {
-        let text = format!("id;city\n1;{city}\n");
-        let bytes = encoding.encode(&text).0;
-        refused(&bytes, &Options::default(), &["line 2", "--encoding", &encoding.name().to_lowercase()]);
-        assert!(read_with(&bytes, &Options::default().encoding(encoding.name()).unwrap()).ends_with(city));
-    }
-    let joined = ["a,b\n1,Zürich\n2,Köln\n".as_bytes(), b"3,caf\xe9\n"].concat();
-    refused(joined, &Options::default(), &["line 4", "not UTF-8"]);
 }
 
 #[test]
