@@ -3,11 +3,11 @@
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use futures::TryStreamExt;
+use futures::stream;
 use tiltyard::Metric;
 
 use crate::context::{Context, TableArg};
-use crate::flags::VersionFlags;
+use crate::flags::{VersionFlags, filter};
 use crate::output::{FormatFlags, progress};
 
 /// Which rows of which version to read.
@@ -15,8 +15,8 @@ use crate::output::{FormatFlags, progress};
 struct Query {
     #[command(flatten)]
     table: TableArg,
-    /// Only the rows for which this is true
-    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true)]
+    /// Only the rows for which this is true; @FILE reads it from a file
+    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, value_parser = filter)]
     filter: Option<String>,
     /// Answer without indices
     #[arg(long)]
@@ -57,17 +57,19 @@ pub(crate) struct Scan {
 
 impl Scan {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let scan = self.limit.into_iter().fold(self.query.scan(context, self.columns).await?, tiltyard::Scan::limit);
+        let scan = async {
+            let scan = self.query.scan(context, self.columns).await?;
+            anyhow::Ok(self.limit.into_iter().fold(scan, tiltyard::Scan::limit))
+        };
         if self.explain {
-            let explanation = scan.explain().await?;
+            let explanation = scan.await?.explain().await?;
             return context.print.result(&explanation, &explanation);
         }
-        let mut rows = scan.stream().await?;
-        let mut writer = self.format.writer(&rows.schema(), context.print.json)?;
-        while let Some(batch) = rows.try_next().await? {
-            tokio::task::block_in_place(|| writer.write(&batch))?;
-        }
-        writer.finish()
+        let open = async {
+            let rows = scan.await?.stream().await?;
+            Ok((rows.schema(), rows))
+        };
+        self.format.print(context.print.json, open).await
     }
 }
 
@@ -123,10 +125,11 @@ fn vector(text: &str) -> Result<Box<[f32]>, String> {
 impl Nearest {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         progress::begin("searching");
-        let scan = self.query.scan(context, self.columns).await?.limit(self.limit);
-        let batch = scan.nearest(&self.column, &self.vector, self.metric).await?;
-        let mut writer = self.format.writer(&batch.schema(), context.print.json)?;
-        writer.write(&batch)?;
-        writer.finish()
+        let search = async {
+            let scan = self.query.scan(context, self.columns).await?.limit(self.limit);
+            let batch = scan.nearest(&self.column, &self.vector, self.metric).await?;
+            Ok((batch.schema(), stream::iter([Ok(batch)])))
+        };
+        self.format.print(context.print.json, search).await
     }
 }

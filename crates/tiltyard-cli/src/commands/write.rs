@@ -10,8 +10,8 @@ use tiltyard::{At, Change, Dataset, Outcome, RowCounts, Rows, Table};
 
 use crate::context::{Context, TableArg};
 use crate::exit;
-use crate::flags::input::{self, InputFlags};
-use crate::flags::{CommitFlags, assignment};
+use crate::flags::input::{self, EmptyPipe, InputFlags};
+use crate::flags::{CommitFlags, assignment, filter};
 use crate::output::{self, counted, progress};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -50,7 +50,8 @@ impl Write {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let existing = context.existing(&self.table).await?;
         let schema = existing.as_ref().filter(|_| self.mode == Mode::Append).map(Dataset::schema);
-        let reader = input::read(self.files, self.input.options(schema)?).await?;
+        let empty = EmptyPipe::refused_if(self.mode == Mode::Overwrite || self.commit.terms.run_once());
+        let reader = input::read(self.files, self.input.options(schema)?, empty).await?;
         let expected = reader.expected_rows();
         let rows = Rows::from_reader(reader);
         let change = match self.mode {
@@ -133,8 +134,8 @@ impl fmt::Display for Report {
 pub(crate) struct Delete {
     #[command(flatten)]
     table: TableArg,
-    /// The rows to delete; "true" deletes all
-    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true)]
+    /// The rows to delete; "true" deletes all, and @FILE reads the filter from a file
+    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, value_parser = filter)]
     filter: String,
     #[command(flatten)]
     commit: CommitFlags,
@@ -157,8 +158,8 @@ pub(crate) struct Update {
     /// A column and its new value; text goes in single quotes
     #[arg(long = "set", required = true, num_args = 1.., value_name = "COL=SQL", value_parser = assignment)]
     assignments: Vec<(String, String)>,
-    /// The rows to update [default: all]
-    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true)]
+    /// The rows to update; @FILE reads the filter from a file [default: all]
+    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, value_parser = filter)]
     filter: Option<String>,
     #[command(flatten)]
     commit: CommitFlags,
@@ -177,10 +178,12 @@ pub(super) fn update(assignments: Vec<(String, String)>, filter: Option<String>)
 
 /// Update the rows whose keys are in a file, and insert the file's other rows
 #[derive(Args)]
-#[command(after_help = "Columns that the file lacks keep their values, and are null in inserted rows.
+#[command(
+    after_help = "A column that the file lacks, or a JSON key that a row leaves out, keeps its value. A null clears it.
 
 Example:
-  tiltyard upsert cities.lance census.csv --on id")]
+  tiltyard upsert cities.lance census.csv --on id"
+)]
 pub(crate) struct Upsert {
     #[command(flatten)]
     table: TableArg,
@@ -198,8 +201,8 @@ pub(crate) struct Upsert {
 impl Upsert {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let dataset = context.open(&self.table, At::Latest).await?;
-        let options = self.input.options(Some(dataset.schema()))?.omit_absent(true);
-        let rows = Rows::from_reader(input::read(vec![self.file], options).await?);
-        apply(context, &dataset, Change::upsert(rows, self.on.iter().map(|key| key.trim())), self.commit, None).await
+        let empty = EmptyPipe::refused_if(self.commit.terms.run_once());
+        let change = input::upsert(self.file, &self.on, dataset.schema(), &self.input, empty).await?;
+        apply(context, &dataset, change, self.commit, None).await
     }
 }

@@ -1,10 +1,14 @@
 //! The flags that say how to read input files.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use arrow::array::RecordBatchReader;
 use arrow::datatypes::{DataType, SchemaRef};
 use clap::{Args, ValueEnum};
+use tiltyard::{Change, Rows};
 use tiltyard_input::{DateOrder, DecimalMark, Header, Options, Reader, Source, TextFormat};
 
 use crate::exit::Usage;
@@ -45,7 +49,7 @@ pub(crate) struct InputFlags {
     /// The format of text files
     #[arg(long, value_enum, value_name = "FORMAT")]
     input_format: Option<Format>,
-    /// The encoding of text files, such as windows-1250 or shift_jis
+    /// The encoding of text files without a byte-order mark, such as windows-1252 or shift_jis [default: utf-8]
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
     /// The character between CSV fields, or "tab"
@@ -72,6 +76,9 @@ pub(crate) struct InputFlags {
     /// Keep the spaces around text that is not in quotes
     #[arg(long)]
     keep_spaces: bool,
+    /// Keep the ' of CSV fields such as "'=1+1", which is otherwise taken for a guard against spreadsheets
+    #[arg(long)]
+    keep_apostrophes: bool,
     /// A CSV field that stands for null
     #[arg(long = "null", value_name = "WORD", allow_hyphen_values = true)]
     nulls: Vec<String>,
@@ -132,7 +139,8 @@ impl InputFlags {
             .ignore_extra(self.ignore_extra)
             .short_rows(self.short_rows)
             .no_quotes(self.no_quotes)
-            .keep_spaces(self.keep_spaces);
+            .keep_spaces(self.keep_spaces)
+            .keep_apostrophes(self.keep_apostrophes);
         options = schema.into_iter().fold(options, Options::schema);
         options = self.types.iter().fold(options, |options, (name, to)| options.column_type(name, to.clone()));
         options = self.nulls.iter().fold(options, Options::null);
@@ -147,13 +155,65 @@ impl InputFlags {
     }
 }
 
+/// What it means when a pipe ends before its first byte. That is also how it looks when the program before it fails.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum EmptyPipe {
+    NoRows,
+    /// For a command that running again would not make good: it removes rows, or uses up a key.
+    Refused,
+}
+
+impl EmptyPipe {
+    pub(crate) fn refused_if(irreversible: bool) -> Self {
+        if irreversible { Self::Refused } else { Self::NoRows }
+    }
+
+    fn source(self, file: &Path) -> Result<Source> {
+        let is_pipe = || file.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
+        Ok(match self {
+            Self::NoRows if is_stdin(file) => Source::stream("standard input", io::stdin()),
+            Self::Refused if is_stdin(file) => Source::stream("standard input", NotEmpty(io::stdin(), false)),
+            Self::Refused if is_pipe() => {
+                Source::stream(file.display().to_string(), NotEmpty(File::open(file)?, false))
+            }
+            _ => Source::path(file),
+        })
+    }
+}
+
+/// A stream, and whether it has yielded a byte.
+struct NotEmpty<R>(R, bool);
+
+impl<R: Read> Read for NotEmpty<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1 |= length > 0;
+        let fault = "the pipe is empty, as if its writer had failed; if no rows are meant, name an empty file instead";
+        if self.1 || buffer.is_empty() { Ok(length) } else { Err(io::Error::other(fault)) }
+    }
+}
+
+/// Reads a file as an upsert, in which whatever a row leaves out keeps its value.
+pub(crate) async fn upsert(
+    file: PathBuf,
+    keys: &[String],
+    table: SchemaRef,
+    flags: &InputFlags,
+    empty: EmptyPipe,
+) -> Result<Change> {
+    let mut mask = "given".to_owned();
+    while table.fields().find(&mask).is_some() {
+        mask.push('_');
+    }
+    let reader = read(vec![file], flags.options(Some(table))?.omit_absent(true).mask(&mask), empty).await?;
+    let mask = reader.schema().fields().find(&mask).map(|_| mask.as_str());
+    Ok(Change::upsert_masked(Rows::from_reader(reader), keys.iter().map(|key| key.trim()), mask))
+}
+
 /// Opens the files, and tells the user what was decided about them.
-pub(crate) async fn read(files: Vec<PathBuf>, options: Options) -> Result<Reader> {
+pub(crate) async fn read(files: Vec<PathBuf>, options: Options, empty: EmptyPipe) -> Result<Reader> {
     check_stdin(&files)?;
-    let source = |file: &PathBuf| {
-        if is_stdin(file) { Source::stream("standard input", std::io::stdin()) } else { Source::path(file) }
-    };
-    let sources: Vec<Source> = files.iter().map(source).collect();
+    let sources: Vec<Source> = files.iter().map(|file| empty.source(file)).collect::<Result<_>>()?;
     progress::begin("reading");
     let reader = tokio::task::spawn_blocking(move || Reader::open(sources, &options)).await??;
     reader.notes().iter().for_each(|note| output::message("note", note));

@@ -2,6 +2,8 @@
 
 pub(crate) mod input;
 
+use std::fs::File;
+use std::io::Read;
 use std::time::Duration;
 
 use clap::Args;
@@ -43,6 +45,11 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
+    /// Whether a second run would be skipped.
+    pub(crate) fn run_once(&self) -> bool {
+        self.key.is_some() || self.sequence.is_some()
+    }
+
     pub(crate) fn options(self) -> CommitOptions {
         let mut options = self.key.into_iter().fold(CommitOptions::default(), CommitOptions::key);
         options = self.message.into_iter().fold(options, CommitOptions::tag);
@@ -59,7 +66,7 @@ pub(crate) struct CommitFlags {
     #[arg(long, value_name = "N")]
     expect_version: Option<u64>,
     #[command(flatten)]
-    terms: Terms,
+    pub(crate) terms: Terms,
 }
 
 impl CommitFlags {
@@ -74,6 +81,20 @@ pub(crate) fn assignment(text: &str) -> Result<(String, String), String> {
         Some((name, value)) if !name.trim().is_empty() => Ok((name.trim().to_owned(), value.to_owned())),
         _ => Err("expected a name, then =, then its value".to_owned()),
     }
+}
+
+/// A filter, or with `@FILE` the one in that file.
+pub(crate) fn filter(text: &str) -> Result<String, String> {
+    /// The library's limit on SQL. Reading stops there, since the file may be endless.
+    const MAX_BYTES: u64 = 4 << 20;
+    let Some(path) = text.strip_prefix('@') else { return Ok(text.to_owned()) };
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("cannot read {path}: {error}"))? as u64 > MAX_BYTES {
+        return Err(format!("{path} is longer than the limit of {} MiB", MAX_BYTES >> 20));
+    }
+    let sql = String::from_utf8(bytes).map_err(|_| format!("{path} is not UTF-8 text"))?;
+    Ok(sql.trim_start_matches('\u{feff}').trim().to_owned())
 }
 
 /// Parses `NAME=N`.

@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
+use tiltyard_input::{needs_guard, needs_quotes};
 
 use super::rows::RowWriter;
 use super::{cells, escape};
@@ -70,17 +71,9 @@ impl<W: Write> CsvWriter<W> {
 
 impl Style {
     fn field(self, text: &str, textual: bool) -> std::borrow::Cow<'_, str> {
-        let formula = self.escape_formulas
-            && textual
-            && (text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']));
+        let formula = self.escape_formulas && textual && needs_guard(text);
         let text = if self.terminal { escape::line(text) } else { text.into() };
-        // Any character that a reader might take for the delimiter gets quotes, not only ours.
-        let quoted = formula
-            || self.always_quote
-            || text.bytes().any(|byte| b",;|\t\"\r\n".contains(&byte))
-            || text.trim().len() < text.len()
-            || text.starts_with(['#', '\u{feff}'])
-            || matches!(text.as_ref(), "" | "\\N" | "\x1a");
+        let quoted = formula || self.always_quote || needs_quotes(&text);
         if quoted {
             format!("\"{}{}\"", if formula { "'" } else { "" }, text.replace('"', "\"\"")).into()
         } else {

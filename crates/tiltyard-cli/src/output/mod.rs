@@ -4,8 +4,10 @@ mod cells;
 mod csv;
 mod escape;
 mod grid;
+mod json;
 pub(crate) mod progress;
 mod rows;
+mod unfinished;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};

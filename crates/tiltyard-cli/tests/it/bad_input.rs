@@ -20,7 +20,7 @@ fn each_mistake_is_named_and_changes_nothing() {
         ("write t extra.csv", &["extra.csv", "mayor", "--ignore-extra"]),
         ("write t cities.csv late.csv", &["late.csv, line 20002, column \"id\"", "seven", "int64"]),
         ("write t absent.csv", &["absent.csv"]),
-        ("write t -", &["standard input", "empty"]),
+        ("write t - --mode overwrite", &["standard input", "empty"]),
         ("write ftp://host/t cities.csv", &["ftp"]),
         ("write cities.csv t", &["cities.csv is a file", "write TABLE cities.csv"]),
         ("scan cities.csv", &["cities.csv is a file"]),

@@ -1,9 +1,30 @@
 //! What `scan` prints, and that `write` reads it back unchanged.
 
-use serde_json::json;
+mod dictionaries;
+mod empty;
+mod encodings;
+mod failed_scans;
+mod filter_files;
+mod mixed_types;
+mod parquet;
+mod round_trip;
+mod upserts;
+
+use serde_json::{Value, json};
 use tiltyard_testkit::python;
 
-use crate::shell::Shell;
+use crate::shell::{BINARY, Shell};
+
+/// Runs Python in the shell's folder, with `pq` for `pyarrow.parquet`. The script is indented by eight spaces.
+fn pyarrow(shell: &Shell, script: &str) -> Value {
+    let prelude = "\n    import contextlib, pyarrow.parquet as pq\n    with contextlib.chdir(args['folder']):";
+    python::run(&format!("{prelude}{script}"), json!({"folder": shell.path(""), "binary": BINARY}))
+}
+
+/// The values of one column of a table.
+fn column(shell: &Shell, table: &str, name: &str) -> Value {
+    shell.rows(&format!("scan {table}")).iter().map(|row| row[name].clone()).collect()
+}
 
 /// Copies the rows of `t` through each format into an emptied copy of it, and returns the copies' names.
 fn copy_through_every_format(shell: &Shell) -> [&'static str; 4] {
@@ -111,11 +132,67 @@ fn an_empty_result_still_has_its_columns() {
 }
 
 #[test]
-fn formulas_are_escaped_on_request_and_numbers_never() {
+fn formulas_are_guarded_by_default_and_numbers_never() {
     let shell = Shell::new();
-    shell.feed("write t -", "=n,text\n-1,=1+1\n2,@x\n3,\" -2\"\n4,a=b\n").ok();
-    assert_eq!(shell.ok("scan t --format csv"), "=n,text\n-1,=1+1\n2,@x\n3,\" -2\"\n4,a=b\n");
-    let escaped = "\"'=n\",text\n-1,\"'=1+1\"\n2,\"'@x\"\n3,\"' -2\"\n4,a=b\n";
-    assert_eq!(shell.ok("scan t --format csv --escape-formulas"), escaped);
+    let plain = "=n,text,kind\n-1,=1+1,+a\n2,@x,\n3,\" -2\",\n4,a=b,'t\n5,'=1,\n";
+    shell.feed("write t - --type kind=Dictionary(Int8,Utf8)", plain).ok();
+    let guarded = "\"'=n\",text,kind\n-1,\"'=1+1\",\"'+a\"\n2,\"'@x\",\n3,\"' -2\",\n4,a=b,'t\n5,\"''=1\",\n";
+    assert_eq!(shell.ok("scan t --format csv"), guarded);
+    assert_eq!(shell.ok("scan t --format csv --escape-formulas"), guarded);
+    assert_eq!(shell.ok("scan t --format csv --no-escape-formulas"), plain);
     shell.run("scan t --escape-formulas").fails(2, &["--format csv"]);
+
+    shell.feed("write copy -", guarded).fails(0, &["apostrophes", "line 1", "--keep-apostrophes"]);
+    assert_eq!(shell.rows("scan copy"), shell.rows("scan t"));
+    shell.feed("write kept - --keep-apostrophes", guarded).ok();
+    assert_eq!(shell.rows("scan kept")[0], json!({"'=n": -1, "text": "'=1+1", "kind": "'+a"}));
+
+    // A nested value is one field that starts with a bracket.
+    shell.feed("write nested -", r#"{"list":["=1"],"struct":{"=a":"=1"}}"#).ok();
+    let nested = "list,struct\n\"[\"\"=1\"\"]\",\"{\"\"=a\"\":\"\"=1\"\"}\"\n";
+    assert_eq!(shell.ok("scan nested --format csv"), nested);
+}
+
+#[test]
+fn apostrophes_in_other_files_are_text() {
+    let files = [
+        "a,b\n'=1,'tis\n",
+        "\"a\",\"b\"\n\"'=1\",\"'tis\"\n",
+        "a,b\n\"'=1\",\"word\"\n",
+        "a,b\n\"'=1\",'-2\n",
+        "a,b\n\"'=1\",=2\n",
+        "a;b\n\"'=1\";x\n",
+    ];
+    for file in files {
+        let shell = Shell::new();
+        shell.feed("write t -", file).ok();
+        assert_eq!(column(&shell, "t", "a"), json!(["'=1"]), "{file}");
+    }
+}
+
+#[test]
+#[ignore = "needs pylance"]
+fn maps_with_any_keys_survive_every_format() {
+    let shell = Shell::new();
+    let script = r#"
+        import datetime as dt, decimal
+        keys = [(pa.int32(), -7), (pa.uint64(), 2**64 - 1), (pa.float64(), 1.234), (pa.bool_(), True),
+                (pa.binary(), b"\xff"), (pa.date32(), dt.date(2024, 1, 31)), (pa.duration("s"), 5),
+                (pa.decimal128(5, 2), decimal.Decimal("1.50")), (pa.list_(pa.int8()), [1]),
+                (pa.struct([("a", pa.string())]), {"a": "x"})]
+        maps = {f"m{n}": pa.array([[(key, "v")], [], None, [(key, None)]], pa.map_(kind, pa.string()))
+                for n, (kind, key) in enumerate(keys)}
+        maps["inside"] = pa.array([[[(1, 2)]], [], None, [None]], pa.list_(pa.map_(pa.int8(), pa.int8())))
+        pq.write_table(pa.table(maps), "maps.parquet")
+    "#;
+    pyarrow(&shell, script);
+    shell.ok("write t maps.parquet");
+    assert_eq!(column(&shell, "t", "m0"), json!([{"-7": "v"}, {}, null, {"-7": null}]));
+    assert!(shell.ok("scan t --columns m3").contains(r#"{"true":"v"}"#));
+    copy_through_every_format(&shell);
+    let script = r#"
+        rows = pq.read_table("maps.parquet").to_pylist()
+        result = [lance.dataset(copy).to_table().to_pylist() == rows for copy in ["csv", "jsonl", "arrow", "parquet"]]
+    "#;
+    assert_eq!(pyarrow(&shell, script), json!([true, true, true, true]));
 }

@@ -14,7 +14,7 @@ use self::steps::{Action, Step, Steps};
 use super::write::{Report, update};
 use crate::context::Context;
 use crate::exit;
-use crate::flags::input::{self, InputFlags};
+use crate::flags::input::{self, EmptyPipe, InputFlags};
 use crate::flags::{Terms, numbered};
 use crate::output::{one_line, progress};
 
@@ -46,11 +46,13 @@ impl Transact {
         let catalog = context.catalog().await?;
         input::check_stdin(steps.iter().flat_map(Step::files))?;
         let tables: Vec<String> = steps.iter().map(|step| step.table.clone()).collect();
+        let removes_rows = |step: &Step| matches!(step.action, Action::Delete(_) | Action::Overwrite(_));
+        let empty = EmptyPipe::refused_if(terms.run_once() || steps.iter().any(removes_rows));
         let mut transaction = catalog.transaction().options(terms.options());
         let mut schemas = Schemas { context, known: HashMap::new() };
         for step in steps {
             let flags = input.for_table(&step.table, &tables);
-            transaction = transaction.apply(step.table.clone(), schemas.change(step, &flags).await?);
+            transaction = transaction.apply(step.table.clone(), schemas.change(step, &flags, empty).await?);
         }
         for (table, version) in expected {
             transaction = transaction.expect_version(table, version);
@@ -74,10 +76,10 @@ struct Schemas<'a> {
 }
 
 impl Schemas<'_> {
-    async fn change(&mut self, Step { table, action }: Step, flags: &InputFlags) -> Result<Change> {
+    async fn change(&mut self, Step { table, action }: Step, flags: &InputFlags, empty: EmptyPipe) -> Result<Change> {
         let (context, known) = (self.context, self.known.get(&table).cloned());
         let mut read = async |files, options| {
-            let reader = input::read(files, options).await?;
+            let reader = input::read(files, options, empty).await?;
             self.known.insert(table.clone(), reader.schema());
             anyhow::Ok(Rows::from_reader(reader))
         };
@@ -97,8 +99,7 @@ impl Schemas<'_> {
                     None => context.open(table.as_ref(), At::Latest).await?.schema(),
                     Some(schema) => schema,
                 };
-                let reader = input::read(vec![file], flags.options(Some(schema))?.omit_absent(true)).await?;
-                Change::upsert(Rows::from_reader(reader), keys)
+                input::upsert(file, &keys, schema, flags, empty).await?
             }
         })
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use crate::flags::assignment;
+use crate::flags::{assignment, filter};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Step {
@@ -54,8 +54,8 @@ struct Words {
     /// Update the rows whose keys are in a file, and insert its other rows; KEY may be a,b
     #[arg(long, value_name = "T:KEY=FILE", value_parser = upsert)]
     upsert: Vec<Word>,
-    /// Delete the rows that match a filter
-    #[arg(long, value_name = "T=SQL", value_parser = |text: &str| step(text, Action::Delete))]
+    /// Delete the rows that match a filter; T=@FILE reads it from a file
+    #[arg(long, value_name = "T=SQL", value_parser = delete)]
     delete: Vec<Word>,
     /// Set a column to the value of an expression
     #[arg(long, value_name = "T:COL=SQL", value_parser = update)]
@@ -63,15 +63,20 @@ struct Words {
     /// Set one more column in the --update before it
     #[arg(long, value_name = "COL=SQL", value_parser = |text: &str| assignment(text).map(Word::Set))]
     set: Vec<Word>,
-    /// Limit the --update before it to these rows
+    /// Limit the --update before it to these rows; @FILE reads the filter from a file
     #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true)]
-    #[arg(value_parser = |text: &str| Ok::<_, String>(Word::Where(text.to_owned())))]
+    #[arg(value_parser = |text: &str| filter(text).map(Word::Where))]
     filter: Vec<Word>,
 }
 
 fn step(text: &str, action: impl FnOnce(String) -> Action) -> Result<Word, String> {
     let (table, value) = assignment(text)?;
     Ok(Word::Step(Step { table, action: action(value) }))
+}
+
+fn delete(text: &str) -> Result<Word, String> {
+    let (table, sql) = assignment(text)?;
+    Ok(Word::Step(Step { table, action: Action::Delete(filter(&sql)?) }))
 }
 
 /// Parses `TABLE:COLUMNS=VALUE`.
