@@ -45,13 +45,14 @@ fn survey(stored: &Stored) -> Result<(Arc<Schema>, i64), ParquetError> {
     if rows < file.num_rows() {
         return Err(ParquetError::General("the footer counts more rows than the file has".into()));
     }
-    // A file that Arrow wrote names its units.
     let is_arrow = file.key_value_metadata().into_iter().flatten().any(|pair| pair.key == "ARROW:schema");
-    let is_int96 = |leaf| !is_arrow && file.schema_descr().column(leaf).physical_type() == Type::INT96;
-    let unit = |leaf| is_int96(leaf).then(|| int96_unit(stored, leaf)).transpose();
+    let is_int96 = |leaf| file.schema_descr().column(leaf).physical_type() == Type::INT96;
+    let unit = |leaf| is_int96(leaf).then(|| int96_unit(stored, leaf, is_arrow)).transpose();
     let mut units = (0..file.schema_descr().num_columns()).map(unit).collect::<Result<Vec<_>, _>>()?.into_iter();
-    let mut retype =
-        |leaf: &_| units.next().flatten().map_or(DataType::clone(leaf), |at| DataType::Timestamp(at, None));
+    let mut retype = |leaf: &DataType| match (leaf, units.next().flatten()) {
+        (DataType::Timestamp(TimeUnit::Nanosecond, zone), Some(unit)) => DataType::Timestamp(unit, zone.clone()),
+        _ => leaf.clone(),
+    };
     Ok((map_schema(footer.schema(), &mut retype), rows))
 }
 
@@ -69,7 +70,7 @@ fn map_schema(schema: &Schema, map: &mut dyn FnMut(&DataType) -> DataType) -> Ar
 }
 
 /// The unit that holds every value of an INT96 column: a Julian day, and nanoseconds since its start.
-fn int96_unit(stored: &Stored, leaf: usize) -> Result<TimeUnit, ParquetError> {
+fn int96_unit(stored: &Stored, leaf: usize, prefer_nanos: bool) -> Result<TimeUnit, ParquetError> {
     const DAY: i128 = 86_400_000_000_000;
     const EPOCH: i128 = 2_440_588 * DAY;
     let fits = |ticks: i128| i64::try_from(ticks).is_ok();
@@ -88,7 +89,8 @@ fn int96_unit(stored: &Stored, leaf: usize) -> Result<TimeUnit, ParquetError> {
         }
     }
     let name = file.metadata().file_metadata().schema_descr().column(leaf).path().to_string();
-    let unit = micros.then_some(TimeUnit::Microsecond).or(nanos.then_some(TimeUnit::Nanosecond));
+    let unit =
+        (micros && !(nanos && prefer_nanos)).then_some(TimeUnit::Microsecond).or(nanos.then_some(TimeUnit::Nanosecond));
     unit.ok_or_else(|| ParquetError::General(format!("no unit holds both the range and the digits of column {name}")))
 }
 

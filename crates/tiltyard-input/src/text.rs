@@ -86,14 +86,12 @@ impl TextFile {
             let inferred = options.schema.is_none() && !builder.insisted;
             let remark = match data_type {
                 DataType::FixedSizeList(_, size) if inferred => format!("is read as vectors of {size} float32 values"),
-                DataType::Int64 | DataType::Float64
-                    if inferred && evidence.may_count_days() && is_date_name(builder.field.name()) =>
-                {
+                DataType::Int64 | DataType::Float64 if inferred && evidence.may_count_days(is_date_name(field)) => {
                     "is read as numbers; if they are a spreadsheet's dates, pass --type COLUMN=date or timestamp".into()
                 }
                 _ => evidence.remark(data_type, inferred, &evidence.spelling(builder.habits, options))?,
             };
-            Some(format!("column {} {remark}", quoted(builder.field.name())))
+            Some(format!("column {} {remark}", quoted(field.name())))
         });
         self.survey.notes.iter().cloned().chain(remarks).collect()
     }
@@ -149,8 +147,8 @@ impl TextFile {
     }
 }
 
-fn is_date_name(name: &str) -> bool {
-    let name = name.to_lowercase();
+fn is_date_name(field: &Field) -> bool {
+    let name = field.name().to_lowercase();
     let is_telling = |word| matches!(word, "at" | "on" | "day" | "time" | "timestamp" | "datum");
     name.starts_with("date") || name.ends_with("date") || name.split(['_', ' ', '-']).any(is_telling)
 }

@@ -1,6 +1,6 @@
 //! Values as text, spelled so that `tiltyard write` reads them back unchanged.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use arrow::json::writer::NullableEncoder;
@@ -23,21 +23,23 @@ pub(super) fn for_each_row(batch: &RecordBatch, mut each: impl FnMut(&[Option<&s
         } else {
             Spelling::Plain(ArrayFormatter::try_new(array, &plain)?)
         };
-        columns.push((spelling, array.logical_nulls()));
+        columns.push((field, spelling, array.logical_nulls()));
     }
     let (mut text, mut encoded) = (String::new(), Vec::new());
     let mut spans = Vec::new();
     for row in 0..batch.num_rows() {
         text.clear();
         spans.clear();
-        for (spelling, nulls) in &mut columns {
+        for (field, spelling, nulls) in &mut columns {
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                 spans.push(None);
                 continue;
             }
             let start = text.len();
             match spelling {
-                Spelling::Plain(formatter) => formatter.value(row).write(&mut text)?,
+                Spelling::Plain(formatter) => {
+                    formatter.value(row).write(&mut text).with_context(|| json::unprintable(field))?
+                }
                 Spelling::Json(encoder) => {
                     encoded.clear();
                     encoder.encode(row, &mut encoded);

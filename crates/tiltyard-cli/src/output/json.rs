@@ -17,7 +17,11 @@ pub(super) fn encoder<'a>(
     array: &'a dyn Array,
     options: &'a EncoderOptions,
 ) -> Result<NullableEncoder<'a>> {
-    make_encoder(field, array, options).with_context(|| format!("cannot print column {:?} as text", field.name()))
+    make_encoder(field, array, options).with_context(|| unprintable(field))
+}
+
+pub(super) fn unprintable(field: &FieldRef) -> String {
+    format!("cannot print column {:?} as text, only as arrow or parquet", field.name())
 }
 
 pub(super) fn options() -> EncoderOptions {

@@ -29,6 +29,8 @@ pub(crate) struct Evidence {
     prices: u64,
     /// Some value is no spreadsheet's count of days.
     beyond_serials: bool,
+    /// Some value is outside 40000 to 49999, the counts for the years 2009 to 2036.
+    beyond_recent_serials: bool,
 }
 
 /// The values that are numbers, given one decimal mark.
@@ -110,6 +112,7 @@ impl Evidence {
         }
         self.values += 1;
         self.beyond_serials = self.beyond_serials || Moment::parse_serial(text).is_none();
+        self.beyond_recent_serials |= !text.starts_with('4');
         let typed = cell.syntax != Syntax::String;
         if typed && number::is_small_integer(text) {
             self.small_integers += 1;
@@ -171,8 +174,8 @@ impl Evidence {
     }
 
     /// Whether every value is like `45322`, which a spreadsheet saves for a date that has lost its format.
-    pub(crate) fn may_count_days(&self) -> bool {
-        self.values > 0 && !self.beyond_serials
+    pub(crate) fn may_count_days(&self, named_like_a_date: bool) -> bool {
+        self.values > 0 && !self.beyond_serials && (named_like_a_date || !self.beyond_recent_serials)
     }
 
     /// Whether the value on this line is the only text among numbers, dates or booleans.

@@ -182,4 +182,5 @@ fn a_spreadsheets_day_numbers_are_dates_only_on_request() {
 
     let noted = crate::notes("Order Date,zip,day\n45322,69001,3\n", &Options::default());
     assert!(noted.contains("Order Date") && noted.contains("--type") && noted.lines().count() == 1, "{noted}");
+    assert!(crate::notes("counted\n45291\n", &Options::default()).contains("spreadsheet's dates"));
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tiltyard_table::arrow::array::{Int64Array, RecordBatch};
+use tiltyard_table::arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StructArray};
 use tiltyard_table::{Change, Dataset, Update};
 use tiltyard_testkit::FaultyStore;
 
@@ -53,6 +53,22 @@ async fn an_upsert_keeps_the_columns_it_lacks_and_replaces_every_match() {
     assert_eq!((outcome.rows.inserted, outcome.rows.updated), (1, 2));
     assert_eq!(lines(dataset.scan()).await, ["1|x|0", "3|null|7", "2|y|8", "2|z|8"]);
     assert_eq!(files(dataset.table(), "data/").await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_masked_upsert_keeps_what_a_rival_has_just_written() {
+    let store = FaultyStore::in_memory();
+    let old = batch([("id", numbers([1, 2])), ("a", numbers([0, 0])), ("b", numbers([0, 0]))]);
+    let dataset = Dataset::create(table_in(&store), old).await.unwrap();
+    let given = |rows: [Option<bool>; 2]| Arc::new(BooleanArray::from(rows.to_vec())) as ArrayRef;
+    let mask = StructArray::from(batch([("a", given([Some(true), None])), ("b", given([None, Some(true)]))]));
+    let new = batch([("id", numbers([1, 2])), ("a", numbers([7, 7])), ("b", numbers([8, 8])), ("m", Arc::new(mask))]);
+    refused(dataset.apply(Change::upsert_masked(new.clone(), ["id"], Some("a"))).await, &["`a`", "mask"]);
+
+    reopen(&store).await.update(Update::new().set("a", "5").set("b", "6")).await.unwrap();
+    dataset.apply(Change::upsert_masked(new, ["id"], Some("m"))).await.unwrap();
+    assert_eq!(lines(dataset.scan()).await, ["1|7|6", "2|5|8"]);
+    assert_eq!(files(dataset.table(), "data/").await.len(), 3, "the rows that were set aside are gone");
 }
 
 #[tokio::test]

@@ -15,6 +15,7 @@ fn int96_keeps_both_far_dates_and_nanoseconds() {
         far = [dt.datetime(9999, 12, 31), dt.datetime(1, 1, 1, 0, 0, 0, 1)]
         fine = pa.array([1, None], pa.timestamp("ns"))
         write("a.parquet", pa.table({"nested": [{"n": 1, "at": far}, None], "far": far, "fine": fine}))
+        pq.write_table(pa.table({"far": far, "nested": [{"n": 1, "at": far}, None]}), "named.parquet", flavor="spark")
         write("far.parquet", pa.table({"at": far}))
         write("fine.parquet", pa.table({"at": fine}))
         # One column with both: a value's first eight bytes are its nanoseconds, and the last four its Julian day.
@@ -31,6 +32,9 @@ fn int96_keeps_both_far_dates_and_nanoseconds() {
     assert_eq!(column(&shell, "t", "nested"), json!([{"n": 1, "at": far}, null]));
     assert_eq!(column(&shell, "t", "fine"), json!(["1970-01-01T00:00:00.000000001", null]));
 
+    shell.ok("write named named.parquet");
+    assert_eq!(shell.rows("scan named"), shell.rows("scan t --columns far,nested"));
+
     shell.run("write u both.parquet").fails(1, &["both.parquet", "column \"at\"", "no unit"]);
     shell.run("write u far.parquet fine.parquet").fails(1, &["far.parquet", "would change"]);
     shell.run("write u fine.parquet far.parquet").fails(1, &["far.parquet", "would change"]);
@@ -41,7 +45,7 @@ fn int96_keeps_both_far_dates_and_nanoseconds() {
 fn a_date_too_far_to_spell_fails_the_scan() {
     let shell = Shell::new();
     let script = r#"
-        lance.write_dataset(pa.table({"at": pa.array([[9 * 10**18]], pa.list_(pa.timestamp("us")))}), "t")
+        lance.write_dataset(pa.table({"at": pa.array([9 * 10**18], pa.timestamp("us"))}), "t")
     "#;
     pyarrow(&shell, script);
     for format in ["jsonl", "csv"] {

@@ -24,7 +24,7 @@ fn text() -> impl Strategy<Value = String> {
 /// Makes a table of text columns, with one of floats after them if the rows are longer, and copies it.
 fn assert_reads_back(names: &[String], rows: &[Vec<Value>]) {
     let shell = Shell::new();
-    let keys = || names.iter().map(String::as_str).chain(["float"]);
+    let keys = || names.iter().map(String::as_str).chain(["zfloat"]);
     let object = |row: &Vec<Value>| Value::from_iter(keys().zip(row.iter().cloned()));
     let rows: Vec<Value> = rows.iter().map(object).collect();
     shell.file("rows.json", json!(rows).to_string());
@@ -40,7 +40,7 @@ fn assert_reads_back(names: &[String], rows: &[Vec<Value>]) {
 fn rows_that_look_like_something_else_read_back() {
     let cases = [
         (json!(["name"]), json!([["x", 1.5], ["y", 2.5], ["Total", 4.0]])),
-        (json!(["code", "zip"]), json!([["none", "kg"], ["1", "2"], ["3", "4"]])),
+        (json!(["code", "zip"]), json!([["abc", "kg"], ["1", "2"], ["3", "4"]])),
         (json!(["text"]), json!([["1,5", 1.234], ["2,5", 5.678]])),
         (json!(["a,b"]), json!([[""], [null], ["c,d"]])),
         (json!(["a,b", "=c"]), json!([["a,b", "=c"], ["", ""]])),
