@@ -104,7 +104,8 @@ impl TextFile {
 
     /// The second pass, a chunk of rows at a time.
     pub(crate) fn chunks(self, mapping: Arc<Mapping>) -> Result<Chunks> {
-        let mut read: Box<dyn FnMut(&mut Record) -> Result<bool> + Send> = if let Some(dialect) = &self.survey.dialect {
+        type ReadRecord = Box<dyn FnMut(&mut Record) -> Result<bool> + Send>;
+        let mut read: ReadRecord = if let Some(dialect) = &self.survey.dialect {
             let mut rows = dialect.rows(&self, &mapping.options)?;
             Box::new(move |record| rows.read(record))
         } else {

@@ -6,9 +6,9 @@ use std::io::{self, Write};
 pub(super) struct Spoiler(pub(super) Vec<u8>);
 
 impl Spoiler {
-    /// A row with too few fields, one with too many, and a quote that never closes: readers differ in what they refuse.
+    /// Readers differ in what they refuse: too few fields, too many, a quote that never closes, or invalid UTF-8.
     pub(super) fn csv(columns: usize) -> Vec<u8> {
-        format!("error\n{}error\n\"the rows are incomplete", ",".repeat(columns.max(1))).into()
+        [b"error\n", ",".repeat(columns.max(1)).as_bytes(), b"error\n\"the rows are incomplete \xff"].concat()
     }
 
     pub(super) const JSON: &[u8] = b"{\"error\":\"the rows are incomplete";
