@@ -3,11 +3,12 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, DynComparator, make_comparator, new_empty_array};
-use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, DynComparator, make_comparator};
+use arrow::compute::{SortOptions, cast};
+use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
-use datafusion_common::ScalarValue;
+
+use crate::sql::{Comparison, Key};
 
 /// A place in the order of keys, between two of them.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,7 +18,7 @@ pub(super) enum Cut<K> {
     End,
 }
 
-impl Cut<ScalarValue> {
+impl Cut<Key> {
     /// Keys of one type are totally ordered, and a [`KeySet`] holds one type.
     fn order(&self, other: &Self) -> Ordering {
         match (self, other) {
@@ -26,7 +27,7 @@ impl Cut<ScalarValue> {
             (_, Self::End) => Ordering::Less,
             (Self::Before(left) | Self::After(left), Self::Before(right) | Self::After(right)) => {
                 let is_after = |cut: &Self| matches!(cut, Self::After(_));
-                left.partial_cmp(right).unwrap_or(Ordering::Equal).then(is_after(self).cmp(&is_after(other)))
+                left.order(right).then(is_after(self).cmp(&is_after(other)))
             }
         }
     }
@@ -34,11 +35,11 @@ impl Cut<ScalarValue> {
 
 /// Ascending ranges that neither overlap nor are empty.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct KeySet(Vec<Range<Cut<ScalarValue>>>);
+pub(super) struct KeySet(Vec<Range<Cut<Key>>>);
 
 impl KeySet {
     /// The union of `ranges`.
-    pub(super) fn new(ranges: impl IntoIterator<Item = Range<Cut<ScalarValue>>>) -> Self {
+    pub(super) fn new(ranges: impl IntoIterator<Item = Range<Cut<Key>>>) -> Self {
         let mut ranges: Vec<_> = ranges.into_iter().filter(|range| range.start.order(&range.end).is_lt()).collect();
         ranges.sort_by(|left, right| left.start.order(&right.start));
         ranges.dedup_by(|next, last| {
@@ -51,12 +52,38 @@ impl KeySet {
         Self(ranges)
     }
 
-    pub(super) fn points(keys: impl IntoIterator<Item = ScalarValue>) -> Self {
-        Self::new(keys.into_iter().map(|key| Cut::Before(key.clone())..Cut::After(key)))
+    /// The keys that equal one of `keys` in SQL, where nothing equals null.
+    pub(super) fn equal_to(keys: impl IntoIterator<Item = Key>) -> Self {
+        let ranges = keys.into_iter().flat_map(|key| match key {
+            Key::Null => [None, None],
+            Key::Float(value) if value.is_nan() => nans().map(Some),
+            key => [Some(span(&key)), None],
+        });
+        Self::new(ranges.flatten())
     }
 
-    pub(super) fn union(self, other: Self) -> Self {
-        Self::new(self.0.into_iter().chain(other.0))
+    /// The keys for which `comparison` with `key` holds in SQL, where NaNs of both signs are the greatest floats.
+    pub(super) fn compared(comparison: Comparison, key: &Key) -> Self {
+        let is_float = matches!(key, Key::Float(_));
+        let [low_nans, high_nans] = nans();
+        let first = if is_float { low_nans.end.clone() } else { Cut::After(Key::Null) };
+        let (below, above) = match key {
+            Key::Float(value) if value.is_nan() => (vec![first..high_nans.start], Vec::new()),
+            _ => (
+                vec![first..span(key).start],
+                [span(key).end..Cut::End].into_iter().chain(is_float.then_some(low_nans)).collect(),
+            ),
+        };
+        let parts = [
+            (Ordering::Less, Self::new(below)),
+            (Ordering::Equal, Self::equal_to([key.clone()])),
+            (Ordering::Greater, Self::new(above)),
+        ];
+        Self::union(parts.into_iter().filter(|(order, _)| comparison.holds(*order)).map(|(_, keys)| keys))
+    }
+
+    pub(super) fn union(sets: impl IntoIterator<Item = Self>) -> Self {
+        Self::new(sets.into_iter().flat_map(|set| set.0))
     }
 
     pub(super) fn intersection(self, other: Self) -> Self {
@@ -71,6 +98,19 @@ impl KeySet {
     }
 }
 
+/// Where the keys lie that equal `key`, which is not NaN.
+fn span(key: &Key) -> Range<Cut<Key>> {
+    match key {
+        Key::Float(0.0) => Cut::Before(Key::Float(-0.0))..Cut::After(Key::Float(0.0)),
+        key => Cut::Before(key.clone())..Cut::After(key.clone()),
+    }
+}
+
+/// Where the NaNs lie: those with their sign bit set, and the others.
+fn nans() -> [Range<Cut<Key>>; 2] {
+    [Cut::After(Key::Null)..Cut::Before(Key::Float(f64::NEG_INFINITY)), Cut::After(Key::Float(f64::INFINITY))..Cut::End]
+}
+
 /// Ranges of keys, ready to be compared with pages.
 pub(super) struct Probe {
     keys: ArrayRef,
@@ -79,25 +119,29 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    pub(super) fn new(set: &KeySet, key_type: &DataType) -> Result<Self, ArrowError> {
+    pub(super) fn new<'a>(set: &'a KeySet, key_type: &DataType) -> Result<Self, ArrowError> {
         let mut keys = Vec::new();
-        let mut intern = |cut: &Cut<ScalarValue>| {
+        let mut intern = |cut: &'a Cut<Key>| {
             let position = keys.len();
             let (cut, key) = match cut {
                 Cut::Before(key) => (Cut::Before(position), key),
                 Cut::After(key) => (Cut::After(position), key),
                 Cut::End => return Cut::End,
             };
-            keys.push(key.clone());
+            keys.push(key);
             cut
         };
         let ranges = set.0.iter().map(|range| intern(&range.start)..intern(&range.end)).collect();
-        let keys = if keys.is_empty() { new_empty_array(key_type) } else { ScalarValue::iter_to_array(keys)? };
-        Ok(Self { keys, ranges })
+        Ok(Self { keys: Key::array(&keys, key_type).map_err(ArrowError::CastError)?, ranges })
     }
 
-    /// Exactly these keys, in any order. Each is searched for once, however often it is given.
+    /// The keys that equal these, in any order. Each is searched for once, however often it is given.
     pub(super) fn points(keys: ArrayRef) -> Result<Self, ArrowError> {
+        if keys.data_type().is_floating() {
+            let floats = cast(&keys, &DataType::Float64)?;
+            let floats = floats.as_primitive::<Float64Type>().iter().flatten().map(Key::Float);
+            return Self::new(&KeySet::equal_to(floats), keys.data_type());
+        }
         let compare = comparator(&keys, &keys)?;
         let mut distinct: Vec<usize> = (0..keys.len()).collect();
         distinct.sort_unstable_by(|one, other| compare(*one, *other));

@@ -1,13 +1,9 @@
 //! Works out which part of a filter the indices can answer.
 
-use std::collections::HashMap;
-
-use arrow::datatypes::DataType;
-use datafusion_common::ScalarValue;
-use datafusion_expr::expr::InList;
-use datafusion_expr::{BinaryExpr, Expr, Like, Operator};
+use std::collections::HashSet;
 
 use super::keys::{Cut, KeySet};
+use crate::sql::{ColumnPath, Condition, Expr, Key, Node};
 
 /// A set of rows, described by the keys of indexed columns.
 #[derive(Debug, PartialEq)]
@@ -25,26 +21,60 @@ pub(super) struct Analysis {
     pub(super) exact: bool,
 }
 
-/// `indexed` has the key type of each indexed column. `None` means that the filter needs a scan.
-pub(super) fn analyze(filter: &Expr, indexed: &HashMap<String, DataType>) -> Option<Analysis> {
-    let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) = filter else {
-        return condition(filter, indexed);
+/// `indexed` has the [`ColumnPath`] of each indexed column, as text. `None` means that the filter needs a scan.
+pub(super) fn analyze(filter: &Expr, indexed: &HashSet<String>) -> Option<Analysis> {
+    let found = |column: &ColumnPath, keys, exact| {
+        indexed
+            .get(&column.to_string())
+            .map(|column| Analysis { query: Query::Keys { column: column.clone(), keys }, exact })
     };
-    let is_and = *op == Operator::And;
-    let mut parts: Vec<Query> = Vec::new();
-    let mut exact = true;
-    for operand in [left, right] {
+    let flag = |value: bool| KeySet::equal_to([Key::Units(i32::from(value).into())]);
+    match filter.node() {
+        Node::All(operands) => combine(operands, true, indexed),
+        Node::Any(operands) => combine(operands, false, indexed),
+        Node::IsTrue(operand) => analyze(operand, indexed),
+        Node::Column(column) => found(column, flag(true), true),
+        Node::Not(operand) => match operand.node() {
+            Node::Column(column) => found(column, flag(false), true),
+            _ => None,
+        },
+        Node::Test(column, condition) if indexed.contains(&column.to_string()) => {
+            keys_of(condition).and_then(|(keys, exact)| found(column, keys, exact))
+        }
+        _ => None,
+    }
+}
+
+/// Conditions on one column become one set of keys, so that `a >= 5 AND a < 9` reads only the pages in between.
+fn combine(operands: &[Expr], is_and: bool, indexed: &HashSet<String>) -> Option<Analysis> {
+    let (mut by_column, mut others, mut exact) = (Vec::<(String, Vec<KeySet>)>::new(), Vec::new(), true);
+    for operand in operands {
         let Some(analysis) = analyze(operand, indexed) else {
             exact = false;
             if is_and { continue } else { return None }
         };
         exact &= analysis.exact;
-        match analysis.query {
-            Query::All(nested) if is_and => nested.into_iter().for_each(|part| add(&mut parts, part, is_and)),
-            Query::Any(nested) if !is_and => nested.into_iter().for_each(|part| add(&mut parts, part, is_and)),
-            part => add(&mut parts, part, is_and),
+        let parts = match analysis.query {
+            Query::All(nested) if is_and => nested,
+            Query::Any(nested) if !is_and => nested,
+            part => vec![part],
+        };
+        for part in parts {
+            let Query::Keys { column, keys } = part else {
+                others.push(part);
+                continue;
+            };
+            match by_column.iter_mut().find(|(name, _)| *name == column) {
+                Some((_, sets)) => sets.push(keys),
+                None => by_column.push((column, vec![keys])),
+            }
         }
     }
+    let merged = by_column.into_iter().filter_map(|(column, sets)| {
+        let keys = if is_and { sets.into_iter().reduce(KeySet::intersection)? } else { KeySet::union(sets) };
+        Some(Query::Keys { column, keys })
+    });
+    let mut parts: Vec<_> = merged.chain(others).collect();
     let query = match parts.len() {
         0 | 1 => parts.pop()?,
         _ if is_and => Query::All(parts),
@@ -53,64 +83,17 @@ pub(super) fn analyze(filter: &Expr, indexed: &HashMap<String, DataType>) -> Opt
     Some(Analysis { query, exact })
 }
 
-/// Conditions on one column become one set of keys, so that `a >= 5 AND a < 9` reads only the pages in between.
-fn add(parts: &mut Vec<Query>, part: Query, is_and: bool) {
-    let Query::Keys { column, mut keys } = part else { return parts.push(part) };
-    let same = parts.iter().position(|other| matches!(other, Query::Keys { column: name, .. } if *name == column));
-    if let Some(Query::Keys { keys: earlier, .. }) = same.map(|position| parts.remove(position)) {
-        keys = if is_and { earlier.intersection(keys) } else { earlier.union(keys) };
-    }
-    parts.insert(0, Query::Keys { column, keys });
-}
-
-fn condition(expr: &Expr, indexed: &HashMap<String, DataType>) -> Option<Analysis> {
-    let subject = match expr {
-        Expr::Column(_) => expr,
-        Expr::BinaryExpr(BinaryExpr { left: subject, .. })
-        | Expr::InList(InList { expr: subject, .. })
-        | Expr::Like(Like { expr: subject, .. })
-        | Expr::IsNull(subject)
-        | Expr::IsTrue(subject)
-        | Expr::IsFalse(subject)
-        | Expr::Not(subject) => subject,
-        _ => return None,
-    };
-    let (column, key_type) = indexed.get_key_value(&subject.try_as_col()?.name)?;
-    let null = ScalarValue::try_new_null(key_type).ok()?;
-    let key = |expr: &Expr| expr.as_literal().filter(|value| value.data_type() == *key_type).cloned();
-    let mut exact = true;
-    let keys = match expr {
-        Expr::IsNull(_) => KeySet::points([null]),
-        Expr::Column(_) | Expr::IsTrue(_) if *key_type == DataType::Boolean => KeySet::points([true.into()]),
-        Expr::Not(_) | Expr::IsFalse(_) if *key_type == DataType::Boolean => KeySet::points([false.into()]),
-        Expr::BinaryExpr(BinaryExpr { op, right, .. }) => comparison(*op, key(right)?, null)?,
-        Expr::InList(InList { list, negated: false, .. }) => {
-            let keys: Vec<_> = list.iter().map(key).collect::<Option<_>>()?;
-            KeySet::points(keys.into_iter().filter(|key| !key.is_null()))
+/// The keys for which `condition` can be true, and whether it is true for them all.
+fn keys_of(condition: &Condition) -> Option<(KeySet, bool)> {
+    Some(match condition {
+        Condition::IsNull => (KeySet::new([Cut::Before(Key::Null)..Cut::After(Key::Null)]), true),
+        Condition::Among(keys, _) => (KeySet::equal_to(keys.iter().cloned()), true),
+        Condition::Compare(comparison, key) => (KeySet::compared(*comparison, key), true),
+        Condition::Like(pattern) => {
+            let (prefix, rest) = like_prefix(pattern)?;
+            (starting_with(prefix), rest == "%")
         }
-        Expr::Like(Like {
-            negated: false, case_insensitive: false, escape_char: None | Some('\\'), pattern, ..
-        }) => {
-            let (prefix, rest) = like_prefix(pattern.as_literal()?.try_as_str()??)?;
-            exact = rest == "%";
-            starting_with(prefix, key_type)?
-        }
-        _ => return None,
-    };
-    Some(Analysis { query: Query::Keys { column: column.clone(), keys }, exact })
-}
-
-fn comparison(op: Operator, key: ScalarValue, null: ScalarValue) -> Option<KeySet> {
-    let matches_nothing = key.is_null();
-    let range = match op {
-        Operator::Eq => Cut::Before(key.clone())..Cut::After(key),
-        Operator::Lt => Cut::After(null)..Cut::Before(key),
-        Operator::LtEq => Cut::After(null)..Cut::After(key),
-        Operator::Gt => Cut::After(key)..Cut::End,
-        Operator::GtEq => Cut::Before(key)..Cut::End,
-        _ => return None,
-    };
-    Some(KeySet::new((!matches_nothing).then_some(range)))
+    })
 }
 
 /// The text before the first wildcard of a `LIKE` pattern, if there is any, and the pattern from there on.
@@ -132,13 +115,12 @@ fn like_prefix(pattern: &str) -> Option<(String, &str)> {
     (!prefix.is_empty()).then_some((prefix, rest))
 }
 
-fn starting_with(prefix: String, key_type: &DataType) -> Option<KeySet> {
-    let key = |text: String| ScalarValue::from(text).cast_to(key_type).ok().filter(|_| key_type.is_string());
+fn starting_with(prefix: String) -> KeySet {
     // UTF-8 sorts by code point, so the range ends where the last character that has a successor is raised.
     let mut above = prefix.trim_end_matches(char::MAX).to_owned();
     let end = match above.pop().and_then(|last| (last..=char::MAX).nth(1)) {
-        Some(successor) => Cut::Before(key(format!("{above}{successor}"))?),
+        Some(successor) => Cut::Before(Key::Bytes(format!("{above}{successor}").into())),
         None => Cut::End,
     };
-    Some(KeySet::new([Cut::Before(key(prefix)?)..end]))
+    KeySet::new([Cut::Before(Key::Bytes(prefix.into()))..end])
 }

@@ -80,8 +80,7 @@ fn in_fragments(rows: &RoaringTreemap, fragments: &RoaringBitmap) -> RoaringTree
 /// The candidates for `filter`, or `None` if no index helps.
 pub(crate) async fn by_filter(view: &View, filter: &Predicate) -> Result<Option<Hits>> {
     let Some(searcher) = Searcher::new(view, filter.columns())? else { return Ok(None) };
-    let key_types = searcher.indices.iter().map(|(column, (key, _))| (column.clone(), key.data_type().clone()));
-    let Some(analysis) = analyze(filter.expr(), &key_types.collect()) else { return Ok(None) };
+    let Some(analysis) = analyze(filter.expr(), &searcher.indices.keys().cloned().collect()) else { return Ok(None) };
     Ok(searcher.answer(&analysis.query).await?.map(|hits| Hits { exact: hits.exact && analysis.exact, ..hits }))
 }
 
@@ -98,7 +97,7 @@ pub(crate) async fn by_keys(view: &View, column: &str, keys: &ArrayRef) -> Resul
 struct Searcher<'a> {
     view: &'a View,
     live: RoaringBitmap,
-    /// By column, as a normalized filter names it.
+    /// By column, as its path displays.
     indices: HashMap<String, (ColumnPath, Named<'a>)>,
 }
 

@@ -1,43 +1,77 @@
-//! Converts computed values to the type of the column that will store them, or says why it cannot.
+//! Gives computed values the type of the column that will store them, or says why it cannot.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::{CastOptions, can_cast_types, cast, cast_with_options};
-use arrow::datatypes::{DataType, Field, Float64Type};
-use arrow::error::ArrowError;
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field};
 
-/// Refuses types of which no value could be stored in `target`.
-pub(super) fn check(source: &DataType, target: &Field) -> Result<(), String> {
-    if can_cast_types(source, target.data_type()) {
-        return Ok(());
-    }
-    Err(format!("column `{}` is {} and cannot hold {source}", target.name(), target.data_type()))
-}
+use super::bind::Binder;
+use super::columns::find;
+use super::convert::{Mode, convert};
+use super::expr::Expr;
+use super::syntax::Name;
+use super::values::Kind;
+use super::values::stored::store;
+use super::values::types::{holds, item_of, list_of, retyped, zone_of};
+use super::{Outcome, evaluate, failed};
+use crate::schema::conform_column;
 
-pub(super) fn convert(values: &ArrayRef, target: &Field) -> Result<ArrayRef, String> {
-    let (name, data_type) = (target.name(), target.data_type());
-    let converted = cast_with_options(values, data_type, &CastOptions { safe: false, ..CastOptions::default() })
-        .and_then(|converted| refuse_silent_loss(values, &converted).map(|()| converted))
-        .map_err(|error| format!("column `{name}` is {data_type} and cannot hold the value: {error}"))?;
-    if !target.is_nullable() && converted.logical_null_count() > 0 {
-        return Err(format!("column `{name}` cannot be NULL"));
+/// The new value of the column `target`.
+pub(super) fn existing(binder: &mut Binder, sql: &str, target: &Field) -> Outcome<Expr> {
+    let expr = binder.value(sql, zone_of(target.data_type()))?;
+    let spells_a_number = spells_a_number(expr.data_type(), target.data_type());
+    let converted = convert(binder, expr, target.data_type(), Mode::Exact).map_err(|cause| unfit(target, &cause))?;
+    // Whoever sets text to `01067`, `+4930` or `2024-01-01` forgot the quotes, and does not want the number's value.
+    let is_respelled = converted.constant().is_some() && converted.constant_text() != Some(sql.trim());
+    if spells_a_number && (is_respelled || binder.has_padded_number) {
+        return Err(unfit(target, "a number would not be stored as it is written; text goes in single quotes"));
     }
     Ok(converted)
 }
 
-/// Even a checked cast drops the fraction of a number, and turns one too large for a narrow float into infinity.
-fn refuse_silent_loss(before: &ArrayRef, after: &ArrayRef) -> Result<(), ArrowError> {
-    let (source, target) = (before.data_type(), after.data_type());
-    let is_lost: fn(f64, f64) -> bool = if target.is_integer() && (source.is_floating() || source.is_decimal()) {
-        |before, _| before.fract() != 0.0
-    } else if target.is_floating() && source.is_numeric() && source != target {
-        |before, after| before.is_finite() && !after.is_finite()
-    } else {
-        return Ok(());
-    };
-    let (before, after) = (cast(before, &DataType::Float64)?, cast(after, &DataType::Float64)?);
-    let pairs = before.as_primitive::<Float64Type>().iter().zip(after.as_primitive::<Float64Type>());
-    match pairs.filter_map(|(before, after)| before.zip(after)).find(|(before, after)| is_lost(*before, *after)) {
-        Some((before, after)) => Err(ArrowError::CastError(format!("{before:?} would become {after:?}"))),
-        None => Ok(()),
+/// Whether storing `source` in `target` turns a number into text, at any depth.
+fn spells_a_number(source: &DataType, target: &DataType) -> bool {
+    match (source, target) {
+        (DataType::Struct(ours), DataType::Struct(theirs)) => ours.iter().any(|field| {
+            let partner = find(&Name::in_any_case(field.name()), theirs, "the struct");
+            partner.is_ok_and(|partner| spells_a_number(field.data_type(), partner.data_type()))
+        }),
+        _ if Kind::of(target) == Kind::List => spells_a_number(item_of(source), item_of(target)),
+        _ => Kind::of(source).is_number() && Kind::of(target) == Kind::Text,
     }
+}
+
+/// The value of a new column, in the type that the column gets.
+pub(super) fn new(binder: &mut Binder, sql: &str) -> Outcome<Expr> {
+    let expr = binder.value(sql, None)?;
+    let data_type = column_type(expr.data_type(), binder.names_decimals);
+    convert(binder, expr, &data_type, Mode::Exact)
+}
+
+/// `0.5` is exact, but `n * 0.5` makes a column of floats.
+fn column_type(data_type: &DataType, keeps_decimals: bool) -> DataType {
+    match data_type {
+        DataType::Utf8View => DataType::Utf8,
+        DataType::BinaryView => DataType::Binary,
+        _ if keeps_decimals || !holds(data_type, &DataType::is_decimal) => data_type.clone(),
+        DataType::List(_) => list_of(column_type(item_of(data_type), false)),
+        DataType::Struct(fields) => {
+            DataType::Struct(retyped(fields, fields.iter().map(|field| column_type(field.data_type(), false))))
+        }
+        _ => DataType::Float64,
+    }
+}
+
+pub(super) fn evaluate(expr: &Expr, batch: &RecordBatch, target: &Field) -> Outcome<ArrayRef> {
+    let values = match expr.as_column().filter(|path| path.data_type() == target.data_type()) {
+        Some(path) => path.extract(batch).map_err(failed)?,
+        None => {
+            let values =
+                evaluate::each_row(expr, batch).map_err(|cause| format!("column `{}`: {cause}", target.name()))?;
+            store(&values, target.data_type(), false).map_err(|cause| unfit(target, &cause))?
+        }
+    };
+    conform_column(&values, target).map_err(failed)
+}
+
+fn unfit(target: &Field, cause: &str) -> String {
+    format!("column `{}` is {} and cannot hold the value: {cause}", target.name(), target.data_type())
 }

@@ -1,37 +1,43 @@
-//! SQL filters and value expressions over an Arrow schema, on DataFusion's expression crates.
+//! SQL filters and value expressions over an Arrow schema. `docs/sql.md` has the rules.
 //!
-//! Text goes through [`parse`] (syntax and limits), [`columns`] (names), [`context`] (functions and types) and
-//! [`normalize`] (literals, coercion, simplification), and ends as a [`Predicate`] or a [`Value`].
+//! | Step | Modules |
+//! |-|-|
+//! | Text to syntax | [`tokens`], [`parse`], [`syntax`] |
+//! | Syntax to a typed expression | [`bind`], with names from [`columns`] and all else from [`functions`] |
+//! | Expression to values | [`evaluate`], on [`values`], and [`assign`] to store them |
+//!
+//! There is no optimiser. Operations on constants are done once, and a comparison of a column with constants becomes a
+//! [`Condition`], which an index can answer.
 
 mod assign;
+mod bind;
 mod columns;
-mod context;
-mod literals;
-mod normalize;
+mod condition;
+mod convert;
+pub mod coverage;
+mod evaluate;
+mod expr;
+mod functions;
 mod parse;
-#[cfg(test)]
-mod tests;
+mod syntax;
+mod tokens;
+mod values;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::prep_null_mask_filter;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion_common::{DFSchema, DataFusionError};
-use datafusion_expr::Expr;
-use datafusion_expr::execution_props::ExecutionProps;
-use datafusion_physical_expr::expressions::BinaryExpr;
-use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array};
+use arrow::datatypes::{Field, Schema};
 use tiltyard_commit::{Error, Result};
 
+use bind::Binder;
 pub(crate) use columns::ColumnPath;
+pub(crate) use condition::{Condition, Key};
+pub(crate) use expr::{Expr, Node};
+pub(crate) use values::order::{Comparison, canonical};
 
-/// Expressions of up to this many tokens cannot nest deeply, and are planned on the caller's stack.
-const SHALLOW_TOKENS: usize = 12;
-/// The parser and planner recurse with large frames. This holds the deepest expression allowed, unoptimized.
-const PLANNER_STACK_BYTES: usize = 32 << 20;
+/// An error is a cause, to which the expression's text is added on the way out.
+type Outcome<T> = Result<T, String>;
 
 /// A condition on rows. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -40,16 +46,7 @@ pub(crate) struct Predicate(Arc<Program>);
 impl Predicate {
     /// Compiles `sql`, which must be a boolean expression over the columns of `schema`.
     pub(crate) fn parse(sql: &str, schema: &Schema) -> Result<Self> {
-        let program = Program::compile(sql, schema, false)?;
-        match &program.data_type {
-            DataType::Boolean => Ok(Self(Arc::new(program))),
-            other => Err(invalid(sql, format!("a filter must be true or false, but this gives {other}"))),
-        }
-    }
-
-    /// The text this was compiled from.
-    pub(crate) fn sql(&self) -> &str {
-        &self.0.sql
+        Program::compile(sql, schema, |binder| binder.filter(sql)).map(Self)
     }
 
     /// The top-level columns that a batch must hold, in schema order. May be empty.
@@ -59,14 +56,15 @@ impl Predicate {
 
     /// Which rows match. The result has no nulls: a row for which the condition is NULL does not match.
     pub(crate) fn evaluate(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        let result = self.0.evaluate(batch)?;
-        let mask = result.as_boolean_opt().ok_or_else(|| invalid(self.sql(), "the result is not boolean"))?;
-        Ok(if mask.nulls().is_some() { prep_null_mask_filter(mask) } else { mask.clone() })
+        if batch.num_rows() == 0 {
+            return Ok(BooleanArray::builder(0).finish());
+        }
+        let values = evaluate::each_row(&self.0.expr, batch).map_err(|cause| invalid(&self.0.sql, &cause))?;
+        Ok(BooleanArray::new(evaluate::true_rows(values.as_boolean()), None))
     }
 
-    /// The normalized condition. A column in it, nested or not, is named by its [`ColumnPath`].
     pub(crate) fn expr(&self) -> &Expr {
-        &self.0.logical
+        &self.0.expr
     }
 }
 
@@ -80,20 +78,14 @@ pub(crate) struct Value {
 impl Value {
     /// Compiles `sql` over the columns of `schema`, to be stored in the existing column `target`.
     pub(crate) fn assign(sql: &str, schema: &Schema, target: &Field) -> Result<Self> {
-        let program = Program::compile(sql, schema, target.data_type().is_decimal())?;
-        assign::check(&program.data_type, target).map_err(|cause| invalid(sql, cause))?;
-        Ok(Self { program: Arc::new(program), target: Arc::new(target.clone()) })
+        let program = Program::compile(sql, schema, |binder| assign::existing(binder, sql, target))?;
+        Ok(Self { program, target: Arc::new(target.clone()) })
     }
 
     /// Compiles `sql` for a new nullable column `name`, whose type follows from the expression.
     pub(crate) fn derive(sql: &str, schema: &Schema, name: &str) -> Result<Self> {
-        let program = Program::compile(sql, schema, false)?;
-        let data_type = match &program.data_type {
-            DataType::Utf8View => DataType::Utf8,
-            DataType::BinaryView => DataType::Binary,
-            other => other.clone(),
-        };
-        Ok(Self { program: Arc::new(program), target: Arc::new(Field::new(name, data_type, true)) })
+        let program = Program::compile(sql, schema, |binder| assign::new(binder, sql))?;
+        Ok(Self { target: Arc::new(Field::new(name, program.expr.data_type().clone(), true)), program })
     }
 
     /// The column that the values are for.
@@ -108,92 +100,39 @@ impl Value {
 
     /// One value per row, of exactly the column's type. A value that the column cannot hold is an error.
     pub(crate) fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        assign::convert(&self.program.evaluate(batch)?, &self.target).map_err(|cause| invalid(&self.program.sql, cause))
+        if batch.num_rows() == 0 {
+            return Ok(new_empty_array(self.target.data_type()));
+        }
+        assign::evaluate(&self.program.expr, batch, &self.target).map_err(|cause| invalid(&self.program.sql, &cause))
     }
 }
 
-/// A compiled expression. It sees each column it names, nested or not, as a top-level column of `input_schema`.
-#[derive(Debug)]
 struct Program {
     sql: String,
     columns: Vec<String>,
-    inputs: Vec<ColumnPath>,
-    input_schema: SchemaRef,
-    logical: Expr,
-    physical: Arc<dyn PhysicalExpr>,
-    data_type: DataType,
+    expr: Expr,
 }
 
 impl Program {
-    fn compile(sql: &str, schema: &Schema, exact_numbers: bool) -> Result<Self> {
-        let tokens = parse::tokenize(sql).map_err(|cause| invalid(sql, cause))?;
-        let shallow = tokens.len() <= SHALLOW_TOKENS;
-        let compile = move || {
-            let mut syntax = parse::expression(tokens).map_err(|cause| invalid(sql, cause))?;
-            let inputs = columns::bind(&mut syntax, schema).map_err(|cause| invalid(sql, cause))?;
-            Self::plan(sql, syntax, inputs, schema, exact_numbers).map_err(|error| invalid(sql, describe(&error)))
-        };
-        let panicked = |_| Err(invalid(sql, "the planner failed on it"));
-        if shallow {
-            return catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(panicked);
-        }
-        std::thread::scope(|scope| {
-            let planner = std::thread::Builder::new().stack_size(PLANNER_STACK_BYTES).spawn_scoped(scope, compile);
-            let planner =
-                planner.map_err(|error| invalid(sql, format!("cannot start a thread to plan it: {error}")))?;
-            planner.join().unwrap_or_else(panicked)
-        })
-    }
-
-    fn plan(
-        sql: &str,
-        syntax: parse::Syntax,
-        inputs: Vec<ColumnPath>,
-        schema: &Schema,
-        exact_numbers: bool,
-    ) -> Result<Self, DataFusionError> {
-        let fields = inputs.iter().map(|input| Field::new(input.to_string(), input.data_type().clone(), true));
-        let input_schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let planning_schema = Arc::new(DFSchema::try_from(input_schema.clone())?);
-        let logical = normalize::normalize(context::plan(syntax, &planning_schema, exact_numbers)?, &planning_schema)?;
-        let physical = fail_on_overflow(create_physical_expr(&logical, &planning_schema, &ExecutionProps::new())?)?;
-        let data_type = physical.data_type(&input_schema)?;
-        let names = schema.fields().iter().map(|field| field.name());
-        let columns = names.filter(|name| inputs.iter().any(|input| input.root() == *name)).cloned().collect();
-        Ok(Self { sql: sql.to_owned(), columns, inputs, input_schema, logical, physical, data_type })
-    }
-
-    fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        let columns = self.inputs.iter().map(|input| input.extract(batch)).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        RecordBatch::try_new_with_options(self.input_schema.clone(), columns, &options)
-            .map_err(DataFusionError::from)
-            .and_then(|inputs| self.physical.evaluate(&inputs)?.into_array(batch.num_rows()))
-            .map_err(|error| invalid(&self.sql, describe(&error)))
+    fn compile(sql: &str, schema: &Schema, bind: impl FnOnce(&mut Binder) -> Outcome<Expr>) -> Result<Arc<Self>> {
+        let mut binder = Binder::new(schema);
+        let expr = bind(&mut binder).map_err(|cause| invalid(sql, &cause))?;
+        Ok(Arc::new(Self { sql: sql.to_owned(), columns: binder.columns(), expr }))
     }
 }
 
-/// DataFusion's integer arithmetic wraps around by default, which would store a wrong number without a word.
-fn fail_on_overflow(expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>, DataFusionError> {
-    expr.transform_up(|node| {
-        Ok(match node.downcast_ref::<BinaryExpr>() {
-            Some(binary) if binary.op().is_numerical_operators() => {
-                Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true)) as _)
-            }
-            _ => Transformed::no(node),
-        })
-    })
-    .data()
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        excerpt(&self.sql, 80).fmt(f)
+    }
 }
 
-/// The cause of a DataFusion error, without the layers of context around it.
-fn describe(error: &DataFusionError) -> String {
-    let message = error.find_root().message();
-    message.lines().next().unwrap_or_default().to_owned()
+fn invalid(sql: &str, cause: &str) -> Error {
+    Error::invalid_input(format!("SQL {:?}: {}", excerpt(sql, 80), excerpt(cause, 600)))
 }
 
-fn invalid(sql: &str, cause: impl std::fmt::Display) -> Error {
-    Error::invalid_input(format!("SQL {:?}: {}", excerpt(sql, 80), excerpt(&cause.to_string(), 600)))
+fn failed(cause: impl fmt::Display) -> String {
+    cause.to_string()
 }
 
 fn excerpt(text: &str, max_chars: usize) -> String {

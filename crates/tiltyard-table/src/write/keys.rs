@@ -14,6 +14,7 @@ use tiltyard_format::Fragment;
 
 use crate::scan::{Plan, unworkable};
 use crate::schema::TableSchema;
+use crate::sql::canonical;
 use crate::view::View;
 
 /// Distinct keys, each numbered by its row's position among the upsert's rows.
@@ -65,7 +66,9 @@ impl Keys {
     }
 
     fn encode(&self, keys: &RecordBatch) -> Result<KeyRows> {
-        self.converter.convert_columns(keys.columns()).map_err(unworkable)
+        // Keys are equal where `=` says so, which for floats is not where their bits are.
+        let columns = keys.columns().iter().map(canonical).collect::<Result<Vec<_>, _>>();
+        columns.and_then(|columns| self.converter.convert_columns(&columns)).map_err(unworkable)
     }
 
     fn show(&self, keys: &RecordBatch, row: usize) -> String {
