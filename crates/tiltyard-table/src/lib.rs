@@ -60,6 +60,8 @@ pub use group::GroupWriter;
 pub use index::{BTree, IndexJob, IndexSearch, IndexSummary, Indexed, Segment, SegmentSummary};
 pub use progress::Progress;
 pub use scan::{Explanation, Metric, RowStream, Scan};
+#[doc(hidden)]
+pub use sql::coverage as sql_coverage;
 pub use table_files::table_files;
 pub use verify::{Problem, Verification, Verify};
 pub use write::{Change, FragmentSet, Outcome, RowCounts, Rows, Staged, Update, Write};
