@@ -18,6 +18,7 @@
 //! |-|-|-|
 //! | inject storage faults, count requests and round trips | [`FaultyStore`], [`When`], [`Fault`], [`Gate`] | |
 //! | ask pylance, or race it | [`python::run`], [`python::Session`] | `#[ignore = "needs pylance"]` |
+//! | ask PostgreSQL, on Linux | `Postgres` | `#[ignore = "needs PostgreSQL"]` |
 //! | get a bucket and a DynamoDB table | [`Aws`] | `#[ignore = "needs moto"]` |
 //! | inject HTTP faults below a real client | [`Proxy`], [`HttpFault`] | `#[ignore = "needs moto"]` |
 //! | get a directory without hard links | [`exfat_dir`] | `#[ignore = "needs exFAT"]`, and `exfat` in its name |
@@ -34,6 +35,8 @@
 mod aws;
 mod gate;
 mod http;
+#[cfg(target_os = "linux")]
+mod postgres;
 mod proxy;
 pub mod python;
 mod rules;
@@ -44,6 +47,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use aws::{Aws, isolate};
 pub use gate::Gate;
 pub use http::HttpRequest;
+#[cfg(target_os = "linux")]
+pub use postgres::Postgres;
 pub use proxy::{HttpFault, Proxy};
 pub use rules::{Injected, When};
 pub use store::{Fault, FaultyStore, Op, Request};

@@ -17,5 +17,6 @@ mod races;
 mod reading;
 mod redoing;
 mod requests;
+mod sql;
 mod support;
 mod versions;

@@ -1,0 +1,92 @@
+//! PostgreSQL, the judge of what SQL means. It runs in single-user mode, on pipes, and listens nowhere.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+
+use tempfile::TempDir;
+
+/// PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65534;
+/// In single-user mode, this ends a command.
+const END: &str = ";\n\n";
+
+/// A new, empty database, in which text sorts by code point. Killed when dropped.
+#[derive(Debug)]
+pub struct Postgres {
+    process: Child,
+    commands: ChildStdin,
+    replies: BufReader<ChildStdout>,
+    directory: TempDir,
+}
+
+impl Postgres {
+    /// Starts the programs in `TILTYARD_TEST_POSTGRES`, or else the newest in `/usr/lib/postgresql`: 15 or later.
+    pub fn start() -> Self {
+        let directory = tempfile::tempdir().expect("a temporary directory");
+        let is_root = directory.path().metadata().expect("its owner").uid() == 0;
+        if is_root {
+            chown(&directory, Some(NOBODY), Some(NOBODY)).expect("give the directory away");
+        }
+        let command = |program: &str| {
+            let mut command = Command::new(programs().join(program));
+            command.current_dir(&directory).env("PGDATA", directory.path().join("data"));
+            if is_root {
+                command.uid(NOBODY).gid(NOBODY);
+            }
+            command
+        };
+        let locale = ["--encoding=UTF8", "--locale=C", "--lc-ctype=C.UTF-8"];
+        let created = command("initdb").arg("--no-sync").args(locale).output().expect("run PostgreSQL's initdb");
+        assert!(created.status.success(), "{}", String::from_utf8_lossy(&created.stderr));
+        let log = std::fs::File::create(directory.path().join("log")).expect("a log file");
+        let mut server = command("postgres");
+        server.args(["--single", "-j", "-F", "-c", "jit=off", "-c", "log_min_error_statement=panic", "postgres"]);
+        let mut process =
+            server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn().expect("start PostgreSQL");
+        let (commands, replies) = (process.stdin.take().expect("piped"), process.stdout.take().expect("piped"));
+        Self { process, commands, replies: BufReader::new(replies), directory }
+    }
+
+    /// Runs statements, and returns the last value that they select, which must be one line. Panics if one fails.
+    #[track_caller]
+    pub fn run(&mut self, sql: &str) -> Option<String> {
+        // An error skips the rest of its command, and so the first of the two marks.
+        let sql = sql.replace(END, ";\n");
+        write!(self.commands, "{sql}\n; SELECT 'succeeded' AS mark{END}SELECT 'done' AS mark{END}").expect("send SQL");
+        let mut values = Vec::new();
+        for line in (&mut self.replies).lines() {
+            let line = line.expect("read PostgreSQL's reply");
+            match line.split_once(" = \"").and_then(|(_, rest)| rest.rsplit_once("\"\t(typeid")) {
+                Some(("done", _)) => break,
+                Some((value, _)) => values.push(value.to_owned()),
+                None => {}
+            }
+        }
+        let log = || std::fs::read_to_string(self.directory.path().join("log")).unwrap_or_default();
+        assert!(values.pop().is_some_and(|mark| mark == "succeeded"), "PostgreSQL failed:\n{}", log());
+        values.pop()
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        // Both fail only if the process is already gone.
+        drop(self.process.kill());
+        drop(self.process.wait());
+    }
+}
+
+fn programs() -> PathBuf {
+    let newest = || {
+        let versions = Path::new("/usr/lib/postgresql").read_dir().ok()?;
+        versions
+            .filter_map(|version| Some(version.ok()?.path().join("bin")))
+            .filter(|bin| bin.join("initdb").exists())
+            .max()
+    };
+    let found = std::env::var_os("TILTYARD_TEST_POSTGRES").map(PathBuf::from).or_else(newest);
+    found.expect("install PostgreSQL, or set TILTYARD_TEST_POSTGRES to the directory that has its initdb")
+}
