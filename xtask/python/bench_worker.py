@@ -54,7 +54,7 @@ def prepare(job: dict[str, Any], report: Report) -> list[Callable[[], None]]:
                 report.written.setdefault(job["uri"], []).append((first_id, work["rows"]))
 
     def scan(table: lance.LanceDataset) -> None:
-        if (found := table.to_table().num_rows) != work["rows"]:
+        if (found := table.to_table(filter=job["filter"]).num_rows) != work["rows"]:
             raise ValueError(f"scanned {found} rows")
 
     def repeat(operation: Callable[[], object]) -> None:

@@ -8,6 +8,8 @@ pub(super) struct Row {
     pub(super) place: Place,
     pub(super) seed: Seed,
     pub(super) work: Work,
+    /// Which rows a scan returns.
+    pub(super) filter: Option<String>,
     pub(super) processes: u64,
     pub(super) target: Target,
     /// On S3, the round trips that one operation costs at best, once all writers' work overlaps as far as it can.
@@ -85,6 +87,7 @@ impl Row {
             place,
             seed: Seed { fragments: 1, rows_per_fragment: 10, one_file: false },
             work,
+            filter: None,
             processes: 1,
             target,
             round_trips: None,
@@ -126,6 +129,12 @@ pub(super) fn all(smoke: bool) -> Vec<Row> {
     let bulk = Work::Append { tasks: 1, times: Some(1), rows, group: false };
 
     let on_huge = |row| Row { seed: huge, memory_within_manifests: Some(3.0), ..row };
+    // The seed's ids run up to -1, and each row's text is its id.
+    let filtered = |name, what: &str, filter: String, found| {
+        let work = Work::Scan { times: size(10, 2), rows: found };
+        Row { seed: long, filter: Some(filter), ..Row::new(name, &format!("filter by {what}"), work, TimesFaster(1.0)) }
+    };
+    let listed: Vec<_> = (1..=rows / 50).map(|number| format!("-{}", number * 50)).collect();
     let beside_appenders = |name, what: &str, work| {
         let label = format!("{what} beside {BUSY_APPENDERS} appenders");
         Row { seed: scattered, ..Row::new(name, &label, work, Finishes) }
@@ -152,6 +161,10 @@ pub(super) fn all(smoke: bool) -> Vec<Row> {
             seed: long,
             ..Row::new("local-scan", "scan 5 million rows", Work::Scan { times: size(10, 2), rows }, TimesFaster(1.0))
         },
+        filtered("local-filter-range", "a range", format!("id >= -{} AND id < -{}", rows / 5, rows / 10), rows / 10),
+        filtered("local-filter-text", "a pattern", "text LIKE '%77'".to_owned(), rows / 100),
+        filtered("local-filter-list", "a list of 100,000", format!("id IN ({})", listed.join(", ")), rows / 50),
+        filtered("local-filter-computed", "arithmetic", "id % 100 = 0 AND lower(text) != 'a'".to_owned(), rows / 100),
         Row::new("local-bulk", "write 5 million rows", bulk, TimesFaster(1.0)),
         Row {
             round_trips: Some(3.0 / tasks as f64),

@@ -70,8 +70,8 @@ impl Rig {
         let seeded = floor::files_below(directory.path())?;
 
         let rivals = if matches!(row.work, Work::Compact | Work::Index) { BUSY_APPENDERS } else { 0 };
-        let mut rivals = self.prepare(side, &table, BUSY_WORK, rivals)?;
-        let mut team = self.prepare(side, &table, row.work, row.processes)?;
+        let mut rivals = self.prepare(side, &table, BUSY_WORK, None, rivals)?;
+        let mut team = self.prepare(side, &table, row.work, row.filter.as_deref(), row.processes)?;
         rivals.signal()?;
         if !rivals.workers.is_empty() {
             thread::sleep(HEAD_START);
@@ -126,7 +126,7 @@ impl Rig {
         Ok(Table { uri: format!("s3://{BUCKET}/{}", self.tables), direct: minio.direct(), delayed: minio.delayed() })
     }
 
-    fn prepare(&self, side: Side, table: &Table, work: Work, processes: u64) -> Result<Team> {
+    fn prepare(&self, side: Side, table: &Table, work: Work, filter: Option<&str>, processes: u64) -> Result<Team> {
         let mut workers = (0..processes).map(|_| self.programs.worker(side)).collect::<Result<Vec<_>>>()?;
         workers.iter_mut().try_for_each(Worker::wait)?;
         let idle_memory = workers.first().and_then(Worker::peak_memory);
@@ -137,6 +137,7 @@ impl Rig {
                 "sync": side == Side::TiltyardSynced,
                 "first_id": process * IDS_PER_PROCESS,
                 "work": work,
+                "filter": filter,
             }))?;
         }
         workers.iter_mut().try_for_each(Worker::wait)?;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tiltyard::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use tiltyard::arrow::compute::cast;
 use tiltyard::arrow::datatypes::DataType;
-use tiltyard::{BTree, Catalog, Dataset, GroupWriter, Options};
+use tiltyard::{BTree, Catalog, Dataset, GroupWriter, Options, Scan};
 
 use crate::Error;
 use crate::report::Report;
@@ -31,6 +31,7 @@ pub(crate) struct Job {
     sync: bool,
     first_id: i64,
     work: Work,
+    filter: Option<String>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -97,8 +98,9 @@ impl Job {
                 vec![repeat(times, open).boxed()]
             }
             Work::Scan { times, rows } => {
-                let table = self.open().await?;
-                vec![repeat(times, move || scan(table.clone(), rows)).boxed()]
+                let all = self.open().await?.scan();
+                let query = self.filter.iter().fold(all, Scan::filter);
+                vec![repeat(times, move || scan(query.clone(), rows)).boxed()]
             }
             Work::Compact => {
                 let table = self.open().await?;
@@ -170,8 +172,8 @@ where
     Ok(report)
 }
 
-async fn scan(table: Dataset, expected: usize) -> Result<(), Error> {
-    let found: usize = table.scan().collect().await?.iter().map(RecordBatch::num_rows).sum();
+async fn scan(query: Scan, expected: usize) -> Result<(), Error> {
+    let found: usize = query.collect().await?.iter().map(RecordBatch::num_rows).sum();
     if found == expected { Ok(()) } else { Err(format!("scanned {found} rows").into()) }
 }
 
