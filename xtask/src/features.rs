@@ -6,6 +6,8 @@ use crate::process::{CommandExt, all_pass};
 use crate::workspace::Workspace;
 
 const ARROW: &[&str] = &["arrow", "datafusion", "lance", "parquet"];
+/// It takes a third of a build. Lance's codec needs only `datafusion-common`.
+const QUERY_ENGINE: &[&str] = &["datafusion-expr", "datafusion-functions", "datafusion-sql", "sqlparser"];
 const AWS_SDK: &[&str] = &["aws-config", "aws-sdk", "aws-smithy"];
 
 /// Crates that must not be in a package's tree of dependencies, by the first words of their names.
@@ -20,7 +22,7 @@ const BANS: &[Ban] = &[
     Ban { package: "tiltyard-commit", all_features: true, families: &[ARROW, AWS_SDK] },
     Ban { package: "tiltyard-dynamodb", all_features: true, families: &[ARROW] },
     Ban { package: "tiltyard-rest", all_features: true, families: &[ARROW, AWS_SDK] },
-    Ban { package: "tiltyard-table", all_features: true, families: &[AWS_SDK] },
+    Ban { package: "tiltyard-table", all_features: true, families: &[AWS_SDK, QUERY_ENGINE] },
     Ban { package: "tiltyard-input", all_features: true, families: &[&["tiltyard"]] },
     Ban { package: "tiltyard", all_features: false, families: &[AWS_SDK] },
 ];
