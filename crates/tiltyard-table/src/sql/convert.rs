@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
-use arrow::datatypes::{DataType, Fields, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 
 use super::Outcome;
 use super::bind::Binder;
@@ -48,19 +48,13 @@ pub(super) fn narrow(expr: Expr, target: &DataType, or_null: bool) -> Outcome<Ex
 
 pub(super) fn cast(binder: &mut Binder, expr: Expr, name: &TypeName, or_null: bool) -> Outcome<Expr> {
     let (mut target, is_bounded) = functions::resolve_type(binder, name)?;
-    let has_nanoseconds = |data_type: &DataType| unit_of(data_type) == Some(TimeUnit::Nanosecond);
-    let fraction = expr.constant_text().and_then(|text| text.split_once('.')).map_or("", |(_, fraction)| fraction);
-    let is_fine =
-        holds(expr.data_type(), &has_nanoseconds) || fraction.bytes().take_while(u8::is_ascii_digit).count() > 6;
-    if !is_bounded && Kind::of(&target).is_temporal() {
-        // To drop the offset of `timestamp '... 12:00Z'` would make it another instant.
-        let has_offset = Kind::of(&target) == Kind::Timestamp && written_kind(&expr) == Some(Kind::Instant);
-        let (kind, finest) =
-            (if has_offset { Kind::Instant } else { Kind::of(&target) }, DataType::Duration(TimeUnit::Nanosecond));
-        let sources: Vec<_> = [expr.data_type()].into_iter().chain(is_fine.then_some(&finest)).collect();
-        target = kind.result_type(&sources, &binder.zone);
-    } else if let (DataType::Timestamp(unit, None), Some(Kind::Instant)) = (&target, written_kind(&expr)) {
+    // To drop the offset of `timestamp '... 12:00Z'` would make it another instant.
+    if let (DataType::Timestamp(unit, None), Some(Kind::Instant)) = (&target, written_kind(&expr)) {
         target = DataType::Timestamp(*unit, Some(binder.zone.clone()));
+    }
+    if !is_bounded && Kind::of(&target).is_temporal() {
+        let finest = DataType::Duration(if has_nanoseconds(&expr) { TimeUnit::Nanosecond } else { TimeUnit::Second });
+        target = Kind::of(&target).result_type(&[expr.data_type(), &finest], &binder.zone);
     }
     binder.names_decimals |= target.is_decimal();
     if name.is_list {
@@ -71,6 +65,12 @@ pub(super) fn cast(binder: &mut Binder, expr: Expr, name: &TypeName, or_null: bo
     }
     let converted = convert(binder, expr, &target, if or_null { Mode::Try } else { Mode::Cast })?;
     if is_bounded { narrow(converted, &target, or_null) } else { Ok(converted) }
+}
+
+fn has_nanoseconds(expr: &Expr) -> bool {
+    let fraction = expr.constant_text().and_then(|text| text.split_once('.')).map_or("", |(_, fraction)| fraction);
+    fraction.bytes().take_while(u8::is_ascii_digit).count() > 6
+        || holds(expr.data_type(), &|leaf| unit_of(leaf) == Some(TimeUnit::Nanosecond))
 }
 
 /// Brings `exprs` to the one type that can stand for them all.
@@ -159,7 +159,7 @@ fn by_name(ours: &Fields, theirs: &Fields) -> Outcome<Vec<usize>> {
 }
 
 fn fields(binder: &mut Binder, ours: &Fields, sources: Vec<usize>, theirs: &Fields, mode: Mode) -> Outcome<Conversion> {
-    let step = |(source, field): (usize, &arrow::datatypes::FieldRef)| {
+    let step = |(source, field): (usize, &FieldRef)| {
         Ok((source, conversion(binder, ours[source].data_type(), field.data_type(), mode)?))
     };
     let (steps, theirs) = (sources.into_iter().zip(theirs).map(step).collect::<Outcome<Vec<_>>>()?, theirs.clone());

@@ -48,8 +48,9 @@ pub(super) fn tokenize(sql: &str) -> Outcome<Vec<Lexeme<'_>>> {
 }
 
 pub(super) fn place(sql: &str, offset: usize) -> String {
-    let lines = sql[..offset].split('\n');
-    format!("line {}, column {}", lines.clone().count(), lines.last().map_or(0, |line| line.chars().count()) + 1)
+    let mut lines = sql[..offset].rsplit('\n');
+    let column = lines.next().map_or(0, |line| line.chars().count()) + 1;
+    format!("line {}, column {column}", lines.count() + 1)
 }
 
 /// The token that `text` starts with, or none for a comment, and its length.

@@ -171,7 +171,8 @@ fn suit(binder: &mut Binder, side: Expr, peer: &Expr) -> Outcome<Expr> {
             };
             suit(binder, moment, peer)
         }
-        (Kind::Text, Kind::Time | Kind::Interval | Kind::Bytes) | (Kind::Date | Kind::Timestamp, Kind::Instant) => {
+        (Kind::Text, Kind::Time | Kind::Interval | Kind::Bytes) => convert(binder, side, peer_type, Mode::Exact),
+        (Kind::Date | Kind::Timestamp, Kind::Instant) if side.constant().is_some() => {
             convert(binder, side, peer_type, Mode::Exact)
         }
         (ours, theirs)

@@ -22,11 +22,11 @@ pub(super) const ENTRIES: &[Entry] = &[
     generic(&["AND"], 2..=MANY, |_, operands| Expr::condition(Node::All(booleans(operands, "an operand of AND")?))),
     generic(&["OR"], 2..=MANY, |_, operands| any(booleans(operands, "an operand of OR")?)),
     generic(&["NOT"], 1..=1, |_, operand| truth(operand, "the operand of NOT")?.negated()),
-    generic(&["IS TRUE"], 1..=1, |_, operand| Expr::condition(Node::IsTrue(truth(operand, "what IS TRUE")?))),
+    generic(&["IS TRUE"], 1..=1, |_, operand| Expr::condition(Node::IsTrue(truth(operand, "the operand of IS TRUE")?))),
     generic(&["IS FALSE"], 1..=1, |_, operand| {
-        Expr::condition(Node::IsTrue(truth(operand, "what IS FALSE")?.negated()?))
+        Expr::condition(Node::IsTrue(truth(operand, "the operand of IS FALSE")?.negated()?))
     }),
-    generic(&["IS UNKNOWN"], 1..=1, |_, operand| test_null(truth(operand, "what IS UNKNOWN")?)),
+    generic(&["IS UNKNOWN"], 1..=1, |_, operand| test_null(truth(operand, "the operand of IS UNKNOWN")?)),
     generic(&["IS NULL"], 1..=1, |_, mut operand| test_null(operand.remove(0))),
     generic(&["CASE WHEN"], 3..=MANY, case),
     generic(&["CASE"], 4..=MANY, case_of),

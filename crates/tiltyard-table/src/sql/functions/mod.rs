@@ -64,7 +64,7 @@ const TABLE: [&[Entry]; 9] = [
     text::ENTRIES,
     time::ENTRIES,
 ];
-/// `.name` after something that is not a column.
+/// `.name`, or `['name']` of a struct.
 pub(super) const FIELD: &str = "field of a struct";
 const MANY: usize = usize::MAX;
 

@@ -68,6 +68,9 @@ impl Decimal {
     /// The shortest decimal that reads back as `value`. From `exact_from` on, where all floats are whole, every digit.
     pub(in crate::sql) fn from_float<F: Copy + Into<f64> + fmt::LowerExp>(value: F, exact_from: f64) -> Outcome<Self> {
         let wide: f64 = value.into();
+        if !wide.is_finite() {
+            return Err(format!("a decimal cannot be {wide}"));
+        }
         Self::parse(&if wide.abs() >= exact_from { format!("{wide:.0}") } else { format!("{value:e}") })
     }
 

@@ -1,9 +1,10 @@
 //! SQL's order of values: the two zeros are equal, and every NaN equals every other and lies above infinity.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Scalar, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, ListArray, Scalar, make_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type};
@@ -11,6 +12,8 @@ use arrow::error::ArrowError;
 use half::f16;
 
 use super::carriers::{self, Rows, position};
+use super::decimal::Decimal;
+use super::interval::Interval;
 use super::types::{Kind, item_of};
 use crate::sql::{Outcome, failed};
 
@@ -94,14 +97,12 @@ pub(in crate::sql) fn comparator<'a>(data_type: &DataType, left: &'a ArrayRef, r
         Kind::Bool => by!(Bool, |a: bool, b| a.cmp(&b)),
         Kind::Int => by!(Int, |a: i64, b| a.cmp(&b)),
         Kind::Wide | Kind::Date | Kind::Timestamp | Kind::Instant | Kind::Time => by!(Wide, |a: i128, b| a.cmp(&b)),
-        Kind::Decimal => by!(Decimal, super::decimal::Decimal::order),
+        Kind::Decimal => by!(Decimal, Decimal::order),
         Kind::Real => by!(Real, |a: f32, b: f32| float_order(a.into(), b.into())),
         Kind::Double => by!(Double, float_order),
         Kind::Text => by!(Text, str::cmp),
         Kind::Bytes => by!(Bytes, <[u8]>::cmp),
-        Kind::Interval => by!(Interval, |a: super::interval::Interval, b: super::interval::Interval| {
-            a.nominal().cmp(&b.nominal())
-        }),
+        Kind::Interval => by!(Interval, |a: Interval, b: Interval| { a.nominal().cmp(&b.nominal()) }),
         Kind::List => {
             let (left, right) = (left.as_list::<i32>(), right.as_list::<i32>());
             let items = comparator(item_of(data_type), left.values(), right.values());
@@ -123,7 +124,7 @@ pub(in crate::sql) fn comparator<'a>(data_type: &DataType, left: &'a ArrayRef, r
 }
 
 /// Where the items of a row's list lie.
-pub(in crate::sql) fn items_at(lists: &arrow::array::ListArray, row: usize) -> std::ops::Range<usize> {
+pub(in crate::sql) fn items_at(lists: &ListArray, row: usize) -> Range<usize> {
     let row = position(lists)(row);
     lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, MapArray, UInt32Array, make_array};
 use arrow::buffer::{MutableBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast, cast_with_options, is_null, nullif, take};
-use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Field, Int64Type, TimeUnit, i256};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Decimal256Type, Field, Float16Type, Int64Type, TimeUnit, UInt64Type, i256,
+};
 use half::f16;
 
 use super::calendar::{self, DAY, SECOND};
@@ -23,7 +25,7 @@ pub(in crate::sql) fn load(column: &ArrayRef) -> Outcome<ArrayRef> {
     match (Kind::of(data_type), data_type) {
         (_, DataType::Dictionary(_, values)) => load(&cast(column, values).map_err(failed)?),
         (Kind::Wide, _) => {
-            let integers = column.as_primitive::<arrow::datatypes::UInt64Type>();
+            let integers = column.as_primitive::<UInt64Type>();
             Ok(Arc::new(integers.unary::<_, Decimal128Type>(i128::from)))
         }
         (Kind::Decimal, DataType::Decimal128(_, scale)) => {
@@ -117,7 +119,7 @@ pub(in crate::sql) fn store(values: &ArrayRef, target: &DataType, or_null: bool)
         }
         (_, DataType::Float16) => {
             let value = carriers::Real::reader(values);
-            carriers::Primitive::<arrow::datatypes::Float16Type>::collect(&rows, |row| {
+            carriers::Primitive::<Float16Type>::collect(&rows, |row| {
                 let half = f16::from_f32(value(row));
                 narrowed(value(row).into(), half.into()).map(|()| Some(half))
             })

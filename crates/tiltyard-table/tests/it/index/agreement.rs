@@ -225,6 +225,7 @@ async fn the_rarer_key_types_are_searched_too() {
         (from(small(), Float16), "2"),
         (from(small(), UInt8), "2"),
         (from(large(86_400_000), Date64), "date '1970-01-03'"),
+        (from(large(1), Timestamp(TimeUnit::Second, None)), "timestamp '1970-01-01T01:00:02+01:00'"),
         (from(small(), Time32(TimeUnit::Second)), "time '00:00:02'"),
         (from(large(1_000_000), Time64(TimeUnit::Microsecond)), "'00:00:02'"),
         (from(large(1000), Duration(TimeUnit::Millisecond)), "interval '2 seconds'"),
