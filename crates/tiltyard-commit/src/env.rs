@@ -1,5 +1,7 @@
 //! Time and randomness, passed in so that the real commit code can run under simulation.
 
+#![expect(clippy::disallowed_methods, reason = "this is where the system's come in")]
+
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -26,17 +28,30 @@ pub trait Entropy: Debug + Send + Sync {
     fn next_u64(&self) -> u64;
 }
 
-/// A clock and a source of randomness. The default is the system's.
+/// A clock, a source of randomness, and perhaps a deadline for all retries. The default is the system's, with none.
 #[derive(Clone, Debug)]
 pub struct Env {
     clock: Arc<dyn Clock>,
     entropy: Arc<dyn Entropy>,
+    /// On the monotonic clock.
+    pub(crate) deadline: Option<Duration>,
 }
 
 impl Env {
     /// An environment of your own.
     pub fn new(clock: Arc<dyn Clock>, entropy: Arc<dyn Entropy>) -> Self {
-        Self { clock, entropy }
+        Self { clock, entropy, deadline: None }
+    }
+
+    /// Ends every [`Backoff`](crate::Backoff) on this environment `limit` from now, unless its deadline is sooner.
+    pub fn with_time_limit(self, limit: Duration) -> Self {
+        let end = self.clock.monotonic().saturating_add(limit);
+        Self { deadline: Some(self.deadline.map_or(end, |deadline| deadline.min(end))), ..self }
+    }
+
+    /// How far off the deadline is. [`Duration::MAX`] if there is none.
+    pub fn time_left(&self) -> Duration {
+        self.deadline.map_or(Duration::MAX, |deadline| deadline.saturating_sub(self.clock.monotonic()))
     }
 
     /// The clock.

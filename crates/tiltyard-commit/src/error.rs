@@ -13,15 +13,12 @@ pub type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
 /// An error of any Tiltyard crate. A commit that fails is not in the table and never will be, unless the error is
 /// [`Error::OutcomeUnknown`] or [`Error::PartiallyApplied`].
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// The request makes no sense. Fix it.
-    #[error("{0}")]
     InvalidInput(String),
-
     /// Storage said that there is no such thing. No other failure is reported this way.
-    #[error("{what} {name} not found")]
     #[non_exhaustive]
     NotFound {
         /// The kind of thing.
@@ -29,9 +26,7 @@ pub enum Error {
         /// Which one.
         name: String,
     },
-
     /// The name is taken.
-    #[error("{what} {name} already exists")]
     #[non_exhaustive]
     AlreadyExists {
         /// The kind of thing.
@@ -39,23 +34,17 @@ pub enum Error {
         /// Which one.
         name: String,
     },
-
     /// Another commit made this one wrong.
-    #[error(transparent)]
-    Conflict(#[from] Conflict),
-
-    /// Other writers won every race until the [`RetryPolicy`](crate::RetryPolicy) ran out. Try again.
-    #[error("gave up on {table} after {attempts} attempts: other writers kept committing first")]
+    Conflict(Conflict),
+    /// Other writers committed first until the [`RetryPolicy`](crate::RetryPolicy) ran out. Try again.
     #[non_exhaustive]
     Contended {
         /// Where the table is.
         table: String,
-        /// How many races were lost.
+        /// How many attempts were lost.
         attempts: u32,
     },
-
     /// The commit may have landed, or may still. Nothing was deleted. Ask [`Table::resolve`](crate::Table::resolve).
-    #[error("outcome unknown: transaction {transaction_id} may or may not be version {version} of {table}: {cause}")]
     #[non_exhaustive]
     OutcomeUnknown {
         /// Where the table is. Of a commit over several tables, the first.
@@ -67,9 +56,7 @@ pub enum Error {
         /// What stood in the way of finding out.
         cause: Box<Error>,
     },
-
     /// A writer that went around the manifest store displaced part of a commit over several tables.
-    #[error("partially applied: the commit is in {}, but not in {}", .applied.join(", "), .missing.join(", "))]
     #[non_exhaustive]
     PartiallyApplied {
         /// The tables that have the commit.
@@ -77,26 +64,60 @@ pub enum Error {
         /// The tables that do not.
         missing: Vec<String>,
     },
-
     /// The table or the storage needs something that Tiltyard does not do.
-    #[error("{0}")]
     Unsupported(String),
-
     /// Something stored is damaged. Inspect the table.
-    #[error("{0}")]
     Corrupt(String),
-
     /// The credentials are missing or do not allow this.
-    #[error("permission denied: {0}")]
     Denied(Cause),
-
     /// A request timed out, was throttled or met a server error, retries included. It may work later.
-    #[error("temporarily unavailable: {0}")]
     Unavailable(Cause),
-
     /// Storage failed in a way that retrying is not known to mend.
-    #[error("{0}")]
     Storage(Cause),
+    /// A task of Tiltyard's own panicked. The caller did nothing wrong.
+    Internal(Cause),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InvalidInput(message) | Self::Unsupported(message) | Self::Corrupt(message) => f.write_str(message),
+            Self::NotFound { what, name } => write!(f, "{what} {name} not found"),
+            Self::AlreadyExists { what, name } => write!(f, "{what} {name} already exists"),
+            Self::Conflict(conflict) => conflict.fmt(f),
+            Self::Contended { table, attempts } => {
+                write!(f, "gave up on {table} after {attempts} attempts: other writers kept committing first")
+            }
+            Self::OutcomeUnknown { table, transaction_id: id, version, cause } => {
+                write!(f, "outcome unknown: transaction {id} may or may not be version {version} of {table}: {cause}")
+            }
+            Self::PartiallyApplied { applied, missing } => {
+                write!(
+                    f,
+                    "partially applied: the commit is in {}, but not in {}",
+                    applied.join(", "),
+                    missing.join(", ")
+                )
+            }
+            Self::Denied(cause) => write!(f, "permission denied: {cause}"),
+            Self::Unavailable(cause) => write!(f, "temporarily unavailable: {cause}"),
+            Self::Storage(cause) => write!(f, "{cause}"),
+            Self::Internal(cause) => write!(f, "internal error: {cause}"),
+        }
+    }
+}
+
+/// Not derived, since that would give the [`Arc`] around a cause, which cannot be downcast.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Denied(cause) | Self::Unavailable(cause) | Self::Storage(cause) | Self::Internal(cause) => {
+                Some(&**cause)
+            }
+            Self::OutcomeUnknown { cause, .. } => Some(&**cause),
+            _ => None,
+        }
+    }
 }
 
 /// The kind of thing that [`Error::NotFound`] and [`Error::AlreadyExists`] speak of.
@@ -114,14 +135,7 @@ pub enum Subject {
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Table => "table",
-            Self::Version => "version",
-            Self::Tag => "tag",
-            Self::Namespace => "namespace",
-            Self::Index => "index",
-            Self::File => "file",
-        })
+        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }
 
@@ -135,20 +149,67 @@ pub struct Conflict {
     /// The version that got in the way.
     pub rival_version: u64,
     /// What overlapped.
+    pub overlap: Overlap,
+    /// The same in words.
     pub reason: String,
     /// Whether doing the work again on the latest version would still be what the caller meant.
     pub retryable: bool,
 }
 
+/// What a commit and a concurrent one both touched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Overlap {
+    /// The table as a whole: it was created, overwritten, restored or changed in a way that cannot be checked.
+    Table,
+    /// The version that the commit had to land on, or had to be.
+    Version,
+    /// Versions or files that cleanup has removed.
+    CleanedUp,
+    /// Some of the commit's idempotency keys or sequence numbers.
+    IdempotencyKeys,
+    /// The columns, or the format of their files.
+    Schema,
+    /// The fragment with this id.
+    Fragment(u64),
+    /// Some rows of the fragment with this id.
+    Rows(u64),
+    /// Rows that the commit had to know of: those with an upsert's keys, or any under a new column.
+    NewRows,
+    /// The index of this name.
+    Index(String),
+    /// This key of the config or of some metadata.
+    Setting(String),
+    /// Something that the transaction only read.
+    Reads,
+}
+
 impl Conflict {
-    /// A conflict after which the work can be redone.
+    /// A conflict over the whole table, after which the work can be done again.
     pub fn retryable(table: impl fmt::Display, rival_version: u64, reason: impl Into<String>) -> Self {
-        Self { table: table.to_string(), rival_version, reason: reason.into(), retryable: true }
+        Self {
+            table: table.to_string(),
+            rival_version,
+            overlap: Overlap::Table,
+            reason: reason.into(),
+            retryable: true,
+        }
     }
 
-    /// A conflict that someone has to look at.
+    /// A conflict over the whole table that someone has to look at.
     pub fn incompatible(table: impl fmt::Display, rival_version: u64, reason: impl Into<String>) -> Self {
         Self { retryable: false, ..Self::retryable(table, rival_version, reason) }
+    }
+
+    /// The same conflict over something narrower, as an error.
+    pub fn over(self, overlap: Overlap) -> Error {
+        Error::Conflict(Self { overlap, ..self })
+    }
+}
+
+impl From<Conflict> for Error {
+    fn from(conflict: Conflict) -> Self {
+        Self::Conflict(conflict)
     }
 }
 
@@ -200,6 +261,11 @@ impl Error {
         Self::Storage(cause.into().into())
     }
 
+    /// An [`Error::Internal`], from an error or a message.
+    pub fn internal(cause: impl Into<Boxed>) -> Self {
+        Self::Internal(cause.into().into())
+    }
+
     /// Whether this says that a `subject` does not exist.
     pub fn is_not_found(&self, subject: Subject) -> bool {
         matches!(self, Self::NotFound { what, .. } if *what == subject)
@@ -217,11 +283,7 @@ impl Error {
 
     /// Whether a request that failed this way was turned down, as opposed to possibly carried out.
     pub(crate) fn is_refusal(&self) -> bool {
-        match self {
-            // The store's client repeats requests by itself, and an earlier try may still be on its way.
-            Self::Denied(cause) => !cause.to_string().contains(" retries, max_retries: "),
-            _ => !matches!(self, Self::Unavailable(_) | Self::Storage(_) | Self::OutcomeUnknown { .. }),
-        }
+        !matches!(self, Self::Unavailable(_) | Self::Storage(_) | Self::Internal(_) | Self::OutcomeUnknown { .. })
     }
 }
 
@@ -262,7 +324,8 @@ pub(crate) fn is_transient(error: &object_store::Error) -> bool {
         && matches!(http_status(error), None | Some(408 | 429 | 500 | 502..))
 }
 
-/// `object_store` keeps the type that holds the status private, so its message is all there is to go by.
+/// `object_store` keeps the type that holds the status private. Its message picks the kind of error, and so whether to
+/// try again. Whether a write took effect is never told from it: see [`Delivery`](crate::Delivery).
 fn http_status(error: &object_store::Error) -> Option<u16> {
     error.to_string().split_once("non-2xx status code: ")?.1.get(..3)?.parse().ok()
 }

@@ -24,56 +24,64 @@
 //! |-|-|
 //! | say where a table is | [`Storage`] |
 //! | read versions, commit, tag, clean up, drop | [`Table`], [`Snapshot`], [`Transaction`], [`Operation`] |
+//! | have work staged, retried after conflicts and swept up | a [`Job`], and [`run`] |
 //! | choose how a version's winner is picked | a [`CommitHandler`], a [`CommitLock`] or a [`ManifestStore`] |
 //! | commit to or read several tables at once | [`commit_together`], [`snapshot_together`] |
 //! | merge concurrent appends into one version | [`GroupCommit`] |
 //! | name tables | [`Catalog`] |
 //! | run under simulation | [`Env`] |
 
+#![warn(clippy::disallowed_methods)]
+
 mod catalog;
-mod commit;
+mod commit_log;
 mod conflict;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+mod engine;
 mod env;
 mod error;
+mod fragments;
 mod group;
 mod handler;
 mod head;
-mod history;
-mod layout;
 mod maintenance;
-mod observe;
-mod operation;
+mod name;
+mod operation_kind;
+mod options;
+mod protocol;
 mod retry;
 mod snapshot;
-mod state;
 mod storage;
 mod store;
 mod table;
-mod table_files;
 mod transaction;
 
-pub use catalog::{Catalog, Name, Page, Properties, TableEntry};
-pub use commit::{Resolution, commit_together, publish_prepared};
+pub use catalog::{Catalog, Page, Properties, TableEntry};
+pub use commit_log::REMEMBERED_KEYS;
+pub use engine::{Job, Plan, ReadCheck, StagedFiles, Staging, commit_together, publish_prepared, run};
 pub use env::{Clock, Entropy, Env};
-pub use error::{Cause, Conflict, Error, Result, Subject};
+pub use error::{Cause, Conflict, Error, Overlap, Result, Subject};
 pub use group::{Appender, GroupCommit};
 pub use handler::{
-    Attempt, CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, Intent, LockHandler, Proposal,
-    RenameIfAbsent, UnsafePut,
+    CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, Intent, LockHandler, Proposal,
+    RenameIfAbsent, StoreHandler, UnsafePut,
 };
-pub use history::HistoryEntry;
-pub use layout::MAX_STAGED_AGE;
-pub use maintenance::{CleanupPolicy, CleanupReport, Tag};
-pub use operation::{ConfigUpdate, IndexUpdate, Operation, OperationKind, RowsByFragment};
+pub use maintenance::{CleanupPolicy, CleanupReport};
+pub use name::Name;
+pub use operation_kind::OperationKind;
+pub use options::CommitOptions;
+pub use protocol::decide::Attempt;
 pub use retry::{Backoff, RetryPolicy};
 pub use snapshot::Snapshot;
-pub use state::REMEMBERED_KEYS;
-pub use storage::{CreateOnly, Storage};
-pub use store::{Claim, ManifestStore, MemoryStore, Record, Reservation, StoreHandler, TableRef, snapshot_together};
+pub use storage::layout::MAX_STAGED_AGE;
+pub use storage::{Capabilities, CreateOnly, Delivery, FileSystem, Storage};
+pub use store::{Claim, ManifestStore, MemoryStore, Record, Reservation, TableRef};
 pub use table::Table;
-pub use table_files::{BitmapFiles, KeyCheck, TableFiles};
-pub use tiltyard_local::LocalStore;
-pub use transaction::{Bookkeeper, CommitOptions, Committed, Transaction};
+pub use table::ancestry::Resolution;
+pub use table::history::HistoryEntry;
+pub use table::tags::Tag;
+pub use table::together::snapshot_together;
+pub use transaction::operation::{ConfigUpdate, IndexUpdate, Operation, RowsByFragment};
+pub use transaction::{BitmapFiles, Bookkeeper, Committed, KeyCheck, TableFiles, Transaction};
 pub use {object_store, tiltyard_format as format};

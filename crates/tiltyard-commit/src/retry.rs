@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::env::Moment;
 use crate::{Env, Error, Result};
 
-/// How long a commit goes on losing races before it gives up. The default is five minutes and any number of attempts.
+/// How long a commit keeps trying before it gives up. The default is five minutes and any number of attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RetryPolicy {
     deadline: Duration,
@@ -22,9 +22,15 @@ impl RetryPolicy {
     /// For requests that fail in passing. Cloud clients retry underneath this too.
     pub(crate) const TRANSIENT: Self = Self { deadline: Duration::from_secs(30), max_attempts: 12 };
 
-    /// No attempt starts later than this after the first. One under way is always seen through.
+    /// Nothing is tried again later than this after the commit's files were first written: no staging, no rebase, and
+    /// no request to a catalog or to storage. What is under way is seen through.
     pub fn with_deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
+    }
+
+    /// How long a commit keeps trying.
+    pub fn deadline(self) -> Duration {
+        self.deadline
     }
 
     /// Limits the number of attempts. There is always a first.
@@ -34,14 +40,15 @@ impl RetryPolicy {
 
     /// Starts the clock. Call this before the first attempt.
     pub fn start(self, env: &Env) -> Backoff {
-        Backoff { policy: self, env: env.clone(), started: env.moment(), failures: 0 }
+        let env = env.clone().with_time_limit(self.deadline);
+        Backoff { max_attempts: self.max_attempts, started: env.moment(), env, failures: 0 }
     }
 }
 
 /// Counts the attempts at one piece of work, and waits between them.
 #[derive(Debug)]
 pub struct Backoff {
-    policy: RetryPolicy,
+    max_attempts: u32,
     env: Env,
     started: Moment,
     failures: u32,
@@ -66,7 +73,7 @@ impl Backoff {
 
     pub(crate) async fn wait_up_to(&mut self, limit: Duration) -> bool {
         self.failures = self.failures.saturating_add(1);
-        if self.failures >= self.policy.max_attempts || self.remaining().is_zero() {
+        if self.failures >= self.max_attempts || self.remaining().is_zero() {
             return false;
         }
         if !limit.is_zero() {
@@ -80,7 +87,7 @@ impl Backoff {
     }
 
     pub(crate) fn remaining(&self) -> Duration {
-        self.policy.deadline.saturating_sub(self.elapsed())
+        self.env.time_left()
     }
 }
 
@@ -102,6 +109,6 @@ where
 }
 
 /// Sends `request`, which must be safe to repeat, until it is no longer [`Error::Unavailable`].
-pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(env: &Env, request: impl Fn() -> F) -> Result<T> {
+pub(crate) async fn retry_transient<T, F: Future<Output = Result<T>>>(env: &Env, request: impl Fn() -> F) -> Result<T> {
     repeat_while(env, |error| matches!(error, Error::Unavailable(_)), request).await
 }

@@ -7,12 +7,35 @@ use bytes::Bytes;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use prost::Message;
+use tiltyard_format::names::{is_detached, parse_manifest_name};
 use tiltyard_format::{Manifest, Naming, WRITER_NAME, pb};
 use uuid::Uuid;
 
-use crate::head::Slot;
-use crate::state::{self, Applied};
-use crate::{CommitOptions, Error, Proposal, Result, Storage};
+use crate::protocol::decide::Applied;
+use crate::{CommitOptions, Error, Result, Storage, commit_log};
+
+/// A manifest's place in `_versions/`. Ordered by version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Slot {
+    pub(crate) version: u64,
+    pub(crate) naming: Naming,
+}
+
+impl Slot {
+    /// The slot of a file name, unless it is detached or no manifest.
+    pub(crate) fn of(name: &str) -> Option<Self> {
+        let (naming, version) = parse_manifest_name(name)?;
+        (!is_detached(version)).then_some(Self { version, naming })
+    }
+
+    pub(crate) fn plus(self, versions: u64) -> Self {
+        Self { version: self.version.saturating_add(versions), ..self }
+    }
+
+    pub(crate) fn path(self, storage: &Storage) -> Path {
+        storage.manifest_path(self.naming, self.version)
+    }
+}
 
 /// One version of a table. It never changes, and is cheap to clone.
 #[derive(Clone)]
@@ -56,15 +79,15 @@ impl Snapshot {
 
     /// The version that applied the idempotency keys and sequence numbers of `options`, if this one has them all.
     pub fn applied(&self, options: &CommitOptions) -> Result<Option<u64>> {
-        Ok(match state::applied(&self.manifest, options)? {
+        Ok(match commit_log::applied(&self.manifest, options)? {
             Applied::All(version) => Some(version),
-            Applied::Some(_) | Applied::None => None,
+            _ => None,
         })
     }
 
     /// The highest sequence number that `application` has committed.
     pub fn sequence(&self, application: &str) -> Result<Option<u64>> {
-        Ok(state::sequence(&self.manifest, application)?.map(|(number, _)| number))
+        Ok(commit_log::sequence(&self.manifest, application)?.map(|(number, _)| number))
     }
 
     /// The transaction that made this version, or `None` if its record is missing or damaged.
@@ -103,9 +126,9 @@ impl Snapshot {
         Ok(Self { manifest: Arc::new(manifest), file: Arc::new(File { naming: slot.naming, path, size, e_tag }) })
     }
 
-    /// The version that `proposal`, which holds `manifest`, would be.
-    pub(crate) fn proposed(proposal: &Proposal, manifest: Manifest) -> Self {
-        let file = File { naming: proposal.naming, path: proposal.path.clone(), size: proposal.size(), e_tag: None };
+    /// The version that `manifest` would be, in a file of this size.
+    pub(crate) fn proposed(table: &Storage, naming: Naming, manifest: Manifest, size: u64) -> Self {
+        let file = File { naming, path: table.manifest_path(naming, manifest.version), size, e_tag: None };
         Self { manifest: Arc::new(manifest), file: Arc::new(file) }
     }
 
@@ -118,7 +141,7 @@ impl Snapshot {
         Slot { version: self.version(), naming: self.file.naming }
     }
 
-    /// Whether `file` is certainly the one that this was read from. Listings and reads quote entity tags differently.
+    /// Whether `file` is certainly the one that this was read from. Listings and reads quote ETags differently.
     pub(crate) fn was_read_from(&self, file: &ObjectMeta) -> bool {
         let tags = self.file.e_tag.as_ref().zip(file.e_tag.as_ref());
         file.location == self.file.path
@@ -133,9 +156,15 @@ impl Snapshot {
             == (theirs.version, theirs.timestamp, theirs.transaction_id())
     }
 
-    /// Whether this version's journal has the commit that made `earlier`.
+    /// Whether this version's commit log has the commit that made `earlier`.
     pub(crate) fn vouches_for(&self, earlier: &Self) -> bool {
-        earlier.transaction_id().and_then(|id| state::journal_version(&self.manifest, id)) == Some(earlier.version())
+        earlier.transaction_id().and_then(|id| commit_log::version_of(&self.manifest, id)) == Some(earlier.version())
+    }
+
+    /// Whether this version's commit log shows another commit in the place of `earlier`.
+    pub(crate) fn disowns(&self, earlier: &Self) -> bool {
+        let entry = commit_log::recent_commits(&self.manifest).rev().find(|entry| entry.version == earlier.version());
+        entry.is_some_and(|entry| earlier.transaction_id().map(commit_log::fingerprint) != Some(entry.fingerprint))
     }
 
     pub(crate) fn transaction_id(&self) -> Option<Uuid> {

@@ -7,7 +7,7 @@ use tiltyard_commit::{
 };
 
 use crate::DirectoryCatalog;
-use crate::ledger::Ledger;
+use crate::manifest_table::ManifestTable;
 use crate::places::{MANIFEST, Places};
 use crate::rows::{self, RowCodec};
 use crate::store::External;
@@ -84,17 +84,17 @@ impl Builder {
     /// The catalog. No request is sent.
     pub fn build(self) -> Result<DirectoryCatalog> {
         let tuning = self.tuning;
-        let (ledger, commit_point) = self.into_ledger()?;
+        let (manifest, commit_point) = self.into_manifest_table()?;
         let store: Arc<dyn ManifestStore> = match commit_point {
-            Some(store) => Arc::new(External { ledger: ledger.clone(), store }),
-            None => Arc::new(ledger.clone()),
+            Some(store) => Arc::new(External { manifest: manifest.clone(), store }),
+            None => Arc::new(manifest.clone()),
         };
-        Ok(DirectoryCatalog::new(ledger, store, tuning))
+        Ok(DirectoryCatalog::new(manifest, store, tuning))
     }
 
-    pub(crate) fn into_ledger(self) -> Result<(Ledger, Option<Arc<dyn ManifestStore>>)> {
+    pub(crate) fn into_manifest_table(self) -> Result<(ManifestTable, Option<Arc<dyn ManifestStore>>)> {
         let table = self.tuning.table(self.places.root.child(MANIFEST)?, self.handler);
         let codec = self.codec.map_or_else(rows::default_codec, Ok)?;
-        Ok((Ledger::new(self.places, table, codec), self.commit_point))
+        Ok((ManifestTable::new(self.places, table, codec), self.commit_point))
     }
 }

@@ -11,8 +11,8 @@ use tiltyard_commit::{
 
 use crate::builder::{Builder, Tuning};
 use crate::folder::{self, Contents, Owner};
-use crate::ledger::{Ledger, Request};
 use crate::lock;
+use crate::manifest_table::{ManifestTable, Request};
 use crate::naming::{self, folded};
 use crate::places::MANIFEST;
 use crate::rows::{NAMESPACE, Row};
@@ -24,7 +24,7 @@ const MAX_HANDLES: usize = 256;
 ///
 /// Keep one per process: the commits that are in flight through it at one time share a commit of `__manifest`.
 pub struct DirectoryCatalog {
-    ledger: Ledger,
+    manifest: ManifestTable,
     store: Arc<dyn ManifestStore>,
     tuning: Tuning,
     /// By name and location. Writers that share a handle queue instead of racing.
@@ -37,8 +37,8 @@ impl DirectoryCatalog {
         Builder::new(root)
     }
 
-    pub(crate) fn new(ledger: Ledger, store: Arc<dyn ManifestStore>, tuning: Tuning) -> Self {
-        Self { ledger, store, tuning, handles: Mutex::default() }
+    pub(crate) fn new(manifest: ManifestTable, store: Arc<dyn ManifestStore>, tuning: Tuning) -> Self {
+        Self { manifest, store, tuning, handles: Mutex::default() }
     }
 
     /// The store that the tables' commits go through.
@@ -47,7 +47,7 @@ impl DirectoryCatalog {
     }
 
     fn handle(&self, name: &Name, location: String) -> Result<Table> {
-        let storage = self.ledger.places.open(&location)?;
+        let storage = self.manifest.places.open(&location)?;
         let mut handles = lock(&self.handles);
         let key = (name.clone(), location);
         if handles.len() >= MAX_HANDLES && !handles.contains_key(&key) {
@@ -58,23 +58,23 @@ impl DirectoryCatalog {
     }
 
     fn entry(&self, location: &str, properties: Properties) -> Result<TableEntry> {
-        Ok(TableEntry::new(self.ledger.places.url(location)?, properties))
+        Ok(TableEntry::new(self.manifest.places.url(location)?, properties))
     }
 
     /// Takes away a table's name. Returns its location and its entry.
     async fn remove(&self, name: &Name) -> Result<(String, TableEntry)> {
         let hidden = Mutex::new(None);
         let prepare = || async {
-            let found = self.ledger.expect(name).await?;
+            let found = self.manifest.expect(name).await?;
             let (location, properties) = (found.location, found.properties.unwrap_or_default());
             let entry = self.entry(&location, properties)?;
-            if let Ok(table) = self.ledger.places.open(&location) {
+            if let Ok(table) = self.manifest.places.open(&location) {
                 folder::hide(&table, &location).await?;
                 *lock(&hidden) = Some((table, location.clone()));
             }
             Ok((Request::RemoveTable { name: name.clone(), location: location.clone() }, (location, entry)))
         };
-        let result = self.ledger.insist(prepare).await;
+        let result = self.manifest.submit_until_granted(prepare).await;
         // If the table was not found, someone else has removed it, and it stays hidden.
         let stays = |error: &Error| !error.may_have_committed() && !error.is_not_found(Subject::Table);
         let hidden = lock(&hidden).take();
@@ -92,63 +92,63 @@ impl Catalog for DirectoryCatalog {
             return Err(Error::already_exists(Subject::Namespace, "\"\""));
         }
         naming::check_new(name)?;
-        self.ledger.check_no_table(name).await?;
-        self.ledger.submit(Request::AddNamespace { name: name.clone(), properties }).await.map(drop)
+        self.manifest.check_no_table(name).await?;
+        self.manifest.submit(Request::AddNamespace { name: name.clone(), properties }).await.map(drop)
     }
 
     async fn describe_namespace(&self, name: &Name) -> Result<Properties> {
-        self.ledger.current().await?.namespace(name)?.map_or(Ok(Properties::new()), Row::properties)
+        self.manifest.current().await?.namespace(name)?.map_or(Ok(Properties::new()), Row::properties)
     }
 
     async fn drop_namespace(&self, name: &Name) -> Result<()> {
         if *name == Name::ROOT {
             return Err(Error::invalid_input("the root namespace cannot be dropped"));
         }
-        self.ledger.submit(Request::RemoveNamespace { name: name.clone() }).await.map(drop)
+        self.manifest.submit(Request::RemoveNamespace { name: name.clone() }).await.map(drop)
     }
 
     async fn list_namespaces(&self, parent: &Name, page: Option<&str>, limit: usize) -> Result<Page> {
-        let names = self.ledger.current().await?;
+        let names = self.manifest.current().await?;
         let children = names.children(parent, NAMESPACE, page.unwrap_or_default())?;
         paged(children.take(limit.saturating_add(1)).collect(), limit)
     }
 
     async fn list_tables(&self, namespace: &Name, page: Option<&str>, limit: usize) -> Result<Page> {
-        paged(self.ledger.tables(namespace, page.unwrap_or_default(), limit.saturating_add(1)).await?, limit)
+        paged(self.manifest.tables(namespace, page.unwrap_or_default(), limit.saturating_add(1)).await?, limit)
     }
 
     async fn declare_table(&self, name: &Name, properties: Properties) -> Result<TableEntry> {
         let prepare = || async {
-            let (location, false) = self.ledger.find_or_place(name).await? else {
+            let (location, false) = self.manifest.find_or_place(name).await? else {
                 return Err(Error::already_exists(Subject::Table, name));
             };
-            let places = &self.ledger.places;
+            let places = &self.manifest.places;
             Owner::write(&places.open(&location)?, &location, &places.root).await?;
             let (name, properties) = (name.clone(), properties.clone());
             Ok((Request::AddTable { name, location: location.clone(), properties }, location))
         };
-        let location = self.ledger.insist(prepare).await?;
-        tidy(folder::reserve(&self.ledger.places.open(&location)?).await);
+        let location = self.manifest.submit_until_granted(prepare).await?;
+        tidy(folder::reserve(&self.manifest.places.open(&location)?).await);
         self.entry(&location, properties)
     }
 
     async fn register_table(&self, name: &Name, location: &str, properties: Properties) -> Result<TableEntry> {
         naming::check_new(name)?;
-        let places = &self.ledger.places;
+        let places = &self.manifest.places;
         let location = places.location(&places.open_from(places.home(), location)?)?;
         let table = places.open(&location)?;
         if folded(&location).split('/').next() == Some(MANIFEST) {
             return Err(Error::invalid_input(format!("{table} is the catalog's own")));
         }
         let prepare = || async {
-            let names = self.ledger.current().await?;
+            let names = self.manifest.current().await?;
             names.check_free(name, None)?;
             if let Some(other) = names.overlapping(&location) {
                 let other = names.name(other);
                 return Err(Error::invalid_input(format!("{table} is, holds or lies in the folder of table {other}")));
             }
             if naming::plain_folder(name).as_ref() != Some(&location) {
-                self.ledger.check_no_table(name).await?;
+                self.manifest.check_no_table(name).await?;
             }
             if !Contents::of(&table).await?.is_table {
                 return Err(Error::not_found(Subject::Table, &table));
@@ -159,25 +159,25 @@ impl Catalog for DirectoryCatalog {
                 (),
             ))
         };
-        self.ledger.insist(prepare).await?;
+        self.manifest.submit_until_granted(prepare).await?;
         tidy(folder::show_only_as(&table, &location, name).await);
         self.entry(&location, properties)
     }
 
     async fn describe_table(&self, name: &Name) -> Result<TableEntry> {
-        let found = self.ledger.expect(name).await?;
+        let found = self.manifest.expect(name).await?;
         self.entry(&found.location, found.properties?)
     }
 
     async fn rename_table(&self, from: &Name, to: &Name) -> Result<()> {
         naming::check_new(to)?;
         let prepare = || async {
-            let location = self.ledger.expect(from).await?.location;
-            self.ledger.check_no_table(to).await?;
+            let location = self.manifest.expect(from).await?.location;
+            self.manifest.check_no_table(to).await?;
             Ok((Request::RenameTable { from: from.clone(), to: to.clone(), location: location.clone() }, location))
         };
-        let location = self.ledger.insist(prepare).await?;
-        if let Ok(table) = self.ledger.places.open(&location) {
+        let location = self.manifest.submit_until_granted(prepare).await?;
+        if let Ok(table) = self.manifest.places.open(&location) {
             tidy(folder::show_only_as(&table, &location, to).await);
         }
         Ok(())
@@ -201,9 +201,7 @@ impl Catalog for DirectoryCatalog {
         match table.drop_table().await {
             Err(error) if error.is_not_found(Subject::Table) => {
                 folder::unhide(table.storage()).await.and(Owner::remove(table.storage()).await)?;
-                if let Some(local) = table.storage().local_store() {
-                    local.remove_empty_directories(table.storage().root()).await?;
-                }
+                table.storage().remove_empty_directories(table.storage().root()).await?;
             }
             Err(error) => {
                 tracing::warn!(table = %table.storage(), "the name is gone, but not the files: drop them by path");
@@ -215,11 +213,11 @@ impl Catalog for DirectoryCatalog {
     }
 
     async fn table(&self, name: &Name) -> Result<Table> {
-        self.handle(name, self.ledger.expect(name).await?.location)
+        self.handle(name, self.manifest.expect(name).await?.location)
     }
 
     async fn plan_table(&self, name: &Name) -> Result<Table> {
-        self.handle(name, self.ledger.find_or_place(name).await?.0)
+        self.handle(name, self.manifest.find_or_place(name).await?.0)
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::FutureExt;
 use tiltyard_commit::{Attempt, CommitHandler, Error, Intent, Proposal, Result, Storage, StoreHandler, Table};
+use tiltyard_local::LocalStore;
 use url::Url;
 
 use crate::builder::Builder;
@@ -38,7 +39,7 @@ impl PathGuard {
 
     async fn check(&self, table: &Storage, intent: Intent) -> Result<()> {
         let now = table.env().clock().monotonic();
-        let trust = if table.local_store().is_some() { TRUST_ON_DISK } else { TRUST_ELSEWHERE };
+        let trust = if table.capabilities().cheap_requests { TRUST_ON_DISK } else { TRUST_ELSEWHERE };
         let holds = |(url, at): &(Url, Duration)| url == table.url() && now.saturating_sub(*at) < trust;
         if intent == Intent::Commit && lock(&self.cleared).as_ref().is_some_and(holds) {
             return Ok(());
@@ -54,8 +55,7 @@ impl PathGuard {
 
 /// The folder that a local path leads to, if there is a symbolic link on the way.
 fn behind_links(table: &Storage) -> Option<Storage> {
-    let store = table.local_store()?.clone();
-    let target = Storage::local(store, real_path(table.url())?).ok()?;
+    let target = LocalStore::new().storage(real_path(table.url()).filter(|_| table.capabilities().aliases)?).ok()?;
     (target.root() != table.root()).then(|| target.with_env(table.env().clone()))
 }
 
@@ -73,7 +73,7 @@ fn leads_to(location: &str, table: &Storage) -> bool {
 async fn check_not_the_catalogs_own(table: &Storage, intent: Intent) -> Result<()> {
     let is_manifest = table.root().filename().is_some_and(|name| folded(name) == MANIFEST);
     let Some(root) = table.parent().filter(|_| is_manifest && intent != Intent::Maintain) else { return Ok(()) };
-    if intent == Intent::Drop && Builder::new(root).into_ledger()?.0.read().await?.1.is_empty() {
+    if intent == Intent::Drop && Builder::new(root).into_manifest_table()?.0.read().await?.1.is_empty() {
         return Ok(());
     }
     let rule = match intent {
@@ -109,14 +109,14 @@ async fn check_owner(table: &Storage) -> Result<()> {
 /// Fails if the directory `depth` levels up is a catalog that has a row for `table`.
 async fn check_above(table: &Storage, depth: usize) -> Result<()> {
     let Some(root) = (0..depth).try_fold(table.clone(), |folder, _| folder.parent()) else { return Ok(()) };
-    let (ledger, _) = Builder::new(root).into_ledger()?;
-    let (Some(_), names) = ledger.read().await? else { return Ok(()) };
-    let (root, location) = (&ledger.places.root, ledger.places.location(table)?);
+    let (manifest, _) = Builder::new(root).into_manifest_table()?;
+    let (Some(_), names) = manifest.read().await? else { return Ok(()) };
+    let (root, location) = (&manifest.places.root, manifest.places.location(table)?);
     let mut row = names.owner(&location);
     if let (None, Some(alike)) = (row, names.overlapping(&location))
         && let Some(other) = alike.location.as_deref().filter(|other| folded(other) == folded(&location))
     {
-        row = is_same_folder(table, &ledger.places.open(other)?).await?.then_some(alike);
+        row = is_same_folder(table, &manifest.places.open(other)?).await?.then_some(alike);
     }
     row.map_or(Ok(()), |row| {
         Err(Error::invalid_input(format!(

@@ -29,12 +29,14 @@
 //! | let DynamoDB or another store pick the winners | [`Builder::commit_point`] |
 //! | keep handles that were opened by path from going around a catalog | [`PathGuard`] |
 
+#![warn(clippy::disallowed_methods)]
+
 mod builder;
 mod catalog;
 mod folder;
 mod guard;
-mod ledger;
 mod lookup;
+mod manifest_table;
 mod names;
 mod naming;
 mod places;

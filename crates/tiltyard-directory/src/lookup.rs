@@ -7,7 +7,7 @@ use tiltyard_commit::{Error, Name, Properties, Result, Subject};
 
 use crate::PARALLEL_CHECKS;
 use crate::folder::Contents;
-use crate::ledger::Ledger;
+use crate::manifest_table::ManifestTable;
 use crate::names::{Names, differs_by_case};
 use crate::naming::{self, EXTENSION};
 use crate::rows::TABLE;
@@ -25,7 +25,7 @@ fn in_rows(names: &Names, name: &Name) -> Result<Option<Found>> {
     Ok(Some(Found { location: row.location.clone().ok_or_else(nowhere)?, properties: row.properties() }))
 }
 
-impl Ledger {
+impl ManifestTable {
     pub(crate) async fn find(&self, name: &Name) -> Result<Option<Found>> {
         let names = self.current().await?;
         if let Some(found) = in_rows(&names, name)? {
@@ -38,8 +38,7 @@ impl Ledger {
             return Ok(None);
         }
         // A disk that folds case answers to any spelling of a folder. Only its listing has the true one.
-        let root = &self.places.root;
-        if root.local_store().is_some() && !self.plain_folders().await?.contains(&location) {
+        if self.places.root.capabilities().aliases && !self.plain_folders().await?.contains(&location) {
             return Ok(None);
         }
         Ok(Some(Found { location, properties: Ok(Properties::new()) }))
@@ -99,9 +98,9 @@ impl Ledger {
             }
         }
 
-        let ledger = self.clone();
+        let manifest = self.clone();
         let check = move |(name, folder): (String, Option<String>)| {
-            let folder = folder.map(|folder| ledger.places.open(&folder));
+            let folder = folder.map(|folder| manifest.places.open(&folder));
             async move {
                 let is_table = match folder {
                     Some(folder) => Contents::of(&folder?).await?.is_visible_table(),

@@ -1,7 +1,8 @@
 //! From a row's location to storage, and back.
 
 use object_store::path::Path;
-use tiltyard_commit::{Error, LocalStore, Result, Storage};
+use tiltyard_commit::{Error, Result, Storage};
+use tiltyard_local::LocalStore;
 use url::Url;
 
 /// The folder of the catalog's own table.

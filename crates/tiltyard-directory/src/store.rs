@@ -6,13 +6,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tiltyard_commit::{Claim, ManifestStore, Record, Reservation, Result, TableRef};
 
-use crate::ledger::{Ledger, Request};
+use crate::manifest_table::{ManifestTable, Request};
 
 /// Lets through the claims on the catalog's tables. A new table is declared first, so that every version which the
 /// store decides can be found by name.
 #[derive(Debug)]
 pub(crate) struct External {
-    pub(crate) ledger: Ledger,
+    pub(crate) manifest: ManifestTable,
     pub(crate) store: Arc<dyn ManifestStore>,
 }
 
@@ -43,10 +43,11 @@ impl ManifestStore for External {
     }
 
     async fn create_all(&self, claims: &[Claim]) -> Result<Reservation> {
-        let enrol = || self.ledger.locate(claims).map(|claims| (Request::Enrol(claims), ()));
-        let names = self.ledger.current().await?;
-        if enrol()?.0.edits_rows(&names) {
-            self.ledger.insist(|| std::future::ready(enrol())).await?;
+        let enrol = || self.manifest.locate(claims).map(|claims| (Request::Enrol(claims), ()));
+        let Some(first) = claims.first() else { return Ok(Reservation::Reserved) };
+        let bounded = self.manifest.on_behalf_of(&first.table.storage);
+        if enrol()?.0.edits_rows(&*bounded.current().await?) {
+            bounded.submit_until_granted(|| std::future::ready(enrol())).await?;
         }
         match claims {
             [claim] => self.store.create(claim).await,

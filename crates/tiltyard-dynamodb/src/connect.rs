@@ -27,6 +27,7 @@ static KEY_CHECKS: Mutex<BTreeMap<Address, Arc<OnceCell<()>>>> = Mutex::new(BTre
 impl DynamoStore {
     /// A store whose credentials, region and endpoint come from the AWS SDK's usual places: variables, profile files
     /// and the machine's role.
+    #[cfg(feature = "from-env")]
     pub async fn from_env(table_name: impl Into<String>) -> Self {
         let shared = aws_config::load_defaults(BehaviorVersion::latest()).await;
         let store = Self::new(client(config::Builder::from(&shared)), table_name);

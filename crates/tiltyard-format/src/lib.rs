@@ -18,6 +18,8 @@
 //! A manifest grows with its table, so [`Fragments`] stay encoded and are spliced into the next version. That is fast,
 //! and it keeps the fields that this crate does not know. [`Manifest`], [`Schema`] and [`Index`] keep theirs too.
 
+#![warn(clippy::disallowed_methods)]
+
 mod defects;
 mod error;
 pub mod flags;

@@ -47,7 +47,7 @@ async fn catalog() -> DirectoryCatalog {
 }
 
 pub(crate) fn requests() -> Vec<Vec<u8>> {
-    let bid = format!(r#"{{"id":["t"],"version":2,"manifest_path":"{STAGED}","naming_scheme":"V2"}}"#);
+    let entry = format!(r#"{{"id":["t"],"version":2,"manifest_path":"{STAGED}","naming_scheme":"V2"}}"#);
     as_inputs(&[
         "POST /v1/namespace/sales/create\n{\"mode\":\"exist_ok\",\"properties\":{\"a\":\"b\"}}",
         "POST /v1/namespace/$/describe\n{}",
@@ -64,8 +64,8 @@ pub(crate) fn requests() -> Vec<Vec<u8>> {
         "POST /v1/table/t/version/list?descending=true\n{\"limit\":1}",
         "POST /v1/table/t/version/describe\n{\"version\":1}",
         "POST /v1/table/t/version/delete\n{\"ranges\":[{\"start_version\":0,\"end_version\":1}]}",
-        &format!("POST /v1/table/t/version/create\n{bid}"),
-        &format!("POST /v1/table/version/batch-create\n{{\"entries\":[{bid}]}}"),
-        &format!("POST /v1/table/batch-commit\n{{\"operations\":[{{\"create_table_version\":{bid}}}]}}"),
+        &format!("POST /v1/table/t/version/create\n{entry}"),
+        &format!("POST /v1/table/version/batch-create\n{{\"entries\":[{entry}]}}"),
+        &format!("POST /v1/table/batch-commit\n{{\"operations\":[{{\"create_table_version\":{entry}}}]}}"),
     ])
 }

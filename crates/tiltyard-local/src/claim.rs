@@ -28,11 +28,11 @@ pub(crate) fn move_if_absent(disk: &Disk, file: &Path, target: &Path) -> io::Res
     let name = file.file_name().ok_or(ErrorKind::InvalidInput)?;
     let deadline = Instant::now() + GIVE_UP_AFTER;
     loop {
-        let mut bid = Bid::new(disk, file, name)?;
-        if !bid.occupy_claim(target, deadline)? || exists(target)? {
+        let mut candidate = Candidate::new(disk, file, name)?;
+        if !candidate.occupy_claim(target, deadline)? || exists(target)? {
             return Ok(false);
         }
-        match disk.rename(&bid.directory.join(name), target) {
+        match disk.rename(&candidate.directory.join(name), target) {
             Ok(()) => return Ok(true),
             Err(evicted) if evicted.kind() == ErrorKind::NotFound && exists(file)? => {}
             Err(error) => return Err(error),
@@ -45,21 +45,21 @@ fn exists(path: &Path) -> io::Result<bool> {
 }
 
 /// A writer's file in a directory of its own, which may become the claim. Dropping it withdraws the file.
-struct Bid<'a> {
+struct Candidate<'a> {
     disk: &'a Disk,
     directory: PathBuf,
     name: &'a OsStr,
 }
 
-impl<'a> Bid<'a> {
+impl<'a> Candidate<'a> {
     fn new(disk: &'a Disk, file: &Path, name: &'a OsStr) -> io::Result<Self> {
-        let bid = Self { disk, directory: file.with_file_name(names::temporary()), name };
-        disk.create_directory(&bid.directory)?;
-        disk.rename(file, &bid.directory.join(name)).map_err(explain_declined)?;
-        Ok(bid)
+        let candidate = Self { disk, directory: file.with_file_name(names::temporary()), name };
+        disk.create_directory(&candidate.directory)?;
+        disk.rename(file, &candidate.directory.join(name)).map_err(explain_declined)?;
+        Ok(candidate)
     }
 
-    /// Waits until this bid is the claim. Returns false if `target` appears meanwhile.
+    /// Waits until this candidate is the claim. Returns false if `target` appears meanwhile.
     fn occupy_claim(&mut self, target: &Path, deadline: Instant) -> io::Result<bool> {
         let claim = self.directory.with_file_name(names::CLAIM);
         let mut watched = (Vec::new(), Instant::now());
@@ -94,7 +94,7 @@ impl<'a> Bid<'a> {
     }
 }
 
-impl Drop for Bid<'_> {
+impl Drop for Candidate<'_> {
     fn drop(&mut self) {
         // Neither call can harm a later occupant: its file has another name, and keeps the directory from being empty.
         _ = self.disk.remove_file(&self.directory.join(self.name));

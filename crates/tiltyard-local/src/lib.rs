@@ -42,6 +42,7 @@ mod pool;
 pub mod power_loss;
 mod read;
 mod staged;
+mod storage;
 mod store;
 mod sweep;
 

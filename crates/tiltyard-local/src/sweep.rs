@@ -26,7 +26,7 @@ pub(crate) fn leftovers(disk: &Disk, prefix: &Path, before: SystemTime, dry_run:
             if !dry_run && (is_old && is_segment || names::is_ours(name) && (is_old || was_emptied)) {
                 _ = disk.remove_directory(path);
             }
-        } else if is_leftover(name) {
+        } else if path.strip_prefix(&root).is_ok_and(|relative| is_leftover(relative, name)) {
             let Some(location) = paths::below(prefix, &root, path) else { continue };
             let Some(file) = list::describe_if_present(location, path)? else { continue };
             if SystemTime::from(file.last_modified) < before {
@@ -41,11 +41,18 @@ pub(crate) fn leftovers(disk: &Disk, prefix: &Path, before: SystemTime, dry_run:
 }
 
 /// A name such as `invoice#12` is hidden too, so Lance's scratch is told by the file that it was to become.
-fn is_leftover(name: &str) -> bool {
+fn is_leftover(relative: &FsPath, name: &str) -> bool {
     let extension = name.rsplit_once('.').and_then(|(_, rest)| rest.split(['#', '-']).next());
-    let is_lances = matches!(extension, Some("lance" | "manifest" | "txn" | "arrow" | "bin" | "idx"));
-    let is_scratch = names::is_ours(name) || is_lances || name.starts_with("latest_version_hint.json#");
-    is_scratch && names::is_hidden_file(name) && name != names::LOCK
+    let directory = relative.parent().and_then(FsPath::to_str).unwrap_or_default();
+    let is_lances = match (directory, extension.unwrap_or_default()) {
+        ("data", "lance") | ("_versions", "manifest") | ("_transactions", "txn") | ("_deletions", "arrow" | "bin") => {
+            true
+        }
+        ("_versions", _) => name.starts_with("latest_version_hint.json#"),
+        (_, "lance" | "idx") => relative.starts_with("_indices"),
+        _ => false,
+    };
+    (names::is_ours(name) || is_lances) && names::is_hidden_file(name) && name != names::LOCK
 }
 
 pub(crate) fn empty_directories(disk: &Disk, root: &FsPath) -> Result<()> {

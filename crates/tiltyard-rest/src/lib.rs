@@ -2,7 +2,8 @@
 //! names, and decides who gets each version.
 //!
 //! ```
-//! use tiltyard_commit::{Catalog, Error, LocalStore, Properties, Result, Storage, Table};
+//! use tiltyard_commit::{Catalog, Error, Properties, Result, Table};
+//! use tiltyard_local::LocalStore;
 //! use tiltyard_rest::{OpenTable, RestCatalog};
 //! use url::Url;
 //!
@@ -14,7 +15,7 @@
 //! impl OpenTable for LocalTables {
 //!     async fn open(&self, location: &Url, _: &Properties) -> Result<Table> {
 //!         let path = location.to_file_path().map_err(|()| Error::unsupported(format!("{location} is not local")))?;
-//!         Ok(Table::new(Storage::local(LocalStore::default(), path)?))
+//!         Ok(Table::new(LocalStore::default().storage(path)?))
 //!     }
 //! }
 //!

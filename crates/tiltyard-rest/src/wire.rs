@@ -47,7 +47,7 @@ pub(crate) struct TableVersion {
     pub(crate) timestamp_millis: Option<i64>,
 }
 
-/// A bid for a version, alone or in a batch.
+/// A proposal for a version, alone or in a batch.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct CreateVersion {
     pub(crate) id: Option<Vec<String>>,

@@ -38,6 +38,8 @@ pub(crate) struct Commit {
     pub(crate) key: Option<usize>,
     /// Whether it may only land on its read version.
     pub(crate) exact: bool,
+    /// How often it was staged. The edits are those of the last time.
+    pub(crate) stagings: u32,
     /// `None` if the client died or stopped waiting.
     pub(crate) answer: Option<(Tick, Result<Vec<Receipt>, Error>)>,
     /// What `Table::resolve` said of an unknown outcome, and when it was asked.
@@ -58,6 +60,8 @@ pub(crate) struct Edit {
     pub(crate) kind: Kind,
     pub(crate) removes: Vec<Row>,
     pub(crate) adds: Vec<Row>,
+    /// The id that was set aside for its fragment.
+    pub(crate) reserved: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

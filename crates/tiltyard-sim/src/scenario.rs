@@ -130,6 +130,10 @@ pub(crate) struct Scenario {
     pub(crate) page_size: usize,
     pub(crate) e_tags: bool,
     pub(crate) latency: Duration,
+    /// Whether the storage is a file system, where no request outlasts its call.
+    pub(crate) on_disk: bool,
+    /// Whether the storage's client says which requests it sent, and which were refused.
+    pub(crate) reports_delivery: bool,
 
     pub(crate) tables: usize,
     /// Otherwise the writers race to create them.
@@ -183,12 +187,14 @@ impl Scenario {
             page_size: if rng.percent(50) { 1000 } else { rng.pick(&[8, 32]).max(32 * usize::from(ordered_listing)) },
             e_tags: rng.percent(85),
             latency: Duration::from_micros(rng.pick(&[100, 2_000, 15_000])),
+            on_disk: create_only == CreateOnly::Honoured && rng.percent(20),
+            reports_delivery: rng.percent(80),
             tables: if backend.has_store() { rng.pick(&[1, 2, 2, 3]) } else { rng.pick(&[1, 1, 2]) },
             tables_exist: rng.percent(50),
             roles,
             lanes: rng.pick(&[1, 1, 2, 3]),
             grouped: rng.percent(35),
-            // Now and then a history outgrows the journal that each manifest carries.
+            // Now and then a history outgrows the commit log that each manifest carries.
             steps: if rng.between(1, 400) == 1 { 80 } else { rng.between(3, 7) },
             think_time: Duration::from_millis(rng.pick(&[2, 100, 600])),
             holiday: rng.percent(10).then(|| Duration::from_hours(24 * rng.pick(&[5, 8]))),
@@ -207,6 +213,9 @@ impl Scenario {
             matches!(backend, Backend::BareStore | Backend::DirectoryOnStore) && scenario.commits_together();
         if !scenario.tolerates_late_writes() {
             scenario.faults.retain(|fault, _| !matches!(fault, Fault::Echoed | Fault::Late | Fault::Slow));
+        }
+        if scenario.on_disk {
+            scenario.faults.retain(|fault, _| !matches!(fault, Fault::Echoed | Fault::Late | Fault::Retried));
         }
         scenario
     }

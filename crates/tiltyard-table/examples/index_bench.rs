@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::{StreamExt, stream};
-use tiltyard_commit::{LocalStore, Storage, Table};
+use tiltyard_commit::Table;
+use tiltyard_local::LocalStore;
 use tiltyard_table::arrow::array::{Int64Array, RecordBatch};
 use tiltyard_table::arrow::datatypes::{DataType, Field, Schema};
 use tiltyard_table::{Dataset, Rows};
@@ -22,7 +23,7 @@ const LOOKUPS: u64 = 1000;
 async fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     // pylance never syncs.
-    let table = |directory| Storage::local(LocalStore::new().with_sync(false), directory).map(Table::new);
+    let table = |directory| LocalStore::new().with_sync(false).storage(directory).map(Table::new);
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["write", directory, rows] => write(table(directory)?, rows.parse()?).await,
         ["run", directory] => run(table(directory)?).await,

@@ -2,19 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 
+use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use roaring::RoaringBitmap;
 use serde::Serialize;
-use tiltyard_commit::{CommitOptions, Error, Operation, Result, Snapshot, Transaction};
+use tiltyard_commit::{CommitOptions, Error, Job, Operation, Result, Staging};
 use tiltyard_format::Fragment;
 
 use crate::Dataset;
 use crate::fragment::row_counts;
 use crate::progress::{Observer, Progress};
 use crate::scan::Plan;
+use crate::table_files::transaction;
 use crate::view::View;
-use crate::write::{DEFAULT_ROWS_PER_FILE, Redo, Scratch, check_writable, data_files, explain_missing_file};
+use crate::write::{DEFAULT_ROWS_PER_FILE, Scratch, check_writable, data_files};
 
 /// After this many conflicts, a fragment that other writers change is left as it is, so that they cannot starve us.
 /// After more, they are changing many, and groups shrink so that some get through.
@@ -74,10 +76,15 @@ struct Group {
 
 /// What has been done so far, which outlives a conflict.
 struct Work {
-    scratch: Scratch,
+    asked: Compaction,
+    /// The version that was last worked on.
+    view: View,
+    scratch: Option<Scratch>,
     done: Vec<Group>,
     skipped: HashSet<u64>,
     max_group_rows: u64,
+    conflicts: u32,
+    outcome: Compacted,
 }
 
 impl Compaction {
@@ -130,105 +137,106 @@ impl Compaction {
                 "a compaction needs a target of at least one row and a deleted fraction from 0 to 1",
             ));
         }
-        let mut work = Work {
-            scratch: Scratch::new(self.dataset.table().storage()),
-            done: Vec::new(),
-            skipped: HashSet::new(),
-            max_group_rows: self.target_rows,
-        };
-        let result = self.commit(&mut work).await;
-        if !result.as_ref().is_err_and(Error::may_have_committed) {
-            let landed = result.as_ref().is_ok_and(|compacted| compacted.fragments_removed > 0);
-            // The commit may have landed, so a failure to list its files must keep them all.
-            if let Ok(keep) = if landed { work.files() } else { Ok(HashSet::new()) } {
-                work.scratch.remove_except(&keep).await;
-            }
+        let (dataset, options) = (self.dataset.clone(), self.options.clone());
+        let ((base, view), (done, skipped, outcome)) = (dataset.current(), Default::default());
+        let max_group_rows = self.target_rows;
+        let mut work = Work { asked: self, view, scratch: None, done, skipped, max_group_rows, conflicts: 0, outcome };
+        let committed = dataset.run(&mut work, base, options).await?;
+        let mut outcome = Compacted { version: committed.as_ref().map(|committed| committed.version), ..work.outcome };
+        for group in work.done.iter().filter(|_| committed.as_ref().is_some_and(|committed| !committed.already_applied))
+        {
+            outcome.fragments_removed += group.old.len();
+            outcome.fragments_added += group.new.len();
+            outcome.rows += group.rows;
         }
-        result
+        Ok(outcome)
     }
+}
 
-    async fn commit(&self, work: &mut Work) -> Result<Compacted> {
-        let table = self.dataset.table();
-        let started = table.storage().env().clock().now();
-        let (mut base, mut view) = self.dataset.current();
-        let mut redo = Redo::new(table, &self.options);
-        loop {
-            let error = match self.attempt(work, &base, &view, started).await {
-                Ok(compacted) => return Ok(compacted),
-                Err(error) => explain_missing_file(table, &base, error).await,
-            };
-            base = redo.after(Some(&base), error).await?;
-            let latest = view.at(&base)?;
-            work.keep_what_holds(&view, &latest, &self.spared(&latest)?, redo.conflicts()).await?;
-            view = latest;
+#[async_trait]
+impl Job for Work {
+    async fn stage(&mut self, tables: &mut [Staging]) -> Result<tiltyard_commit::Plan> {
+        let (table, base) = (&tables[0], tables[0].existing()?);
+        check_writable(self.view.storage(), base)?;
+        let view = self.view.at(base)?;
+        let spared =
+            if self.asked.rewrite_indexed { RoaringBitmap::new() } else { view.manifest().indexed_fragments()? };
+        if self.scratch.is_some() {
+            self.keep_what_holds(&view, &spared)?;
         }
-    }
+        self.view = view.clone();
 
-    async fn attempt(
-        &self,
-        work: &mut Work,
-        base: &Snapshot,
-        view: &View,
-        started: std::time::SystemTime,
-    ) -> Result<Compacted> {
-        check_writable(view.storage(), base)?;
-        let (candidates, spared) = (self.candidates(view, work).await?, self.spared(view)?);
-        let groups = pack(candidates.iter().filter(|one| !is_among(&one.fragment, &spared)), work.max_group_rows);
-        let wanted = pack(candidates.iter(), work.max_group_rows);
-        let fragments_indexed = wanted.iter().flat_map(|group| &group.old).filter(|old| is_among(old, &spared)).count();
-        let mut pass = self.observer.start(Some(groups.iter().map(|group| group.rows).sum()));
+        let candidates = self.candidates().await?;
+        let groups = pack(candidates.iter().filter(|one| !is_among(&one.fragment, &spared)), self.max_group_rows);
+        let wanted = pack(candidates.iter(), self.max_group_rows);
+        self.outcome.fragments_indexed =
+            wanted.iter().flat_map(|group| &group.old).filter(|old| is_among(old, &spared)).count();
+        self.outcome.fragments_skipped = self.skipped.len();
+
+        let scratch = self.scratch.get_or_insert_with(|| Scratch::new(table.files()));
+        let mut pass = self.asked.observer.start(Some(groups.iter().map(|group| group.rows).sum()));
         for mut group in groups {
-            let mut morsels = Plan::new(view).fragments(group.old.clone()).morsels();
-            let mut writer = work.scratch.writer(view.schema(), view.file_version()?, self.target_rows);
+            let mut morsels = Plan::new(&view).fragments(group.old.clone()).morsels();
+            let mut writer = scratch.writer(view.schema(), view.file_version()?, self.asked.target_rows);
             while let Some(morsel) = morsels.try_next().await? {
                 writer.write(&morsel.batch).await?;
                 pass.advance(morsel.batch.num_rows());
             }
             group.new = writer.into_fragments().await?;
-            work.done.push(group);
+            // Dictionaries whose keys ran out can split the rows as they were.
+            if group.is_wasteful || group.new.len() < group.old.len() {
+                self.done.push(group);
+            }
         }
 
-        let nothing = Compacted { fragments_skipped: work.skipped.len(), fragments_indexed, ..Compacted::default() };
-        if work.done.is_empty() {
-            return Ok(nothing);
-        }
-        work.done.sort_by_key(|group| group.old.first().map(Fragment::id));
-        let groups = work.done.iter().map(|group| (group.old.iter().map(Fragment::id).collect(), group.new.clone()));
-        let transaction = Transaction::new(Some(base), Operation::rewrite(groups.collect()))
-            .with_options(self.options.clone())
-            .staged_at(started);
-        let committed = self.dataset.commit(work.scratch.attach(transaction, &work.files()?)).await?;
-        let mut compacted = Compacted { version: Some(committed.version), ..nothing };
-        for group in work.done.iter().filter(|_| !committed.already_applied) {
-            compacted.fragments_removed += group.old.len();
-            compacted.fragments_added += group.new.len();
-            compacted.rows += group.rows;
-        }
-        Ok(compacted)
+        self.done.sort_by_key(|group| group.old.first().map(Fragment::id));
+        let groups = self.done.iter().map(|group| (group.old.iter().map(Fragment::id).collect(), group.new.clone()));
+        let files = data_files(&self.done.iter().flat_map(|group| group.new.clone()).collect::<Vec<_>>())?;
+        let rewrite = scratch.attach(transaction(table, Operation::rewrite(groups.collect()), view.cache()), &files);
+        Ok(Some(rewrite).filter(|_| !self.done.is_empty()).into_iter().collect())
     }
+}
 
-    /// The fragments that stay as they are for the sake of their indices.
-    fn spared(&self, view: &View) -> Result<RoaringBitmap> {
-        Ok(if self.rewrite_indexed { RoaringBitmap::new() } else { view.manifest().indexed_fragments()? })
-    }
-
+impl Work {
     /// The fragments that may be worth rewriting and are not yet dealt with, in table order.
-    async fn candidates(&self, view: &View, work: &Work) -> Result<Vec<Candidate>> {
-        let done: HashSet<u64> = work.done.iter().flat_map(|group| &group.old).map(Fragment::id).collect();
+    async fn candidates(&self) -> Result<Vec<Candidate>> {
+        let Self { asked, view, .. } = self;
+        let done: HashSet<u64> = self.done.iter().flat_map(|group| &group.old).map(Fragment::id).collect();
         let mut candidates = Vec::new();
         for fragment in view.manifest().fragments.iter() {
-            if done.contains(&fragment.id()) || work.skipped.contains(&fragment.id()) {
+            if done.contains(&fragment.id()) || self.skipped.contains(&fragment.id()) {
                 continue;
             }
             let (physical, live_rows) = row_counts(view, &fragment).await?;
             let deleted = physical - live_rows;
             let is_wasteful =
-                self.rewrite_all || deleted > 0 && deleted as f64 >= self.min_deleted_fraction * physical as f64;
-            if live_rows < self.target_rows || is_wasteful {
+                asked.rewrite_all || deleted > 0 && deleted as f64 >= asked.min_deleted_fraction * physical as f64;
+            if live_rows < asked.target_rows || is_wasteful {
                 candidates.push(Candidate { fragment, live_rows, is_wasteful });
             }
         }
         Ok(candidates)
+    }
+
+    /// Forgets the groups that are no longer true of `latest`.
+    fn keep_what_holds(&mut self, latest: &View, spared: &RoaringBitmap) -> Result<()> {
+        self.conflicts += 1;
+        let now: HashMap<u64, Fragment> =
+            latest.manifest().fragments.iter().map(|fragment| (fragment.id(), fragment)).collect();
+        let has_changed = |old: &Fragment| now.get(&old.id()) != Some(old);
+        if self.conflicts > PATIENCE {
+            let lost = self.done.iter().filter(|group| group.old.iter().any(has_changed));
+            self.max_group_rows = lost.map(|group| group.rows / 2).max().unwrap_or(self.max_group_rows);
+        }
+        if self.conflicts >= PATIENCE {
+            let changed = self.done.iter().flat_map(|group| &group.old).filter(|old| has_changed(old));
+            self.skipped.extend(changed.map(Fragment::id).filter(|id| now.contains_key(id)));
+        }
+        let same_columns =
+            self.view.schema().is_part_of(latest.schema()) && self.view.file_version()? == latest.file_version()?;
+        self.done
+            .retain(|group| same_columns && !group.old.iter().any(|old| has_changed(old) || is_among(old, spared)));
+        Ok(())
     }
 }
 
@@ -250,41 +258,6 @@ fn pack<'a>(candidates: impl Iterator<Item = &'a Candidate>, max_rows: u64) -> V
 
 fn is_among(fragment: &Fragment, ids: &RoaringBitmap) -> bool {
     u32::try_from(fragment.id()).is_ok_and(|id| ids.contains(id))
-}
-
-impl Work {
-    /// The names of the data files that the finished groups need.
-    fn files(&self) -> Result<HashSet<String>> {
-        let fragments: Vec<_> = self.done.iter().flat_map(|group| group.new.clone()).collect();
-        Ok(data_files(&fragments)?.into_iter().map(|file| file.path).collect())
-    }
-
-    /// Forgets the groups that are no longer true of `latest`, and removes their output.
-    async fn keep_what_holds(
-        &mut self,
-        before: &View,
-        latest: &View,
-        spared: &RoaringBitmap,
-        conflicts: u32,
-    ) -> Result<()> {
-        let now: HashMap<u64, Fragment> =
-            latest.manifest().fragments.iter().map(|fragment| (fragment.id(), fragment)).collect();
-        let has_changed = |old: &Fragment| now.get(&old.id()) != Some(old);
-        if conflicts > PATIENCE {
-            let lost = self.done.iter().filter(|group| group.old.iter().any(has_changed));
-            self.max_group_rows = lost.map(|group| group.rows / 2).max().unwrap_or(self.max_group_rows);
-        }
-        if conflicts >= PATIENCE {
-            let changed = self.done.iter().flat_map(|group| &group.old).filter(|old| has_changed(old));
-            self.skipped.extend(changed.map(Fragment::id).filter(|id| now.contains_key(id)));
-        }
-        let same_columns =
-            before.schema().is_part_of(latest.schema()) && before.file_version()? == latest.file_version()?;
-        self.done
-            .retain(|group| same_columns && !group.old.iter().any(|old| has_changed(old) || is_among(old, spared)));
-        self.scratch.remove_except(&self.files()?).await;
-        Ok(())
-    }
 }
 
 impl IntoFuture for Compaction {

@@ -5,11 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
-use tiltyard_commit::{Committed, HistoryEntry, Result, Snapshot, Table, Transaction};
+use tiltyard_commit::{CommitOptions, Committed, HistoryEntry, Job, Result, Snapshot, Staging, Table};
 use tiltyard_format::names::is_detached;
 
 use crate::cache::Cache;
-use crate::table_files::Files;
 use crate::view::View;
 use crate::{Change, Compaction, FileVersion, FragmentSet, Outcome, Rows, Scan, Update, Write};
 
@@ -213,12 +212,15 @@ impl Dataset {
         self.lock().clone()
     }
 
-    /// Commits a transaction that was not staged from changes, and moves the handle forward.
-    pub(crate) async fn commit(&self, transaction: Transaction) -> Result<Committed> {
-        let files = Arc::new(Files(self.view().cache().clone()));
-        let committed = self.table().commit(transaction.with_table_files(files)).await?;
-        self.advance(&committed.snapshot);
-        Ok(committed)
+    /// Runs a job on `base`, and moves the handle forward. `None` if there was nothing to commit.
+    pub(crate) async fn run(
+        &self,
+        job: &mut dyn Job,
+        base: Snapshot,
+        options: CommitOptions,
+    ) -> Result<Option<Committed>> {
+        let table = Staging::new(self.table().clone()).at(Some(base)).with_options(options);
+        Ok(tiltyard_commit::run(job, vec![table]).await?.pop().inspect(|committed| self.advance(&committed.snapshot)))
     }
 
     /// Moves the handle to a version of its table that you committed yourself, unless it is past that already.

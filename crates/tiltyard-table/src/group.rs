@@ -1,8 +1,7 @@
 //! The rows' side of group commit.
 
 use arrow::array::{Array, RecordBatch};
-use async_trait::async_trait;
-use tiltyard_commit::{Appender, CommitOptions, Committed, GroupCommit, Result, Snapshot};
+use tiltyard_commit::{Appender, CommitOptions, GroupCommit, Job, Result, Snapshot};
 
 use crate::schema::{check_columns, conform};
 use crate::{Change, Dataset, Outcome, RowCounts, Staged};
@@ -57,9 +56,7 @@ impl GroupWriter {
 
         let inserted = rows.num_rows() as u64;
         let bytes = rows.columns().iter().map(|column| slice_bytes(column)).sum();
-        let Committed { version, already_applied, .. } = self.group.append(rows, bytes, options).await?;
-        let rows = RowCounts { inserted: if already_applied { 0 } else { inserted }, ..RowCounts::default() };
-        Ok(Outcome { version, already_applied, rows })
+        Ok(Outcome::of(&self.group.append(rows, bytes, options).await?, RowCounts { inserted, ..RowCounts::default() }))
     }
 }
 
@@ -70,11 +67,10 @@ fn slice_bytes(column: &dyn Array) -> usize {
 
 struct Batches(Dataset);
 
-#[async_trait]
 impl Appender for Batches {
     type Rows = RecordBatch;
 
-    async fn append(&self, base: &Snapshot, rows: &[&RecordBatch], options: CommitOptions) -> Result<Committed> {
+    fn job(&self, rows: &[&RecordBatch]) -> impl Job {
         let mut files: Vec<Vec<RecordBatch>> = Vec::new();
         for &batch in rows {
             match files
@@ -85,15 +81,11 @@ impl Appender for Batches {
                 None => files.push(vec![batch.clone()]),
             }
         }
-        let changes = files.into_iter().map(Change::append);
-        let mut staged = Staged::for_dataset(&self.0, changes);
-        let result = async { self.0.commit(staged.stage(Some(base)).await?.with_options(options)).await }.await;
-        match &result {
-            Ok(committed) if !committed.already_applied => staged.finish().await,
-            Err(error) if error.may_have_committed() => {}
-            _ => staged.discard().await,
-        }
-        result
+        Staged::for_dataset(&self.0, files.into_iter().map(Change::append))
+    }
+
+    fn committed(&self, version: &Snapshot) {
+        self.0.advance(version);
     }
 
     fn read_version(&self) -> Option<Snapshot> {

@@ -26,7 +26,8 @@
 //! | read, count, find nearest neighbours | [`Scan`] |
 //! | change rows, columns or config | [`Change`], [`Write`] |
 //! | write from many workers and commit once | [`FragmentSet`] |
-//! | stage a change for a commit over several tables | [`Staged`] |
+//! | commit to several tables at once | [`CatalogTransaction`] |
+//! | change rows within a [`Job`](tiltyard_commit::Job) of your own | [`Staged`] |
 //! | merge many tasks' appends into few versions | [`GroupWriter`] |
 //! | build and commit indices | [`BTree`], [`IndexJob`], [`Segment`] |
 //! | maintain a table | [`Compaction`], [`Verify`] |
@@ -64,4 +65,6 @@ pub use scan::{Explanation, Metric, RowStream, Scan};
 pub use sql::coverage as sql_coverage;
 pub use table_files::table_files;
 pub use verify::{Problem, Verification, Verify};
-pub use write::{Change, FragmentSet, Outcome, RowCounts, Rows, Staged, Update, Write};
+pub use write::{
+    CatalogTransaction, Change, FragmentSet, Outcome, RowCounts, Rows, Staged, TableOutcome, Target, Update, Write,
+};

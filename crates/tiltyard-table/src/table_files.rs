@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use roaring::RoaringBitmap;
-use tiltyard_commit::{Result, Snapshot, Storage, TableFiles};
+use tiltyard_commit::{Operation, Result, Snapshot, Staging, Storage, TableFiles, Transaction};
 use tiltyard_format::{Fragment, Index};
 
 use crate::cache::Cache;
@@ -14,13 +14,17 @@ use crate::view::View;
 
 /// Reads deletion files of both kinds, and the row counts and index coverage that old manifests lack.
 ///
-/// A [`Dataset`](crate::Dataset)'s own writes use it. Give it to a [`Transaction`](tiltyard_commit::Transaction) that
+/// A [`Dataset`](crate::Dataset)'s own writes use it. Give it to a [`Transaction`] that
 /// you build yourself, such as one that commits an index of your own.
 pub fn table_files() -> Arc<dyn TableFiles> {
     Arc::new(Files(Arc::default()))
 }
 
-pub(crate) struct Files(pub(crate) Arc<Cache>);
+pub(crate) fn transaction(table: &Staging, operation: Operation, cache: &Arc<Cache>) -> Transaction {
+    Transaction::new(table.base(), operation).with_table_files(Arc::new(Files(cache.clone())))
+}
+
+struct Files(Arc<Cache>);
 
 #[async_trait]
 impl TableFiles for Files {

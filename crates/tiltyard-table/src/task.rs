@@ -21,10 +21,7 @@ impl<T> Future for Task<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        self.0.poll_unpin(context).map(|joined| {
-            joined
-                .unwrap_or_else(|cause| Err(Error::invalid_input(format!("the rows could not be processed: {cause}"))))
-        })
+        self.0.poll_unpin(context).map(|joined| joined.map_err(Error::internal)?)
     }
 }
 
@@ -49,4 +46,15 @@ pub(crate) fn parallelism() -> usize {
     static CORES: std::sync::LazyLock<usize> =
         std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_is_not_blamed_on_the_input() {
+        let error = spawn::<()>(async { panic!("a bug") }).await.unwrap_err();
+        assert!(matches!(error, Error::Internal(_)) && error.to_string().contains("a bug"), "{error:?}");
+    }
 }

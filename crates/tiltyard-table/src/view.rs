@@ -33,11 +33,11 @@ struct Inner {
 
 enum Content {
     Committed(Snapshot),
-    Staged(Box<Staging>),
+    Staged(Box<Uncommitted>),
 }
 
 /// Content that is not committed yet.
-pub(crate) struct Staging {
+pub(crate) struct Uncommitted {
     pub(crate) manifest: Manifest,
     /// Rows that are deleted beyond those the fragments list.
     pub(crate) deleted: RowsByFragment,
@@ -51,7 +51,7 @@ impl View {
         Ok(Self::assemble(storage, Content::Committed(snapshot.clone()), schema, cache))
     }
 
-    pub(crate) fn staged(storage: &Storage, staging: Staging, schema: &TableSchema, cache: &Arc<Cache>) -> Self {
+    pub(crate) fn staged(storage: &Storage, staging: Uncommitted, schema: &TableSchema, cache: &Arc<Cache>) -> Self {
         Self::assemble(storage, Content::Staged(Box::new(staging)), schema.clone(), cache.clone())
     }
 
@@ -65,7 +65,9 @@ impl View {
     }
 
     fn assemble(storage: &Storage, content: Content, schema: TableSchema, cache: Arc<Cache>) -> Self {
-        Self(Arc::new(Inner { storage: storage.clone(), content, schema, cache, legacy_dictionaries: OnceCell::new() }))
+        // The cache keeps the files that a commit opens through this.
+        let storage = storage.clone().without_deadline();
+        Self(Arc::new(Inner { storage, content, schema, cache, legacy_dictionaries: OnceCell::new() }))
     }
 
     pub(crate) fn storage(&self) -> &Storage {
@@ -100,7 +102,7 @@ impl View {
         self.staging()?.unsent.get(path).cloned()
     }
 
-    fn staging(&self) -> Option<&Staging> {
+    fn staging(&self) -> Option<&Uncommitted> {
         match &self.0.content {
             Content::Committed(_) => None,
             Content::Staged(staging) => Some(staging),

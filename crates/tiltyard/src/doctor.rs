@@ -7,8 +7,8 @@ use std::fmt;
 use futures::future::join_all;
 use serde::{Serialize, Serializer};
 use tiltyard_commit::format::{Fragment, Schema, pb};
-use tiltyard_commit::{CreateOnly, Error, LocalStore, Operation, Result, RetryPolicy, Storage, Table, Transaction};
-use tiltyard_local::CreateMethod;
+use tiltyard_commit::{CreateOnly, Error, Operation, Result, RetryPolicy, Storage, Table, Transaction};
+use tiltyard_local::{CreateMethod, LocalStore};
 
 use crate::options::Choice;
 use crate::{CommitMode, Options};
@@ -82,8 +82,8 @@ impl Options {
     async fn examine(&self, place: &Storage, scratch: &Table) -> Result<Diagnosis> {
         let storage = scratch.storage();
         let handler = scratch.handler();
-        let create_method = match storage.local_store() {
-            Some(local) => Some(local.create_method(storage.root()).await?),
+        let create_method = match storage.file_system() {
+            Some(_) => Some(LocalStore::new().create_method(storage.root()).await?),
             None => None,
         };
         let create_only = storage.probe_create_only().await?;
@@ -166,7 +166,7 @@ async fn race(table: &Table) -> Result<Race> {
 
 /// The outermost directory that writing to a local `storage` would create.
 fn first_missing_directory(storage: &Storage) -> Option<std::path::PathBuf> {
-    let path = storage.local_store().and_then(|_| storage.url().to_file_path().ok())?;
+    let path = storage.file_system().and_then(|_| storage.url().to_file_path().ok())?;
     path.ancestors().take_while(|directory| !directory.exists()).last().map(Into::into)
 }
 
@@ -178,8 +178,8 @@ async fn remove(scratch: &Table, first_new: Option<std::path::PathBuf>) -> Resul
     let storage = scratch.storage();
     let files: Vec<_> = storage.list(storage.root()).await?.into_iter().map(|file| file.location).collect();
     storage.delete_all(&files).await?;
-    if let (Some(local), Some(directory)) = (storage.local_store(), first_new) {
-        local.remove_empty_directories(&LocalStore::locate(&directory)?.0).await?;
+    if let Some(directory) = first_new {
+        storage.remove_empty_directories(&LocalStore::locate(&directory)?.0).await?;
     }
     Ok(())
 }

@@ -24,16 +24,16 @@ use std::ffi::OsStr;
 pub use tiltyard_commit as commit;
 pub use tiltyard_commit::{
     CleanupPolicy, CleanupReport, CommitOptions, Conflict, CreateOnly, Error, HistoryEntry, Name, OperationKind,
-    Resolution, Result, Snapshot, Storage, Subject, Table, Tag, object_store,
+    Overlap, Resolution, Result, Snapshot, Storage, Subject, Table, Tag, object_store,
 };
-pub use tiltyard_local::CreateMethod;
+pub use tiltyard_local::{CreateMethod, LocalStore};
 /// The REST catalog's client, and with the feature `server` its server.
 #[cfg(feature = "rest")]
 pub use tiltyard_rest as rest;
 pub use tiltyard_table::*;
 pub use uuid::Uuid;
 
-pub use catalog::{Catalog, CatalogTransaction, TableOutcome, Target};
+pub use catalog::Catalog;
 pub use doctor::{Diagnosis, Race};
 pub use mode::CommitMode;
 pub use options::Options;

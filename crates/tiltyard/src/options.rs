@@ -121,7 +121,6 @@ impl Options {
         let location = Location::parse(location.as_ref())?;
         let storage = self.backends.storage(&location)?;
         let handler = self.handler_for(&location)?;
-        #[cfg(feature = "directory")]
         let handler = Arc::new(tiltyard_directory::PathGuard::new(handler));
         let table = Table::new(storage).with_handler(handler);
         Ok(table.with_retry_policy(self.retry_policy).with_strict_guard(self.strict_guard))

@@ -30,7 +30,7 @@ pub(crate) struct Compact {
     /// Rewrite a fragment of any size once this share of its rows is deleted [default: 0.1]
     #[arg(long, value_name = "FRACTION")]
     min_deleted: Option<f64>,
-    /// Rewrite every fragment, which also leaves out the values of dropped columns
+    /// Rewrite every fragment that no index covers, which also leaves out the values of dropped columns
     #[arg(long, conflicts_with = "min_deleted")]
     all: bool,
     /// Rewrite fragments that an index covers too; their rows leave every index until it is updated
@@ -61,6 +61,9 @@ impl Compact {
         }
         if done.fragments_indexed > 0 {
             write!(text, "; {} left alone to keep the indices whole", counted(done.fragments_indexed, "fragment"))?;
+        }
+        if done.fragments_indexed > 0 && self.all {
+            text.push_str(", with deleted rows and dropped columns in them; --rewrite-indexed rewrites those too");
         }
         context.print.done(&done, text);
         Ok(())

@@ -142,7 +142,7 @@ fn bench_appends_every_row_once() {
     assert_eq!(shell.ids("g"), Vec::from_iter(0..480));
 
     shell.feed("write other -", "name\nx\n").ok();
-    let failed = shell.run("bench other --writers 2 --appends 1").fails(1, &["appends failed", "id"]);
+    let failed = shell.run("bench other --writers 2 --appends 1 --existing").fails(1, &["appends failed", "id"]);
     assert!(failed.stdout.contains("failed   2"), "{failed:?}");
 }
 

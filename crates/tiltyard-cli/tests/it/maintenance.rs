@@ -73,6 +73,7 @@ fn drop_leaves_what_people_keep_in_a_tables_folders() {
         "_indices/prices/dow.csv",
         "_mem_wal/notes/todo.txt",
         "data/raw.csv",
+        "mine/firmware.bin#2",
         "tree/oak/data/rings.csv",
     ];
     let shell = Shell::with_cities();

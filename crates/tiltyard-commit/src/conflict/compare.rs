@@ -5,23 +5,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use tiltyard_format::names::deletion_file_path;
 use tiltyard_format::{Fragment, Manifest, pb};
 
-use crate::commit::deletions::Deletions;
-use crate::operation::{Change, ConfigUpdate, Edits, IndexUpdate, RowsByFragment};
-use crate::{OperationKind, Result, Snapshot, Storage};
+use super::deletions::Deletions;
+use super::indices::misfit;
+use crate::fragments::{by_id, gained_files};
+use crate::transaction::operation::{Change, ConfigUpdate, Edits, IndexUpdate, RowsByFragment};
+use crate::{OperationKind, Overlap, Result, Snapshot, Storage};
 
 /// Why an operation cannot be rebased.
 #[derive(Debug)]
 pub(super) struct Clash {
+    pub(super) overlap: Overlap,
     pub(super) reason: String,
     pub(super) retryable: bool,
 }
 
-fn redo(reason: impl Into<String>) -> Result<Option<Clash>> {
-    Ok(Some(Clash { reason: reason.into(), retryable: true }))
+fn redo(overlap: Overlap, reason: impl Into<String>) -> Result<Option<Clash>> {
+    Ok(Some(Clash { overlap, reason: reason.into(), retryable: true }))
 }
 
-fn refuse(reason: impl Into<String>) -> Result<Option<Clash>> {
-    Ok(Some(Clash { reason: reason.into(), retryable: false }))
+fn refuse(overlap: Overlap, reason: impl Into<String>) -> Result<Option<Clash>> {
+    Ok(Some(Clash { overlap, reason: reason.into(), retryable: false }))
 }
 
 /// Returns from the enclosing check with the first clash.
@@ -48,7 +51,7 @@ pub(super) struct Comparison<'a> {
 impl Comparison<'_> {
     pub(super) async fn clash(&self, change: &Change, deletions: &mut Deletions) -> Result<Option<Clash>> {
         match change {
-            Change::Overwrite { .. } | Change::Restore { .. } => Ok(None),
+            Change::Overwrite { .. } | Change::Restore { .. } | Change::ReserveFragments { .. } => Ok(None),
             Change::Append { .. } => self.new_rows_fit(),
             Change::Delete { rows, .. } => self.rows_untouched(rows, deletions).await,
             Change::Update { rows, keys, .. } => {
@@ -57,7 +60,7 @@ impl Comparison<'_> {
                 let changed = if keys.is_empty() { Vec::new() } else { self.fragments_with_new_data()? };
                 for keys in keys.iter().filter(|_| !changed.is_empty()) {
                     if keys.any_present(self.table, self.later, &changed).await? {
-                        return redo("it wrote one of the keys being upserted");
+                        return redo(Overlap::NewRows, "it wrote one of the keys being upserted");
                     }
                 }
                 Ok(None)
@@ -90,7 +93,7 @@ impl Comparison<'_> {
     fn schema_unchanged(&self) -> Result<Option<Clash>> {
         let (base, later) = self.manifests();
         if base.schema.fields != later.schema.fields || self.field_ids_may_be_reused() {
-            return redo("it changed the columns");
+            return redo(Overlap::Schema, "it changed the columns");
         }
         Ok(None)
     }
@@ -99,10 +102,10 @@ impl Comparison<'_> {
     fn new_rows_fit(&self) -> Result<Option<Clash>> {
         let (base, later) = self.manifests();
         if base.file_version()? != later.file_version()? {
-            return redo("it changed the version of the data files");
+            return redo(Overlap::Schema, "it changed the version of the data files");
         }
         if self.field_ids_may_be_reused() {
-            return redo("columns were both dropped and added");
+            return redo(Overlap::Schema, "columns were both dropped and added");
         }
         if base.schema.fields == later.schema.fields {
             return Ok(None);
@@ -120,21 +123,21 @@ impl Comparison<'_> {
                 None => base.schema.field(field.parent_id).is_none(),
             };
             if !fits {
-                return redo(format!("it added or changed the column {:?}", field.name));
+                return redo(Overlap::Schema, format!("it added or changed the column {:?}", field.name));
             }
         }
         Ok(None)
     }
 
     /// The base's and the later version's form of each fragment, or the clash if one has gone or holds other values.
-    fn surviving(&self, ids: &BTreeSet<u64>) -> Result<Result<Vec<(Fragment, Fragment)>, String>> {
+    fn surviving(&self, ids: &BTreeSet<u64>) -> Result<Result<Vec<(Fragment, Fragment)>, (u64, &'static str)>> {
         let (base, later) = self.manifests();
         let mut later = by_id(later, |id| ids.contains(&id));
         let mut pairs = Vec::new();
         for (id, old) in by_id(base, |id| ids.contains(&id)) {
-            let Some(new) = later.remove(&id) else { return Ok(Err(format!("it removed or rewrote fragment {id}"))) };
+            let Some(new) = later.remove(&id) else { return Ok(Err((id, "removed or rewrote"))) };
             if !gained_files(&old, &new)?.is_empty() {
-                return Ok(Err(format!("it wrote columns of fragment {id}")));
+                return Ok(Err((id, "wrote columns of")));
             }
             pairs.push((old, new));
         }
@@ -144,7 +147,7 @@ impl Comparison<'_> {
     async fn rows_untouched(&self, rows: &RowsByFragment, deletions: &mut Deletions) -> Result<Option<Clash>> {
         let pairs = match self.surviving(&rows.keys().copied().collect())? {
             Ok(pairs) => pairs,
-            Err(reason) => return redo(reason),
+            Err((id, did)) => return redo(Overlap::Fragment(id), format!("it {did} fragment {id}")),
         };
         let mut changed = Vec::new();
         for (old, new) in pairs {
@@ -155,18 +158,23 @@ impl Comparison<'_> {
         deletions.load(self.table, &changed).await?;
         let overlaps = |id: &u64| rows.get(id).is_some_and(|ours| deletions.overlap(*id, ours));
         match changed.iter().map(Fragment::id).find(overlaps) {
-            Some(id) => redo(format!("it deleted or updated some of the same rows of fragment {id}")),
+            Some(id) => {
+                redo(Overlap::Rows(id), format!("it deleted or updated some of the same rows of fragment {id}"))
+            }
             None => Ok(None),
         }
     }
 
     fn fragments_untouched(&self, ids: &BTreeSet<u64>) -> Result<Option<Clash>> {
         match self.surviving(ids)? {
-            Err(reason) => redo(reason),
+            Err((id, did)) => redo(Overlap::Fragment(id), format!("it {did} fragment {id}")),
             Ok(pairs) => {
                 for (old, new) in pairs {
                     if !same_deletions(&old, &new)? {
-                        return redo(format!("it deleted or updated rows of fragment {}", old.id()));
+                        return redo(
+                            Overlap::Rows(old.id()),
+                            format!("it deleted or updated rows of fragment {}", old.id()),
+                        );
                     }
                 }
                 Ok(None)
@@ -178,7 +186,7 @@ impl Comparison<'_> {
     fn fragments_not_indexed(&self, ids: &BTreeSet<u64>) -> Result<Option<Clash>> {
         let (base, later) = self.manifests();
         match (later.indexed_fragments()? - base.indexed_fragments()?).iter().find(|id| ids.contains(&u64::from(*id))) {
-            Some(id) => redo(format!("it indexed fragment {id}")),
+            Some(id) => redo(Overlap::Fragment(id.into()), format!("it indexed fragment {id}")),
             None => Ok(None),
         }
     }
@@ -199,15 +207,15 @@ impl Comparison<'_> {
         let (base, later) = self.manifests();
         let first_free = later.next_field_id()?;
         if fields.iter().any(|field| base.schema.field(field.id).is_none() && field.id < first_free) {
-            return redo("it used the field id of a new column");
+            return redo(Overlap::Schema, "it used the field id of a new column");
         }
         if !files.is_empty() && !self.fragments_with_new_data()?.is_empty() {
-            return redo("it wrote rows that the new columns were not computed from");
+            return redo(Overlap::NewRows, "it wrote rows that the new columns were not computed from");
         }
         let needs_values =
             |field: &pb::Field| field.parent_id < 0 && !field.nullable && base.schema.field(field.id).is_none();
         if files.is_empty() && !later.fragments.is_empty() && fields.iter().any(needs_values) {
-            return redo("it wrote rows that have no value for a new column, which cannot be null");
+            return redo(Overlap::NewRows, "it wrote rows that have no value for a new column, which cannot be null");
         }
         Ok(None)
     }
@@ -220,14 +228,14 @@ impl Comparison<'_> {
             return Ok(None);
         }
         if self.crossed.contains(&OperationKind::Overwrite) || self.crossed.contains(&OperationKind::Restore) {
-            return refuse("it replaced the schema");
+            return refuse(Overlap::Schema, "it replaced the schema");
         }
         let (before, after) = (&base.schema, &later.schema);
         check!(edits_stand("schema metadata key", &update.schema_metadata, &before.metadata, &after.metadata));
         for (id, edits) in &update.field_metadata {
             match before.field(*id).zip(after.field(*id)).filter(|_| !self.field_ids_may_be_reused()) {
                 Some((old, new)) => check!(edits_stand("field metadata key", edits, &old.metadata, &new.metadata)),
-                None => return redo(format!("it dropped field {id}")),
+                None => return redo(Overlap::Schema, format!("it dropped field {id}")),
             }
         }
         Ok(None)
@@ -237,7 +245,10 @@ impl Comparison<'_> {
         let (base, later) = self.manifests();
         for removed in &update.removed {
             if !later.indices.iter().any(|segment| segment.metadata().uuid == removed.metadata().uuid) {
-                return redo(format!("it changed the index {:?}", removed.name()));
+                return redo(
+                    Overlap::Index(removed.name().into()),
+                    format!("it changed the index {:?}", removed.name()),
+                );
             }
         }
         if update.added.is_empty() {
@@ -245,20 +256,23 @@ impl Comparison<'_> {
         }
         // Lance would apply a deferred remap to our segments as well.
         if later.indices.iter().any(|segment| segment.is_system() && !base.indices.contains(segment)) {
-            return redo("it compacted fragments and deferred the remapping of indices");
+            return redo(Overlap::Table, "it compacted fragments and deferred the remapping of indices");
         }
         for segment in &update.added {
             let is_in = |manifest: &Manifest| manifest.indices.iter().any(|other| other.name() == segment.name());
             if is_in(base) && !is_in(later) && !update.removes(segment) {
-                return redo(format!("it dropped the index {:?}", segment.name()));
+                return redo(
+                    Overlap::Index(segment.name().into()),
+                    format!("it dropped the index {:?}", segment.name()),
+                );
             }
             let is_gone = |id: &i32| later.schema.field(*id).is_none() || self.field_ids_may_be_reused();
             if segment.metadata().fields.iter().any(is_gone) {
-                return redo(format!("it dropped a column of the index {:?}", segment.name()));
+                return redo(Overlap::Schema, format!("it dropped a column of the index {:?}", segment.name()));
             }
         }
-        match crate::commit::indices::misfit(update, later)? {
-            Some(reason) => redo(reason),
+        match misfit(update, later)? {
+            Some((name, reason)) => redo(Overlap::Index(name.into()), reason),
             None => Ok(None),
         }
     }
@@ -274,29 +288,10 @@ fn edits_stand<V: AsRef<[u8]>>(
     for (key, ours) in edits {
         let theirs = after.get(key).map(V::as_ref);
         if theirs != before.get(key).map(V::as_ref) && theirs != ours.as_ref().map(String::as_bytes) {
-            return refuse(format!("it also changed the {what} {key:?}"));
+            return refuse(Overlap::Setting(key.clone()), format!("it also changed the {what} {key:?}"));
         }
     }
     Ok(None)
-}
-
-pub(crate) fn by_id(manifest: &Manifest, wanted: impl Fn(u64) -> bool) -> BTreeMap<u64, Fragment> {
-    manifest.fragments.iter().filter(|fragment| wanted(fragment.id())).map(|found| (found.id(), found)).collect()
-}
-
-/// The data files that `new` has and `old` has not. Data files never change, so no other value can have.
-pub(crate) fn gained_files(old: &Fragment, new: &Fragment) -> Result<Vec<pb::DataFile>> {
-    if old == new {
-        return Ok(Vec::new());
-    }
-    let (old, mut new) = (old.decode()?.files, new.decode()?.files);
-    new.retain(|file| old.iter().all(|known| known.path != file.path));
-    Ok(new)
-}
-
-/// Data files have random names, so two fragments never share one by chance.
-pub(crate) fn share_a_file(old: &Fragment, new: &Fragment) -> Result<bool> {
-    Ok(gained_files(old, new)?.len() < new.decode()?.files.len())
 }
 
 fn same_deletions(old: &Fragment, new: &Fragment) -> Result<bool> {

@@ -37,9 +37,9 @@ pub(crate) fn rule(ours: OperationKind, theirs: OperationKind) -> Rule {
         Project => compare_after(&[Merge, Project, UpdateConfig]),
         UpdateConfig if matches!(theirs, Overwrite | Restore) => Compare,
         UpdateConfig => compare_after(&[Merge, Project, UpdateConfig]),
-        Overwrite | Restore => Rebase,
+        Overwrite | Restore | ReserveFragments => Rebase,
         // Tiltyard does not commit these.
-        ReserveFragments | DataReplacement | UpdateMemWalState | Clone | UpdateBases | DataOverlay => Refuse,
+        DataReplacement | UpdateMemWalState | Clone | UpdateBases | DataOverlay => Refuse,
     }
 }
 
@@ -47,10 +47,10 @@ pub(crate) fn rule(ours: OperationKind, theirs: OperationKind) -> Rule {
 pub(crate) fn rule_after_cleanup(ours: OperationKind) -> Rule {
     use OperationKind::*;
     match ours {
-        Overwrite | Restore => Rule::Rebase,
+        Overwrite | Restore | ReserveFragments => Rule::Rebase,
         Append | Delete | Rewrite | UpdateConfig => Rule::Compare,
         Update | CreateIndex | Merge | Project => Rule::Redo,
-        ReserveFragments | DataReplacement | UpdateMemWalState | Clone | UpdateBases | DataOverlay => Rule::Refuse,
+        DataReplacement | UpdateMemWalState | Clone | UpdateBases | DataOverlay => Rule::Refuse,
     }
 }
 

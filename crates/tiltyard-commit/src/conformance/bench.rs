@@ -9,7 +9,7 @@ use tiltyard_format::{Manifest, Naming, Schema, pb};
 use tokio::sync::Barrier;
 use tokio::task::JoinSet;
 
-use crate::retry::persist;
+use crate::retry::retry_transient;
 use crate::{Claim, Env, ManifestStore, Proposal, Record, Reservation, Result, Storage, TableRef};
 
 /// How many writers take part in a race.
@@ -156,33 +156,33 @@ pub(super) struct Patient(pub(super) Arc<dyn ManifestStore>);
 
 impl Patient {
     pub(super) async fn get(&self, table: &TableRef, version: u64) -> Result<Option<Record>> {
-        persist(table.storage.env(), || self.0.get(table, version)).await
+        retry_transient(table.storage.env(), || self.0.get(table, version)).await
     }
 
     pub(super) async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
-        persist(table.storage.env(), || self.0.latest(table)).await
+        retry_transient(table.storage.env(), || self.0.latest(table)).await
     }
 
     pub(super) async fn list(&self, table: &TableRef, after: u64, limit: usize) -> Result<Vec<Record>> {
-        persist(table.storage.env(), || self.0.list(table, after, limit)).await
+        retry_transient(table.storage.env(), || self.0.list(table, after, limit)).await
     }
 
     pub(super) async fn create(&self, staged: &Staged) -> Result<Reservation> {
-        persist(staged.claim.table.storage.env(), || self.0.create(&staged.claim)).await
+        retry_transient(staged.claim.table.storage.env(), || self.0.create(&staged.claim)).await
     }
 
     pub(super) async fn create_all(&self, staged: &[Staged]) -> Result<Reservation> {
         let claims: Vec<Claim> = staged.iter().map(|staged| staged.claim.clone()).collect();
-        persist(&Env::default(), || self.0.create_all(&claims)).await
+        retry_transient(&Env::default(), || self.0.create_all(&claims)).await
     }
 
     pub(super) async fn finalize(&self, staged: &Staged) -> Result<()> {
         let (Claim { table, record, .. }, placed) = (&staged.claim, staged.placed());
-        persist(table.storage.env(), || self.0.finalize(table, record, &placed)).await
+        retry_transient(table.storage.env(), || self.0.finalize(table, record, &placed)).await
     }
 
     pub(super) async fn delete(&self, table: &TableRef, through: u64) -> Result<()> {
-        persist(table.storage.env(), || self.0.delete(table, through)).await
+        retry_transient(table.storage.env(), || self.0.delete(table, through)).await
     }
 
     /// Stages a claim as a writer would, following the table's highest record below `version`.

@@ -6,7 +6,7 @@ use std::task::Poll;
 use bytes::Bytes;
 
 use super::bench::{self, Case, Checked, ROUNDS, WRITERS, cases, ensure, in_slot, proposal, race};
-use crate::retry::persist;
+use crate::retry::retry_transient;
 use crate::{Attempt, CommitHandler, Intent, Proposal, Result, Storage};
 
 type Bench = bench::Bench<dyn CommitHandler>;
@@ -21,7 +21,7 @@ pub(super) const CASES: &[Case<dyn CommitHandler>] = cases![
 /// Whether the handler says that the proposal landed. Doubt is settled by asking again, as the commit loop does.
 async fn lands(handler: &dyn CommitHandler, table: &Storage, proposal: &Proposal) -> Result<bool> {
     handler.admit(table, Intent::Commit).await?;
-    persist(table.env(), || async {
+    retry_transient(table.env(), || async {
         match handler.publish(table, proposal).await? {
             Attempt::Landed { .. } => Ok(true),
             Attempt::Taken => Ok(false),

@@ -9,13 +9,12 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, WeakShared};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::env::Moment;
-use crate::{CommitOptions, Committed, Error, Result, Snapshot, Table};
+use crate::{CommitOptions, Committed, Error, Job, Result, Snapshot, Table};
 
 /// A quarter of the keys that a table remembers, so that one version never pushes its own out.
 const MAX_MEMBERS: usize = crate::REMEMBERED_KEYS / 4;
@@ -26,17 +25,17 @@ const MIN_BYTES: u32 = 1 << 10;
 const SHORTEST_LINGER: Duration = Duration::from_millis(1);
 const LONGEST_LINGER: Duration = Duration::from_millis(5);
 
-/// Turns rows into data files and commits them, for a [`GroupCommit`]. `tiltyard-table` implements it.
-#[async_trait]
+/// Turns rows into data files, for a [`GroupCommit`]. `tiltyard-table` implements it.
 pub trait Appender: Send + Sync + 'static {
     /// What one caller appends.
     type Rows: Send + Sync + 'static;
 
-    /// Writes all of `rows` for the read version `base`, and commits them as one transaction with `options`.
-    ///
-    /// It makes one try, and removes its files if they are certainly unused. After a retryable conflict it is called
-    /// again. After [`Error::InvalidInput`] it is called with fewer rows at a time, to find those at fault.
-    async fn append(&self, base: &Snapshot, rows: &[&Self::Rows], options: CommitOptions) -> Result<Committed>;
+    /// The job that appends all of `rows` to one table. If it fails with [`Error::InvalidInput`], this is called with
+    /// fewer rows at a time, to find those at fault.
+    fn job(&self, rows: &[&Self::Rows]) -> impl Job;
+
+    /// Told of each version that a group has made or found.
+    fn committed(&self, _version: &Snapshot) {}
 
     /// The version that a group should start from, where the appender has a handle that other writes move too. With
     /// `None`, a group starts where the last one ended.

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::{Appender, MAX_MEMBERS, Member};
-use crate::state::{self, Applied};
-use crate::{CommitOptions, Committed, Conflict, Error, Result, Snapshot, Table};
+use crate::protocol::decide::Applied;
+use crate::{CommitOptions, Committed, Conflict, Error, Overlap, Result, Snapshot, Staging, Table, commit_log, engine};
 
 /// Answers every member, and moves `base` along.
 pub(super) async fn commit_all<A: Appender>(
@@ -24,7 +24,8 @@ pub(super) async fn commit_all<A: Appender>(
                 rounds.push_front(round);
             }
             Ok(Some(committed)) => round.into_iter().for_each(|member| member.answer(Ok(committed.clone()))),
-            Ok(None) => {}
+            Ok(None) if round.is_empty() => {}
+            Ok(None) => rounds.push_front(round),
             Err(error) => round.into_iter().for_each(|member| member.answer(Err(error.clone()))),
         }
     }
@@ -66,65 +67,57 @@ fn absorb(terms: &mut CommitOptions, more: &CommitOptions) {
     terms.sequences.extend(more.sequences.clone());
 }
 
-/// The result for the members that are left in `round`. The others have been answered, and `None` says that all have.
+/// The result for the members that are left in `round`. `None` says that some have been answered by their keys, and
+/// that the others are yet to be committed.
 async fn commit_round<A: Appender>(
     table: &Table,
     appender: &A,
     base: &mut Snapshot,
     round: &mut Vec<Member<A::Rows>>,
 ) -> Result<Option<Committed>> {
-    let mut backoff = table.retry_policy().start(table.storage().env());
-    while let Some((first, others)) = round.split_first() {
-        let mut terms = first.options.clone();
-        others.iter().for_each(|member| absorb(&mut terms, &member.options));
-        if terms.expected_version.is_some_and(|expected| expected != base.version()) {
-            *base = table.latest_after(base).await?;
-        }
-        let is_pinned = terms.detached || terms.expected_version.is_some();
-
-        let rows: Vec<&A::Rows> = round.iter().map(|member| &member.rows).collect();
-        let conflict = match appender.append(base, &rows, terms).await {
-            Ok(committed) if first.options.detached => return Ok(Some(committed)),
-            Ok(committed) if !committed.already_applied => {
-                *base = committed.snapshot.clone();
+    let (members, mut terms) = (round.len(), round.first().map(|first| first.options.clone()).unwrap_or_default());
+    round.iter().for_each(|member| absorb(&mut terms, &member.options));
+    let staging = Staging::new(table.clone()).at(Some(base.clone())).with_options(terms.clone());
+    let rows: Vec<&A::Rows> = round.iter().map(|member| &member.rows).collect();
+    let result = engine::run(&mut appender.job(&rows), vec![staging]).await;
+    match result.and_then(|mut all| all.pop().ok_or_else(|| Error::invalid_input("the appender's job wrote nothing"))) {
+        Ok(committed) if terms.detached => return Ok(Some(committed)),
+        Ok(committed) => {
+            appender.committed(&committed.snapshot);
+            *base = committed.snapshot.clone();
+            // That the table has every key of the round says nothing of members who have none.
+            if !committed.already_applied {
                 return Ok(Some(committed));
             }
-            // The table has every key of the round, but that says nothing of members who have none.
-            Ok(committed) => {
-                *base = committed.snapshot;
-                None
-            }
-            Err(error) if error.is_retryable_conflict() && !is_pinned => {
-                *base = table.latest_after(base).await?;
-                Some(error)
-            }
-            Err(error) => return Err(error),
-        };
-        let before = round.len();
-        answer_applied(table, base, round).await?;
-        if round.len() == before && !backoff.wait().await {
-            return Err(conflict.unwrap_or_else(|| Error::contended(table.storage(), backoff.failures())));
         }
+        Err(Error::Conflict(conflict)) if conflict.overlap == Overlap::IdempotencyKeys => {
+            *base = table.latest_after(base).await?;
+        }
+        Err(error) => return Err(error),
     }
-    Ok(None)
+    answer_applied(table, base, round).await?;
+    // None is answered only if a restore has just rewound the keys.
+    if round.len() < members { Ok(None) } else { Err(Error::contended(table.storage(), 1)) }
 }
 
 /// Takes out and answers the members whose keys or sequence numbers `head` has. It must have been read just now.
 async fn answer_applied<R>(table: &Table, head: &Snapshot, round: &mut Vec<Member<R>>) -> Result<()> {
-    let applied = round.iter().map(|member| state::applied(head.manifest(), &member.options));
+    let applied = round.iter().map(|member| commit_log::applied(head.manifest(), &member.options));
     let applied = applied.collect::<Result<Vec<_>>>()?;
     // Its writer may not have got as far as syncing it.
-    table.storage().sync_directory_of(head.path()).await?;
+    table.storage().fsync_directory_of(head.path()).await?;
     for (member, applied) in std::mem::take(round).into_iter().zip(applied) {
         match applied {
-            Applied::None => round.push(member),
             Applied::All(version) => {
                 member.answer(Ok(Committed { version, snapshot: head.clone(), already_applied: true }))
             }
             Applied::Some(version) => {
                 let reason = "it applied some of this append's keys or sequence numbers, but not all";
-                member.answer(Err(Conflict::incompatible(table.storage(), version, reason).into()));
+                member.answer(Err(
+                    Conflict::incompatible(table.storage(), version, reason).over(Overlap::IdempotencyKeys)
+                ));
             }
+            Applied::None | Applied::Forgotten | Applied::NoTable => round.push(member),
         }
     }
     Ok(())

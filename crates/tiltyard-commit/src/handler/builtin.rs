@@ -1,9 +1,10 @@
 //! The handlers that need nothing but the table's own storage.
 
 use async_trait::async_trait;
+use object_store::PutMode;
 
-use super::{Attempt, CommitHandler, Intent, Proposal};
-use crate::{CreateOnly, Error, Result, Storage};
+use super::{CommitHandler, Intent, Proposal, attempt};
+use crate::{Attempt, CreateOnly, Error, Result, Storage};
 
 /// Writes the manifest with a create-only request. The default, and what Lance itself does.
 ///
@@ -25,7 +26,7 @@ impl CommitHandler for ConditionalPut {
     }
 
     async fn publish(&self, table: &Storage, proposal: &Proposal) -> Result<Attempt> {
-        Attempt::from_write(table, table.create(&proposal.path, proposal.payload.clone()).await)
+        attempt(table, table.create(&proposal.path, proposal.payload.clone()).await)
     }
 }
 
@@ -40,7 +41,7 @@ impl CommitHandler for RenameIfAbsent {
     }
 
     async fn admit(&self, table: &Storage, intent: Intent) -> Result<()> {
-        if intent != Intent::Commit || table.local_store().is_some() {
+        if intent != Intent::Commit {
             return Ok(());
         }
         require(table, "renames that must not replace a file", table.probe_rename_if_absent().await?)
@@ -51,8 +52,8 @@ impl CommitHandler for RenameIfAbsent {
         table.write(&staged, proposal.payload.clone()).await?;
         let attempt = match table.rename_if_absent(&staged, &proposal.path).await {
             // A repeated request finds its source gone.
-            Err(error @ Error::NotFound { .. }) => Ok(Attempt::InDoubt(error)),
-            answer => Attempt::from_write(table, answer.map(|()| None)),
+            Err(failed) if matches!(failed.error, Error::NotFound { .. }) => Ok(Attempt::InDoubt(failed.error)),
+            answer => attempt(table, answer.map(|()| None).map_err(Into::into)),
         };
         if matches!(attempt, Ok(Attempt::Taken) | Err(_)) {
             table.discard(&[staged]).await;
@@ -76,7 +77,10 @@ impl CommitHandler for UnsafePut {
         if table.head(&proposal.path).await?.is_some() {
             return Ok(Attempt::Taken);
         }
-        Attempt::from_write(table, table.write(&proposal.path, proposal.payload.clone()).await)
+        attempt(
+            table,
+            table.put_once(&proposal.path, proposal.payload.clone(), PutMode::Overwrite).await.map_err(Into::into),
+        )
     }
 }
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Attempt, CommitHandler, Proposal};
-use crate::{Error, Result, Storage};
+use super::{CommitHandler, Proposal, attempt};
+use crate::{Attempt, Error, Result, Storage};
 
 /// Mutual exclusion among all the writers of a table. [`LockHandler`] turns it into a [`CommitHandler`].
 ///
-/// **Limit:** on storage without create-only writes, the lock is all that protects a version. If a lease runs out while
+/// **Limit:** on storage without conditional puts, the lock is all that protects a version. If a lease runs out while
 /// its holder is paused, or a write that timed out arrives after its lease was released, that write can replace an
 /// acknowledged commit. A [`ManifestStore`](crate::ManifestStore) has no such limit.
 #[async_trait]
@@ -43,7 +43,7 @@ impl LockHandler {
             return Ok(Attempt::Taken);
         }
         // This repeats a write that failed while the lease is still held, so that a late copy changes nothing.
-        Attempt::from_write(table, table.fill(&proposal.path, &proposal.payload).await)
+        attempt(table, table.fill(&proposal.path, &proposal.payload).await)
     }
 }
 
@@ -70,18 +70,18 @@ pub struct DirectoryLock;
 #[async_trait]
 impl CommitLock for DirectoryLock {
     async fn lock(&self, table: &Storage, _version: u64) -> Result<Box<dyn CommitLease>> {
-        let local = table.local_store().ok_or_else(|| {
+        let disk = table.file_system().ok_or_else(|| {
             Error::unsupported(format!(
                 "the built-in lock works on local disks only, and {table} is not on one: use another commit handler, \
                  or supply a CommitLock"
             ))
         })?;
-        Ok(Box::new(local.lock(&table.versions_dir()).await?))
+        Ok(Box::new(disk.lock(&table.versions_dir()).await?))
     }
 }
 
 #[async_trait]
-impl CommitLease for tiltyard_local::DirectoryLock {
+impl CommitLease for Box<dyn Send> {
     async fn release(self: Box<Self>, _committed: bool) -> Result<()> {
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 mod builtin;
 mod lock;
+mod store;
+pub(crate) mod together;
 
 use std::fmt::Debug;
 
@@ -12,10 +14,11 @@ use tiltyard_format::Naming;
 
 pub use builtin::{ConditionalPut, RenameIfAbsent, UnsafePut};
 pub use lock::{CommitLease, CommitLock, DirectoryLock, LockHandler};
+pub use store::StoreHandler;
+use together::Rendezvous;
 
-use crate::observe::Basis;
-use crate::store::StoreHandler;
-use crate::{Error, Result, Storage};
+use crate::head::Basis;
+use crate::{Attempt, Result, Storage};
 
 /// Picks one winner among the writers that want the same version of a table.
 ///
@@ -37,6 +40,8 @@ pub trait CommitHandler: Debug + Send + Sync {
     /// - **Repeatable:** the same proposal may be passed again, and then [`Attempt::Taken`] is a fine answer.
     /// - **Cancellation:** if the future is dropped, the slot holds the whole proposal or nothing of it.
     /// - **Errors:** `Err` promises that this call will never fill the slot. Otherwise answer [`Attempt::InDoubt`].
+    /// - **Wrappers** pass on the proposal that they were given. In a commit over several tables, each table's call
+    ///   waits for the others' in the [`StoreHandler`], so a wrapper must not keep those out meanwhile.
     async fn publish(&self, table: &Storage, proposal: &Proposal) -> Result<Attempt>;
 
     /// The handler of the manifest store behind this one, if any. A handler that wraps another passes this on.
@@ -70,12 +75,15 @@ pub struct Proposal {
     /// The manifest file. A large one is in pieces, which `Bytes::from` joins.
     pub payload: PutPayload,
     pub(crate) basis: Option<Basis>,
+    /// Set if it is to land together with those of other tables.
+    rendezvous: Option<Rendezvous>,
 }
 
 impl Proposal {
     /// Proposes `file` as `version` of `table`.
     pub fn new(table: &Storage, naming: Naming, version: u64, file: impl Into<PutPayload>) -> Self {
-        Self { version, naming, path: table.manifest_path(naming, version), payload: file.into(), basis: None }
+        let path = table.manifest_path(naming, version);
+        Self { version, naming, path, payload: file.into(), basis: None, rendezvous: None }
     }
 
     /// The size of the manifest file in bytes.
@@ -84,31 +92,6 @@ impl Proposal {
     }
 }
 
-/// How one try at a slot ended.
-#[derive(Clone, Debug)]
-#[must_use]
-#[non_exhaustive]
-pub enum Attempt {
-    /// The slot holds the proposal, durably.
-    Landed {
-        /// The manifest's entity tag, if known. It saves reading the manifest back before the next commit.
-        e_tag: Option<String>,
-    },
-    /// The slot seems to be filled already, possibly by this very proposal.
-    Taken,
-    /// The request failed, but may have taken effect or may still.
-    InDoubt(Error),
-}
-
-impl Attempt {
-    /// What the answer to a write of the slot means.
-    pub(crate) fn from_write(table: &Storage, answer: Result<Option<String>>) -> Result<Self> {
-        match answer {
-            Ok(e_tag) => Ok(Self::Landed { e_tag }),
-            Err(Error::AlreadyExists { .. }) => Ok(Self::Taken),
-            // A system call that has returned takes no effect later.
-            Err(error) if error.is_refusal() || table.local_store().is_some() => Err(error),
-            Err(error) => Ok(Self::InDoubt(error)),
-        }
-    }
+fn attempt(table: &Storage, answer: Result<Option<String>>) -> Result<Attempt> {
+    crate::protocol::decide::attempt(answer, table.capabilities().synchronous)
 }

@@ -9,12 +9,15 @@ use object_store::path::Path;
 use tiltyard_format::names::{is_detached, parse_manifest_name, parse_staging_name};
 
 use super::references::{DIRECTORIES, References, looks_like_table_file, segment_directory};
-use super::{fence, tags};
-use crate::head::{Slot, all_slots, write_hint};
-use crate::history::read_each;
-use crate::layout::{REMOVAL_DELAY, UNNAMED_FILE_GRACE};
+use crate::fragments::check_consistent;
+use crate::head::{all_slots, floor, write_hint};
+use crate::protocol::guard::REMOVAL_DELAY;
+use crate::snapshot::Slot;
+use crate::storage::layout::UNNAMED_FILE_GRACE;
 use crate::storage::relative;
-use crate::{Error, Result, RetryPolicy, Snapshot, Table};
+use crate::table::history::read_each;
+use crate::table::{retention, tags};
+use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Table};
 
 /// Which versions a cleanup removes. The latest version, tagged ones and those that branches start from always stay.
 ///
@@ -84,20 +87,22 @@ impl Table {
     pub async fn cleanup(&self, policy: CleanupPolicy) -> Result<CleanupReport> {
         let (storage, env) = (self.storage(), self.storage().env());
         if !policy.dry_run {
-            self.admit_maintenance().await?;
+            self.admit(Intent::Maintain).await?;
         }
         let head = self.latest().await?;
         let seen = env.moment();
         self.check_writable(&head)?;
+        // An earlier version may be the only sound one.
+        check_consistent(storage, head.manifest())?;
 
         let (oldest, floor) = self.choose_floor(&head, policy).await?;
         if !policy.dry_run && oldest < floor {
-            fence::raise_floor(storage, floor).await?;
+            floor::raise(storage, floor).await?;
         }
         // A pin makes way for a tag, and a tag can make way for a pin. Reading in this order misses neither.
-        let (mut spared, _) = fence::pins(storage).await?;
+        let (mut spared, _) = retention::pins(storage).await?;
         spared.extend(tags::referenced_versions(storage).await?);
-        let (pinned, expired_pins) = fence::pins(storage).await?;
+        let (pinned, expired_pins) = retention::pins(storage).await?;
         let spared: BTreeSet<u64> = spared.into_iter().chain(pinned).collect();
 
         let survey = self.survey(&head, |version| version < floor && !spared.contains(&version)).await?;
@@ -115,19 +120,16 @@ impl Table {
                 storage.delete_all(&survey.doomed.keys().rev().cloned().collect::<Vec<_>>()).await?;
             }
             storage.delete_all(&files.iter().map(|file| file.location.clone()).collect::<Vec<_>>()).await?;
+            let names = files.iter().filter_map(|file| relative(&file.location, storage.root()));
+            for segment in names.filter_map(segment_directory).collect::<BTreeSet<_>>() {
+                storage.remove_empty_directories(&storage.path(segment)?).await?;
+            }
             storage.discard(&expired_pins).await;
             if let Some(store) = self.handler().store_handler().filter(|_| floor > 1) {
                 store.forget(storage, floor - 1).await?;
             }
         }
-        if let Some(local) = storage.local_store() {
-            let names =
-                files.iter().filter(|_| !policy.dry_run).filter_map(|file| relative(&file.location, storage.root()));
-            for segment in names.filter_map(segment_directory).collect::<BTreeSet<_>>() {
-                local.remove_empty_directories(&storage.path(segment)?).await?;
-            }
-            files.extend(local.remove_leftovers(storage.root(), cutoff, policy.dry_run).await?);
-        }
+        files.extend(storage.remove_leftovers(cutoff, policy.dry_run).await?);
         Ok(CleanupReport {
             versions: survey.doomed.len() as u64,
             files: (survey.doomed.len() + files.len()) as u64,
@@ -153,7 +155,7 @@ impl Table {
                 break;
             }
             if let Some(earlier) = last_old.replace(snapshot.clone()) {
-                self.check_one_history(&earlier, &snapshot).await?;
+                self.check_descent(&earlier, &snapshot).await?;
             }
         }
         Ok((oldest, last_old.as_ref().map_or(oldest, Snapshot::version)))
@@ -169,8 +171,7 @@ impl Table {
             let listed = names.iter().filter_map(|name| parse_manifest_name(name));
             let mut slots: BTreeSet<Slot> = listed.map(|(naming, version)| Slot { version, naming }).collect();
             // A listing beside another cleanup can miss a version. The latest, at least, must be counted.
-            let latest = self.latest().await?;
-            crate::conflict::Rebase::new(head.clone()).check_same_table(storage, &latest).await?;
+            let latest = self.latest_after(head).await?;
             self.check_writable(&latest)?;
             survey.needed.add(latest.manifest())?;
             slots.extend((head.version()..latest.version()).map(|version| Slot { version, ..head.slot() }));
@@ -192,7 +193,7 @@ impl Table {
                     survey.needed.add(snapshot.manifest())?;
                 } else {
                     survey.doomed.insert(snapshot.path().clone(), snapshot.size());
-                    // The files of a stray belong to a commit that is still in flight.
+                    // The files of an orphan belong to a commit that is still in flight.
                     if genuine {
                         survey.released.add(snapshot.manifest())?;
                     }
@@ -230,7 +231,7 @@ impl Table {
     }
 }
 
-/// Whether `earlier` is known not to be a stray. Other programs keep no journal, so their versions are taken on trust.
+/// Whether `earlier` is known not to be an orphan. Other programs keep no commit log, so their versions are taken on trust.
 fn is_ancestor(earlier: &Snapshot, later: &Snapshot) -> bool {
     !earlier.written_by_tiltyard() || later.vouches_for(earlier)
 }

@@ -7,11 +7,13 @@ use tiltyard_format::names::{
 };
 
 use super::references::{References, is_uuid, looks_like_table_file};
-use super::tags::{BRANCHES, REFS_DIR, TAGS};
-use crate::head::{Slot, all_slots, write_hint};
-use crate::layout::{OWN_DIR, REMOVAL_DELAY, TURN_FILE};
+use crate::head::{all_slots, write_hint};
+use crate::protocol::guard::REMOVAL_DELAY;
+use crate::snapshot::Slot;
+use crate::storage::layout::{FAIRNESS_HINT, OWN_DIR};
 use crate::storage::relative;
-use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Table, state};
+use crate::table::tags::{BRANCHES, REFS_DIR, TAGS};
+use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Table, commit_log};
 
 const BRANCHES_DIR: &str = "tree";
 const RESERVED: &str = ".lance-reserved";
@@ -21,7 +23,7 @@ impl Table {
     /// are not a Lance table's stay. Calling it again finishes a drop that was interrupted.
     pub async fn drop_table(&self) -> Result<()> {
         let (storage, env) = (self.storage(), self.storage().env());
-        self.handler().admit(storage, Intent::Drop).await?;
+        self.admit(Intent::Drop).await?;
         let store = self.handler().store_handler();
         let record = match store {
             Some(store) => store.recover(storage).await?,
@@ -43,7 +45,9 @@ impl Table {
         }
         let mut files: Vec<(&str, &Path)> =
             files.iter().filter_map(|file| Some((relative(&file.location, storage.root())?, &file.location))).collect();
-        files.retain(|(name, _)| named.contains(name) || is_lances(name));
+        let branches: Vec<String> = files.iter().filter_map(|(name, _)| branch_directory(name)).collect();
+        let is_of_a_branch = |name: &str| branches.iter().filter_map(|branch| name.strip_prefix(branch)).any(is_lances);
+        files.retain(|(name, _)| named.contains(name) || is_lances(name) || is_of_a_branch(name));
         let has_manifest = matches!(read, Ok(Some(_)) | Err(Error::Unsupported(_)));
         if !has_manifest && record.is_none() && !files.iter().any(|(name, _)| marks_a_table(name)) {
             return Err(read.err().filter(|error| !matches!(error, Error::Corrupt(_))).unwrap_or(self.not_found()));
@@ -54,6 +58,8 @@ impl Table {
             files.extract_if(.., |(name, _)| is_within(name)).map(|(_, path)| path.clone()).collect()
         };
 
+        // Only their refs show that these are branches.
+        storage.delete_all(&take(&[BRANCHES_DIR])).await?;
         // What a new table must not inherit goes before the last version does.
         storage.delete_all(&take(&[REFS_DIR, OWN_DIR])).await?;
         let mut others = take(&[VERSIONS_DIR]);
@@ -66,7 +72,7 @@ impl Table {
 
         // A commit that saw the table and is answered within the guard window does not look again.
         if let Some(last_head) = &last_head {
-            if storage.local_store().is_none() {
+            if !storage.capabilities().cheap_requests {
                 env.clock().sleep(REMOVAL_DELAY).await;
             }
             self.remove_stragglers(last_head).await?;
@@ -79,11 +85,8 @@ impl Table {
         if let Some(last_head) = &last_head {
             self.remove_stragglers(last_head).await?;
         }
-        if let Some(local) = storage.local_store() {
-            local.remove_leftovers(storage.root(), started, false).await?;
-            local.remove_empty_directories(storage.root()).await?;
-        }
-        Ok(())
+        storage.remove_leftovers(started, false).await?;
+        storage.remove_empty_directories(storage.root()).await
     }
 
     /// The newest version goes last, so that an older one never takes its place.
@@ -112,8 +115,8 @@ impl Table {
             return Ok(());
         };
         let Some(straggler) = Snapshot::read(storage, newest).await? else { return Ok(()) };
-        let is_old_table = match state::table_id(last_head.manifest()) {
-            Some(id) => state::table_id(straggler.manifest()) == Some(id),
+        let is_old_table = match commit_log::table_id(last_head.manifest()) {
+            Some(id) => commit_log::table_id(straggler.manifest()) == Some(id),
             None => storage.head(&Slot { version: 1, ..newest }.path(storage)).await?.is_none(),
         };
         if is_old_table {
@@ -124,6 +127,12 @@ impl Table {
         }
         Ok(())
     }
+}
+
+/// Where the branch that this file names is kept, as a table of its own.
+fn branch_directory(relative: &str) -> Option<String> {
+    let name = relative.strip_prefix(&format!("{REFS_DIR}/{BRANCHES}/"))?.strip_suffix(".json")?;
+    Some(format!("{BRANCHES_DIR}/{}/", name.replace("%2F", "/")))
 }
 
 /// Whether only a table, whole or half dropped, has such a file. Other programs have a `data/` or a `1.manifest` too.
@@ -143,11 +152,10 @@ fn is_lances(relative: &str) -> bool {
         [DATA_DIR | DELETIONS_DIR | TRANSACTIONS_DIR | VERSIONS_DIR, name] if name.starts_with(".tmp") => true,
         [DATA_DIR, _, name] => name.ends_with(".blob"),
         [VERSIONS_DIR, name] => {
-            parse_manifest_name(name).or(parse_staging_name(name)).is_some() || [VERSION_HINT, TURN_FILE].contains(name)
+            parse_manifest_name(name).or(parse_staging_name(name)).is_some()
+                || [VERSION_HINT, FAIRNESS_HINT].contains(name)
         }
         [REFS_DIR, TAGS | BRANCHES, name] => name.ends_with(".json"),
-        // A branch is a table of its own, whose name may hold slashes.
-        [BRANCHES_DIR, ..] => relative.match_indices('/').skip(1).any(|(slash, _)| is_lances(&relative[slash + 1..])),
         ["_mem_wal", shard, _, ..] => is_uuid(shard),
         [OWN_DIR, _, ..] | ["_latest.manifest" | RESERVED | ".lance-deregistered"] => true,
         _ => looks_like_table_file(relative),

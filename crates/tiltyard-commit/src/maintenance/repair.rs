@@ -2,10 +2,10 @@
 
 use object_store::path::Path;
 
-use super::fence;
 use crate::head::{all_slots, write_hint};
-use crate::layout::OWN_DIR;
-use crate::{Error, Result, Table};
+use crate::storage::layout::OWN_DIR;
+use crate::table::tags::is_spared;
+use crate::{Error, Intent, Result, Table};
 
 impl Table {
     /// Moves the manifest of `version`, which must be the newest, to `_tiltyard/set-aside/`, so that the version before
@@ -15,11 +15,11 @@ impl Table {
     /// This is for a version that another program left torn. Do not run two repairs of one table at once.
     pub async fn set_aside(&self, version: u64) -> Result<Path> {
         let storage = self.storage();
-        self.admit_maintenance().await?;
+        self.admit(Intent::Maintain).await?;
         let newest = all_slots(storage).await?.pop().filter(|slot| slot.version == version);
         let slot = newest.ok_or_else(|| Error::invalid_input(format!("version {version} is not the newest one")))?;
         // A power loss that tore the version can have torn a tag's file too, and that must not block the repair.
-        let is_referenced = match fence::is_spared(storage, version).await {
+        let is_referenced = match is_spared(storage, version).await {
             Err(Error::Corrupt(_)) => false,
             answer => answer?,
         };
@@ -36,24 +36,5 @@ impl Table {
         storage.delete(&slot.path(storage)).await?;
         self.clear_stale_records().await?;
         Ok(aside)
-    }
-
-    /// Removes the table's records from its manifest store if the highest is of a manifest that storage does not have,
-    /// as happens when a table's files are deleted or replaced by hand. Returns whether it did.
-    pub async fn clear_stale_records(&self) -> Result<bool> {
-        let storage = self.storage();
-        let Some(store) = self.handler().store_handler() else { return Ok(false) };
-        let Some(record) = store.recover(storage).await? else { return Ok(false) };
-        // In this order, since a staged manifest goes only after the final one is there.
-        let fits = match storage.head(&record.path).await? {
-            Some(file) => record.size.is_none_or(|size| size == file.size),
-            None => storage.latest_version().await? >= Some(record.version),
-        };
-        if fits {
-            return Ok(false);
-        }
-        self.admit_maintenance().await?;
-        store.forget(storage, record.version).await?;
-        Ok(true)
     }
 }

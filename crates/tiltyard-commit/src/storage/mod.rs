@@ -1,5 +1,8 @@
 //! A place in an object store, and what is known about how that store behaves.
 
+mod capabilities;
+mod delivery;
+pub(crate) mod layout;
 mod probe;
 mod requests;
 mod retrying;
@@ -11,13 +14,16 @@ use object_store::ObjectStore;
 use object_store::list::PaginatedListStore;
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use tiltyard_local::LocalStore;
 use tokio::sync::OnceCell;
 use url::Url;
 
+pub use capabilities::{Capabilities, FileSystem};
+pub use delivery::Delivery;
 pub use probe::CreateOnly;
-pub(crate) use requests::relative;
+pub(crate) use requests::{PARALLEL_READS, relative};
 
+use crate::env::Moment;
+use crate::protocol::guard;
 use crate::{Env, Error, Result};
 
 /// A directory in an object store: a table's root, or a catalog's. Cheap to clone.
@@ -27,8 +33,8 @@ pub struct Storage {
     root: Path,
     url: Arc<Url>,
     env: Env,
-    local: Option<LocalStore>,
-    ordered_listing: bool,
+    capabilities: Capabilities,
+    file_system: Option<Arc<dyn FileSystem>>,
     paged_listing: Option<Arc<dyn PaginatedListStore>>,
     probes: Arc<Probes>,
 }
@@ -48,22 +54,17 @@ impl Storage {
         // This fails only for URLs that cannot have a password.
         url.set_password(None).ok();
         let express = url.host_str().is_some_and(|bucket| bucket.ends_with("--x-s3"));
+        let ordered_listing = matches!(url.scheme(), "s3" | "s3+ddb" | "gs" | "az" | "memory") && !express;
         Self {
-            ordered_listing: matches!(url.scheme(), "s3" | "s3+ddb" | "gs" | "az" | "memory") && !express,
+            capabilities: Capabilities { ordered_listing, ..Capabilities::default() },
             store,
             root,
             url: Arc::new(url),
             env: Env::default(),
-            local: None,
+            file_system: None,
             paged_listing: None,
             probes: Arc::default(),
         }
-    }
-
-    /// A directory on a local disk, which need not exist. `store` says whether writes are synced.
-    pub fn local(store: LocalStore, directory: impl AsRef<std::path::Path>) -> Result<Self> {
-        let (root, url) = LocalStore::locate(directory.as_ref())?;
-        Ok(Self { local: Some(store.clone()), ..Self::new(Arc::new(store), root, url).with_known_create_only() })
     }
 
     /// A new, empty store in memory.
@@ -80,7 +81,20 @@ impl Storage {
 
     /// Says whether listings come in the order of their names. Wrongly saying so can lose commits.
     pub fn with_ordered_listing(self, ordered_listing: bool) -> Self {
-        Self { ordered_listing, ..self }
+        Self { capabilities: Capabilities { ordered_listing, ..self.capabilities }, ..self }
+    }
+
+    /// Says that the store is a file system, and how it behaves. Its puts and renames can refuse to replace a file.
+    pub fn with_file_system(self, file_system: Arc<dyn FileSystem>, capabilities: Capabilities) -> Self {
+        let [create_only, rename_if_absent] = [(); 2].map(|()| OnceCell::from(CreateOnly::Honoured));
+        let probes = Arc::new(Probes { create_only, rename_if_absent });
+        Self { file_system: Some(file_system), capabilities, probes, ..self }
+    }
+
+    /// The same storage for handles that outlive the commit whose deadline this one has.
+    pub fn without_deadline(mut self) -> Self {
+        self.env.deadline = None;
+        self
     }
 
     /// Lets the search for the latest version ask the same store for a short page instead of a thousand names.
@@ -88,7 +102,7 @@ impl Storage {
         Self { paged_listing: Some(store), ..self }
     }
 
-    /// Vouches that the store honours create-only writes, so that it is not probed.
+    /// Vouches that the store honours conditional puts, so that it is not probed.
     pub fn with_known_create_only(self) -> Self {
         let create_only = OnceCell::from(CreateOnly::Honoured);
         Self { probes: Arc::new(Probes { create_only, ..Probes::default() }), ..self }
@@ -143,20 +157,30 @@ impl Storage {
 
     /// The store, wrapped so that reads and plain writes outlast throttling and other passing errors.
     pub fn object_store(&self) -> Arc<dyn ObjectStore> {
-        match self.local {
-            Some(_) => self.store.clone(),
-            None => Arc::new(retrying::Retrying::new(self.store.clone(), self.env.clone())),
+        match self.capabilities.synchronous {
+            true => self.store.clone(),
+            false => Arc::new(retrying::Retrying::new(self.store.clone(), self.env.clone())),
         }
     }
 
-    /// The store, if it is a local disk.
-    pub fn local_store(&self) -> Option<&LocalStore> {
-        self.local.as_ref()
+    /// How the store behaves.
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
+    /// The store's further calls, if it is a file system.
+    pub fn file_system(&self) -> Option<&dyn FileSystem> {
+        self.file_system.as_deref()
     }
 
     /// Whether listings come in the order of their names.
     pub fn has_ordered_listing(&self) -> bool {
-        self.ordered_listing
+        self.capabilities.ordered_listing
+    }
+
+    /// Whether what was seen at `moment` is too recent for our cleanup to have removed anything made since.
+    pub(crate) fn is_fresh(&self, moment: Moment) -> bool {
+        guard::is_fresh(self.env.at_most_since(moment))
     }
 
     /// How to call a file of this store in a message.
@@ -170,7 +194,7 @@ impl Storage {
 
 impl fmt::Display for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.local.as_ref().and_then(|_| self.url.to_file_path().ok()) {
+        match self.url.to_file_path().ok().filter(|_| self.url.scheme() == "file") {
             Some(path) => path.components().as_path().display().fmt(f),
             None => self.url.fmt(f),
         }

@@ -2,9 +2,12 @@
 
 use std::slice;
 
+use futures::TryFutureExt;
+use object_store::PutMode;
+
 use super::Storage;
-use crate::layout::OWN_DIR;
-use crate::retry::persist;
+use super::layout::OWN_DIR;
+use crate::retry::retry_transient;
 use crate::{Error, Result};
 
 /// What a store does with a request that must not replace an existing file.
@@ -32,14 +35,17 @@ impl CreateOnly {
 }
 
 impl Storage {
-    /// What the store does with create-only writes. Unless that is known, this writes `_tiltyard/probe`. The file
+    /// What the store does with conditional puts. Unless that is known, this writes `_tiltyard/probe`. The file
     /// stays, so that the next process has its answer after one request. Clones and children share the answer.
     pub async fn probe_create_only(&self) -> Result<CreateOnly> {
         let probe = || async {
             let path = self.join([OWN_DIR, "probe"]);
             // One write more than it takes, since a drop of the table may remove the file in between.
             for _ in 0..3 {
-                let answer = persist(&self.env, || self.create(&path, "probe")).await;
+                let answer = retry_transient(&self.env, || {
+                    self.put_once(&path, "probe".into(), PutMode::Create).map_err(|failed| failed.error)
+                })
+                .await;
                 if let Some(behaviour) = CreateOnly::shown_by(answer)? {
                     return Ok(behaviour);
                 }
@@ -50,7 +56,7 @@ impl Storage {
         self.probes.create_only.get_or_try_init(probe).await.copied()
     }
 
-    /// Whether create-only writes have been vouched for or seen to work. No request is sent.
+    /// Whether conditional puts have been vouched for or seen to work. No request is sent.
     pub(crate) fn is_known_create_only(&self) -> bool {
         self.probes.create_only.get() == Some(&CreateOnly::Honoured)
     }
@@ -60,9 +66,9 @@ impl Storage {
         let probe = || async {
             let paths = [(); 2].map(|()| self.join([OWN_DIR, &format!("probe-{}", self.env.uuid())]));
             let [from, to] = &paths;
-            let answer = persist(&self.env, || async {
+            let answer = retry_transient(&self.env, || async {
                 futures::try_join!(self.write(from, "from"), self.write(to, "to"))?;
-                self.rename_if_absent(from, to).await
+                self.rename_if_absent(from, to).await.map_err(|failed| failed.error)
             })
             .await;
             self.discard(&paths).await;

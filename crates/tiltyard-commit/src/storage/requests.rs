@@ -1,19 +1,23 @@
 //! The requests that a [`Storage`] sends. All but the create-only ones are repeated after passing errors.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode, PutOptions, PutPayload, RenameOptions, RenameTargetMode};
 use tiltyard_format::MAX_MANIFEST_BYTES;
 
 use super::Storage;
-use crate::retry::persist;
+use super::delivery::FailedWrite;
+use crate::retry::retry_transient;
 use crate::{Error, Result, Subject};
 
+/// How many files are read side by side.
+pub(crate) const PARALLEL_READS: usize = 16;
 /// As many keys as S3 deletes in one request.
 const DELETE_BATCH: usize = 1000;
 
@@ -34,7 +38,7 @@ impl Storage {
 
     /// Like [`Self::read`], with the file's metadata, and `None` if there is no such file.
     pub async fn read_if_present(&self, path: &Path) -> Result<Option<(Bytes, ObjectMeta)>> {
-        persist(&self.env, || async {
+        retry_transient(&self.env, || async {
             let Some(file) = absent_as_none(self.store.get(path).await)? else { return Ok(None) };
             if file.meta.size > MAX_MANIFEST_BYTES {
                 return Err(Error::corrupt(self.describe(path), "it is larger than the limit of 2 GiB"));
@@ -47,26 +51,40 @@ impl Storage {
 
     /// A file's metadata, or `None` if there is no such file.
     pub async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>> {
-        persist(&self.env, || async { absent_as_none(self.store.head(path).await) }).await
+        retry_transient(&self.env, || async { absent_as_none(self.store.head(path).await) }).await
     }
 
     pub(crate) async fn head_all(&self, paths: &[Path]) -> Result<Vec<Option<ObjectMeta>>> {
-        match &self.local {
-            Some(local) => Ok(local.head_all(paths).await?),
+        match &self.file_system {
+            Some(disk) => disk.head_all(paths).await,
             None => try_join_all(paths.iter().map(|path| self.head(path))).await,
         }
     }
 
-    /// Writes a file, replacing any that is there. Returns its entity tag.
+    /// Writes a file, replacing any that is there. Returns its ETag.
     pub async fn write(&self, path: &Path, bytes: impl Into<PutPayload>) -> Result<Option<String>> {
         let payload = bytes.into();
-        persist(&self.env, || async { Ok(self.store.put(path, payload.clone()).await?.e_tag) }).await
+        retry_transient(&self.env, || async { Ok(self.store.put(path, payload.clone()).await?.e_tag) }).await
     }
 
-    /// Sends one create-only write, never in parts. [`Error::AlreadyExists`] does not prove that the file is someone
+    /// Sends one conditional put, never in parts. [`Error::AlreadyExists`] does not prove that the file is someone
     /// else's, since the store's client may have repeated the request.
     pub async fn create(&self, path: &Path, bytes: impl Into<PutPayload>) -> Result<Option<String>> {
-        Ok(self.store.put_opts(path, bytes.into(), PutMode::Create.into()).await?.e_tag)
+        Ok(self.put_once(path, bytes.into(), PutMode::Create).await?)
+    }
+
+    pub(crate) async fn put_once(
+        &self,
+        path: &Path,
+        bytes: PutPayload,
+        mode: PutMode,
+    ) -> Result<Option<String>, FailedWrite> {
+        let mut options = PutOptions::from(mode);
+        let put = |delivery| {
+            options.extensions.insert(delivery);
+            self.store.put_opts(path, bytes, options)
+        };
+        Ok(self.tracked(put).await?.e_tag)
     }
 
     /// Makes sure that a file exists, replacing none as far as the store can see to that. Returns the file's entity
@@ -74,22 +92,21 @@ impl Storage {
     /// no write of this call has taken effect, or will.
     pub(crate) async fn fill(&self, path: &Path, bytes: &PutPayload) -> Result<Option<String>> {
         let in_doubt = AtomicBool::new(false);
-        let answer = persist(&self.env, || async {
+        let answer = retry_transient(&self.env, || async {
             let answer = self.try_to_fill(path, bytes, &in_doubt).await;
             in_doubt.fetch_or(answer.as_ref().is_err_and(|error| !error.is_refusal()), Ordering::Relaxed);
             answer
         });
-        answer.await.map_err(|error| match error {
-            Error::AlreadyExists { .. } => error,
-            _ if error.is_refusal() && in_doubt.load(Ordering::Relaxed) => {
-                Error::storage(format!("a write of {} may have taken effect, and then: {error}", self.describe(path)))
-            }
-            _ => error,
-        })
+        answer.await.map_err(|error| FailedWrite { error, in_doubt: in_doubt.load(Ordering::Relaxed) }.into())
     }
 
     async fn try_to_fill(&self, path: &Path, bytes: &PutPayload, in_doubt: &AtomicBool) -> Result<Option<String>> {
-        let supported = match self.create(path, bytes.clone()).await {
+        let put = async |mode| {
+            let answer = self.put_once(path, bytes.clone(), mode).await;
+            in_doubt.fetch_or(answer.as_ref().is_err_and(|failed| failed.in_doubt), Ordering::Relaxed);
+            answer.map_err(|failed| failed.error)
+        };
+        let supported = match put(PutMode::Create).await {
             Err(Error::AlreadyExists { .. }) => true,
             Err(Error::Unsupported(_)) => false,
             other => return other,
@@ -98,37 +115,52 @@ impl Storage {
         in_doubt.fetch_or(supported, Ordering::Relaxed);
         match self.read_if_present(path).await? {
             Some((present, meta)) if present == Bytes::from(bytes.clone()) => {
-                self.sync_directory_of(path).await.map(|()| meta.e_tag)
+                self.fsync_directory_of(path).await.map(|()| meta.e_tag)
             }
             Some(_) => Err(Error::already_exists(Subject::File, self.describe(path))),
             None if supported => Err(Error::unavailable(format!("another write of {path} is under way"))),
-            None => Ok(self.store.put(path, bytes.clone()).await?.e_tag),
+            None => put(PutMode::Overwrite).await,
         }
     }
 
-    pub(crate) async fn rename_if_absent(&self, from: &Path, to: &Path) -> Result<()> {
-        Ok(self.store.rename_if_not_exists(from, to).await?)
+    pub(crate) async fn rename_if_absent(&self, from: &Path, to: &Path) -> Result<(), FailedWrite> {
+        let mut options = RenameOptions::new().with_target_mode(RenameTargetMode::Create);
+        let rename = |delivery| {
+            options.extensions.insert(delivery);
+            self.store.rename_opts(from, to, options)
+        };
+        self.tracked(rename).await
     }
 
     /// Writes a file that only speeds things up, so that it need be neither whole nor durable.
     pub(crate) async fn write_advisory(&self, path: &Path, bytes: Bytes) -> Result<()> {
-        match &self.local {
-            Some(local) => Ok(local.write_in_place(path, bytes).await?),
+        match &self.file_system {
+            Some(disk) => disk.write_in_place(path, bytes).await,
             None => self.write(path, bytes).await.map(drop),
         }
     }
 
     /// Makes the presence or absence of `path` and its siblings survive a power loss.
-    pub(crate) async fn sync_directory_of(&self, path: &Path) -> Result<()> {
-        match (&self.local, path.parent()) {
-            (Some(local), Some(directory)) => absent_as_none(local.sync_directory(&directory).await).map(drop),
-            _ => Ok(()),
-        }
+    pub(crate) async fn fsync_directory_of(&self, path: &Path) -> Result<()> {
+        let Some((disk, directory)) = self.file_system().zip(path.parent()) else { return Ok(()) };
+        disk.fsync_directory(&directory).await
+    }
+
+    /// Removes the directories that hold no file, from `root` down, where the store has such things.
+    pub async fn remove_empty_directories(&self, root: &Path) -> Result<()> {
+        let Some(disk) = self.file_system() else { return Ok(()) };
+        disk.remove_empty_directories(root).await
+    }
+
+    /// Removes the temporary files that crashed writers left before `before`, and returns them.
+    pub(crate) async fn remove_leftovers(&self, before: SystemTime, dry_run: bool) -> Result<Vec<ObjectMeta>> {
+        let Some(disk) = self.file_system() else { return Ok(Vec::new()) };
+        disk.remove_leftovers(&self.root, before, dry_run).await
     }
 
     /// Removes a file, if it is there.
     pub async fn delete(&self, path: &Path) -> Result<()> {
-        persist(&self.env, || async { absent_as_none(self.store.delete(path).await).map(drop) }).await
+        retry_transient(&self.env, || async { absent_as_none(self.store.delete(path).await).map(drop) }).await
     }
 
     /// Removes those of the files that are there, in no particular order.
@@ -162,7 +194,8 @@ impl Storage {
     }
 
     pub(crate) async fn list_some(&self, directory: &Path, limit: usize) -> Result<Vec<ObjectMeta>> {
-        persist(&self.env, || async { Ok(self.store.list(Some(directory)).take(limit).try_collect().await?) }).await
+        retry_transient(&self.env, || async { Ok(self.store.list(Some(directory)).take(limit).try_collect().await?) })
+            .await
     }
 
     /// The start of a listing, from a short page if the store can give one, and whether that is all of it.
@@ -173,7 +206,7 @@ impl Storage {
             return Ok((files, complete));
         };
         let prefix = format!("{directory}/");
-        persist(&self.env, || async {
+        retry_transient(&self.env, || async {
             let options = PaginatedListOptions { max_keys: Some(limit), ..Default::default() };
             let page = paged.list_paginated(Some(&prefix), options).await?;
             Ok((page.result.objects, page.page_token.is_none()))
@@ -183,8 +216,8 @@ impl Storage {
 
     /// Up to `limit` paths below `directory`, relative to it. On a local disk this looks at no file.
     pub(crate) async fn names(&self, directory: &Path, limit: usize) -> Result<Vec<String>> {
-        if let Some(local) = &self.local {
-            return Ok(local.file_names(directory, limit).await?);
+        if let Some(disk) = &self.file_system {
+            return disk.file_names(directory, limit).await;
         }
         let files = self.list_some(directory, limit).await?;
         Ok(files.iter().filter_map(|file| relative(&file.location, directory).map(str::to_owned)).collect())

@@ -7,12 +7,12 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, PutPayload};
 
 use super::{ManifestStore, Record, TableRef};
-use crate::head::Slot;
-use crate::retry::persist;
+use crate::retry::retry_transient;
+use crate::snapshot::Slot;
 use crate::{Attempt, Error, Result, Snapshot, Storage};
 
 /// Finishes a commit whose writer may have died.
-pub(super) async fn complete(store: &dyn ManifestStore, table: &TableRef, record: &Record) -> Result<()> {
+pub(crate) async fn complete(store: &dyn ManifestStore, table: &TableRef, record: &Record) -> Result<()> {
     let storage = &table.storage;
     let slot = record.slot(storage)?;
     if record.is_final() {
@@ -39,7 +39,7 @@ pub(super) async fn complete(store: &dyn ManifestStore, table: &TableRef, record
 }
 
 /// Finishes the writer's own commit. The commit loop then checks that the table still has a place for it.
-pub(super) async fn place(
+pub(crate) async fn place(
     store: &dyn ManifestStore,
     table: &TableRef,
     staged: &Record,
@@ -113,7 +113,7 @@ async fn take_back(storage: &Storage, path: &Path, bytes: &Bytes) -> Result<()> 
 
 /// The commit stands whether or not this works: the next client would do it again.
 async fn mark_final(store: &dyn ManifestStore, table: &TableRef, staged: &Record, placed: Record) {
-    match persist(table.storage.env(), || store.finalize(table, staged, &placed)).await {
+    match retry_transient(table.storage.env(), || store.finalize(table, staged, &placed)).await {
         Ok(()) => table.storage.discard(slice::from_ref(&staged.path)).await,
         Err(error) => tracing::warn!(%error, version = placed.version, "the record still names the staged manifest"),
     }

@@ -1,9 +1,7 @@
 //! Manifest stores: they decide who holds each version, where storage cannot, or for several tables at once.
 
-mod finish;
-mod handler;
+pub(crate) mod finish;
 mod memory;
-mod snapshot;
 
 use std::fmt::Debug;
 
@@ -11,16 +9,14 @@ use async_trait::async_trait;
 use object_store::path::Path;
 use tiltyard_format::names::{parse_manifest_name, parse_staging_name};
 
-pub use handler::StoreHandler;
 pub use memory::MemoryStore;
-pub use snapshot::snapshot_together;
 
-use crate::head::Slot;
-use crate::observe::Basis;
+use crate::head::Basis;
+use crate::snapshot::Slot;
 use crate::storage::relative;
 use crate::{Error, Name, Result, Storage};
 
-/// A register of table versions: for each, where its manifest is. [`StoreHandler`] makes a commit handler of it.
+/// A register of table versions: for each, where its manifest is. [`StoreHandler`](crate::StoreHandler) makes a commit handler of it.
 ///
 /// A store holds [`Record`]s and never needs to touch a manifest. Every read must see every write that completed
 /// before it, from any client. Any call may be repeated, and any future may be dropped.
@@ -138,22 +134,22 @@ impl Record {
     }
 }
 
-/// A writer's bid for a version.
+/// A writer's request for a version.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Claim {
-    /// The table.
+    /// The table. The [`Env`](crate::Env) of its storage has the writer's deadline.
     pub table: TableRef,
     /// The record to add. Its path is a staging name that no other claim has.
     pub record: Record,
     /// The table's highest record when the writer looked. If that one is gone, the claimed version's may have come and
     /// gone too, so the claim must fail.
     pub follows: Option<u64>,
-    basis: Option<Basis>,
+    pub(crate) basis: Option<Basis>,
 }
 
 impl Claim {
-    /// A bid for `record.version`.
+    /// A claim to `record.version`.
     pub fn new(table: TableRef, record: Record, follows: Option<u64>) -> Self {
         Self { table, record, follows, basis: None }
     }
@@ -162,7 +158,7 @@ impl Claim {
     /// that forgets final records refuses their versions.
     pub async fn is_next(&self) -> Result<bool> {
         match &self.basis {
-            Some(basis) => basis.is_newest().await,
+            Some(basis) => basis.is_newest(&self.table.storage).await,
             None => Ok(self.table.storage.latest_version().await?.unwrap_or(0) + 1 == self.record.version),
         }
     }

@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use futures::future::try_join_all;
 use tempfile::{TempDir, tempdir};
-use tiltyard_commit::{Error, LocalStore, Storage, Table};
+use tiltyard_commit::{Error, Table};
+use tiltyard_local::LocalStore;
 use tiltyard_local::faults::Call;
 
 use crate::kit::*;
 
 fn table(folder: &TempDir, store: LocalStore) -> Table {
-    Table::new(Storage::local(store, folder.path().join("t")).unwrap())
+    Table::new(store.storage(folder.path().join("t")).unwrap())
 }
 
 fn failing(calls: &'static [Call], error: impl Fn() -> io::Error + Send + Sync + 'static) -> LocalStore {

@@ -68,7 +68,7 @@ async fn a_write_that_arrives_in_a_new_table_with_the_other_naming_is_taken_back
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_commit_that_another_program_wiped_from_the_journal_is_not_made_again() {
+async fn a_commit_that_another_program_wiped_from_the_commit_log_is_not_made_again() {
     let (client, first) = Client::created().await;
     let stalled = client.stall(Fault::PauseAfter, appending(&client, &first, "slow")).await;
     let rival = client.other();
@@ -92,4 +92,17 @@ async fn cleanup_refuses_a_table_whose_early_versions_are_those_of_another() {
     assert!(matches!(error, Error::Corrupt(_)));
     assert_says(&error, &["two histories", "version 2 does not descend from version 1"]);
     assert_eq!(client.versions().await.unwrap(), [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_brings_its_retention_floor_does_not_pass_the_other_history_off_as_orphans() {
+    let ((client, _), (other, _)) = (Client::created().await, Client::created().await);
+    add_versions(&client, 5).await;
+    clean(&client).await;
+    append(&other, "second").await.unwrap();
+    for version in [1, 2] {
+        copy_version(&other, version, &client, Naming::V2).await;
+    }
+    assert_says(&client.cleanup(CleanupPolicy::older_than(Duration::ZERO)).await.unwrap_err(), &["two histories"]);
+    assert_says(&client.check_one_history().await.unwrap_err(), &["two histories"]);
 }

@@ -5,8 +5,10 @@
 mod buckets;
 mod disks;
 mod double_faults;
+mod engine;
 mod histories;
 mod kit;
+mod layers;
 mod outcomes;
 mod races;
 mod stale;

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use tiltyard_commit::{
-    BitmapFiles, CommitHandler, ConditionalPut, DirectoryLock, Error, LocalStore, LockHandler, MemoryStore, Operation,
-    RenameIfAbsent, RetryPolicy, Snapshot, Storage, StoreHandler, Subject, Table, TableFiles, Transaction, UnsafePut,
+    BitmapFiles, CommitHandler, ConditionalPut, DirectoryLock, Error, LockHandler, MemoryStore, Operation,
+    RenameIfAbsent, RetryPolicy, Snapshot, StoreHandler, Subject, Table, TableFiles, Transaction, UnsafePut,
 };
+use tiltyard_local::LocalStore;
 use tiltyard_local::faults::Call;
 use tiltyard_testkit::{Fault, When, exfat_dir};
 
@@ -56,7 +57,7 @@ async fn race_on_a_disk(folder: tempfile::TempDir, store: LocalStore) {
     let lock = LockHandler::new(Arc::new(DirectoryLock));
     let handlers: [Arc<dyn CommitHandler>; 3] = [Arc::new(ConditionalPut), Arc::new(RenameIfAbsent), Arc::new(lock)];
     for handler in handlers {
-        let storage = |name: &str| Storage::local(store.clone(), folder.path().join(handler.name()).join(name));
+        let storage = |name: &str| store.clone().storage(folder.path().join(handler.name()).join(name));
         race(|name| Table::new(storage(name).unwrap()).with_handler(handler.clone())).await;
     }
 }

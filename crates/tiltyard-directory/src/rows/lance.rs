@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tiltyard_commit::{Bookkeeper, Committed, Error, Result, Snapshot, Table};
+use tiltyard_commit::{Error, Result, Snapshot, Staging, Table, Transaction};
 use tiltyard_table::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, new_null_array};
 use tiltyard_table::arrow::compute::filter_record_batch;
 use tiltyard_table::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -42,25 +42,12 @@ impl RowCodec for LanceRows {
         Ok(rows)
     }
 
-    async fn commit(
-        &self,
-        table: &Table,
-        base: Option<&Snapshot>,
-        edit: &RowEdit,
-        bookkeeper: Arc<dyn Bookkeeper>,
-    ) -> Result<Committed> {
-        let change = match base {
+    async fn stage(&self, table: &Table, staging: &Staging, edit: &RowEdit) -> Result<Transaction> {
+        let change = match staging.base() {
             Some(base) => change(table, base, edit).await?,
-            None => Change::create(batch(table, first_schema(), &edit.added)?),
+            None => Change::append(batch(table, first_schema(), &edit.added)?),
         };
-        let mut staged = Staged::new(table.clone(), change);
-        let result = async { table.commit(staged.stage(base).await?.with_bookkeeper(bookkeeper)).await }.await;
-        match &result {
-            Ok(_) => staged.finish().await,
-            Err(error) if error.may_have_committed() => {}
-            Err(_) => staged.discard().await,
-        }
-        result
+        Staged::new(change).stage_on(staging).await
     }
 }
 

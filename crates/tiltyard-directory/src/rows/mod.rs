@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tiltyard_commit::{Bookkeeper, Committed, Error, Properties, Result, Snapshot, Table};
+use tiltyard_commit::{Error, Properties, Result, Snapshot, Staging, Table, Transaction};
 
 pub(crate) const TABLE: &str = "table";
 pub(crate) const NAMESPACE: &str = "namespace";
@@ -60,15 +60,8 @@ pub trait RowCodec: Debug + Send + Sync {
     /// The rows of one version.
     async fn read(&self, table: &Table, version: &Snapshot) -> Result<Vec<Row>>;
 
-    /// Commits `edit` of the rows of `base`, or creates the table, in one transaction that has `bookkeeper`. Any
-    /// operation will do: the bookkeeper refuses a head whose rows are not those of `base`.
-    async fn commit(
-        &self,
-        table: &Table,
-        base: Option<&Snapshot>,
-        edit: &RowEdit,
-        bookkeeper: Arc<dyn Bookkeeper>,
-    ) -> Result<Committed>;
+    /// Stages `edit` of the rows of the base, or creates the table. Any operation will do: it lands only on those rows.
+    async fn stage(&self, table: &Table, staging: &Staging, edit: &RowEdit) -> Result<Transaction>;
 }
 
 #[cfg(feature = "lance")]

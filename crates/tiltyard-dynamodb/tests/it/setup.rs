@@ -90,3 +90,20 @@ async fn credentials_stay_out_of_errors_and_debug_output() {
     let printed = format!("{error} {error:?} {:?}", client.table("t"));
     assert!(!printed.contains("hunter2") && !printed.contains(Aws::SECRET_ACCESS_KEY), "{printed}");
 }
+
+/// A process cannot safely change its own environment, so the test runs itself again in another.
+#[cfg(feature = "from-env")]
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn a_store_takes_its_settings_from_the_environment() {
+    const TABLE: &str = "TILTYARD_TEST_TABLE_TO_CREATE";
+    if let Ok(name) = std::env::var(TABLE) {
+        return DynamoStore::from_env(name).await.create_table().await.unwrap();
+    }
+    let aws = Aws::new();
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    aws.configure(&mut again).env("AWS_ENDPOINT_URL", aws.endpoint()).env(TABLE, aws.dynamodb_table());
+    let output = again.args(["--ignored", "a_store_takes_its_settings_from_the_environment"]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(aws.dynamodb("DescribeTable", json!({}))["Table"]["TableStatus"], "ACTIVE");
+}

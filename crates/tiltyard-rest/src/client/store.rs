@@ -82,7 +82,7 @@ fn record(table: &TableRef, answer: TableVersion) -> Result<Record> {
     Ok(Record::new(answer.version, path, answer.manifest_size))
 }
 
-fn bid(Claim { table, record, .. }: &Claim) -> Result<CreateVersion> {
+fn proposal(Claim { table, record, .. }: &Claim) -> Result<CreateVersion> {
     let naming = record.path.filename().and_then(parse_staging_name).map(|(naming, _)| naming);
     Ok(CreateVersion {
         id: Some(name_of(table)?.parts().to_vec()),
@@ -146,7 +146,7 @@ impl ManifestStore for RestStore {
 
     async fn create(&self, claim: &Claim) -> Result<Reservation> {
         let name = name_of(&claim.table)?;
-        let request = Request::table(name, "version/create")?.with(json!(bid(claim)?));
+        let request = Request::table(name, "version/create")?.with(json!(proposal(claim)?));
         match self.transport.send::<OneVersion>(&request).await {
             Ok(answer) => reservation(std::slice::from_ref(claim), answer.version.into_iter().collect()),
             Err(failure) if failure.has_code(code::CONFLICT) => Ok(Reservation::Taken),
@@ -163,7 +163,7 @@ impl ManifestStore for RestStore {
         if let [claim] = claims {
             return self.create(claim).await;
         }
-        let entries = claims.iter().map(bid).collect::<Result<Vec<_>>>()?;
+        let entries = claims.iter().map(proposal).collect::<Result<Vec<_>>>()?;
         let request = Request::batch("version/batch-create").with(json!({ "entries": entries }));
         match self.transport.send::<Versions>(&request).await {
             Ok(answer) => reservation(claims, answer.versions),

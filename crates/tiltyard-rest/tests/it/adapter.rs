@@ -5,9 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::json;
 use tempfile::TempDir;
-use tiltyard_commit::{
-    Catalog, CleanupPolicy, Error, LocalStore, Name, Properties, Result, Storage, TableRef, commit_together,
-};
+use tiltyard_commit::{Catalog, CleanupPolicy, Error, Name, Properties, Result, TableRef, commit_together};
+use tiltyard_local::LocalStore;
 use tiltyard_rest::{OpenTable, RestCatalog};
 use tiltyard_testkit::python::Session;
 use url::Url;
@@ -20,7 +19,7 @@ struct LocalTables;
 #[async_trait]
 impl OpenTable for LocalTables {
     async fn open(&self, location: &Url, _: &Properties) -> Result<tiltyard_commit::Table> {
-        let storage = Storage::local(LocalStore::new().with_sync(false), location.to_file_path().unwrap())?;
+        let storage = LocalStore::new().with_sync(false).storage(location.to_file_path().unwrap())?;
         Ok(tiltyard_commit::Table::new(storage))
     }
 }

@@ -9,7 +9,7 @@ use super::{Evidence, Verdict, require};
 use crate::Fault;
 use crate::log::{Commit, Edit, Failure, Kind, Read, Tick};
 
-const JOURNAL_LENGTH: usize = 100;
+const COMMIT_LOG_LENGTH: usize = 100;
 /// Files can be committed for this long after they were written.
 const STAGING_LIMIT: Duration = Duration::from_hours(6 * 24);
 
@@ -50,14 +50,14 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
     Ok(())
 }
 
-/// A version that cleanup has given up may be withheld once it can no longer be told from a stray.
+/// A version that cleanup has given up may be withheld once it can no longer be told from an orphan.
 fn may_be_gone(evidence: &Evidence<'_>, read: &Read, number: u64) -> bool {
     let (table, history) = (read.tables[0], &evidence.tables[read.tables[0]]);
     let mut tags = evidence.log.tags.iter().filter(|tag| (tag.table, tag.version) == (table, number));
     let is_tagged = tags.any(|tag| tag.from < read.started && tag.until > read.ended);
-    let is_beyond_the_journal = history.after(number).len() >= JOURNAL_LENGTH;
+    let is_beyond_the_log = history.after(number).len() >= COMMIT_LOG_LENGTH;
     history.get(number).is_none_or(|version| version.removed < read.ended)
-        || is_beyond_the_journal && !is_tagged && floor(evidence, table, read.ended) > number
+        || is_beyond_the_log && !is_tagged && floor(evidence, table, read.ended) > number
 }
 
 /// The highest version below which a cleanup had set out to remove all.
@@ -97,8 +97,9 @@ fn check_commit(evidence: &Evidence<'_>, call: usize, ended: Tick, error: &Error
     let commit = &commits[call];
     match error {
         Error::Contended { .. } | Error::AlreadyExists { .. } => {
-            let later = commit.edits.iter().flat_map(|edit| evidence.tables[edit.table].after(edit.read_version));
-            let raced = later.flat_map(|version| &version.calls).any(|rival| commits[*rival].started < ended);
+            let mut later = commit.edits.iter().flat_map(|edit| evidence.tables[edit.table].after(edit.read_version));
+            let has_begun = |rival: &usize| commits[*rival].started < ended;
+            let raced = later.any(|version| version.calls.is_empty() || version.calls.iter().any(has_begun));
             require!(raced, HonestErrors, "call {call} had no rival, but was told: {error}");
         }
         Error::Conflict(conflict) => {
@@ -117,7 +118,6 @@ fn has_rival(evidence: &Evidence<'_>, commit: &Commit, edit: &Edit, conflict: &C
     let calls = rivals.flat_map(|rival| &rival.calls).map(|call| &evidence.log.commits[*call]);
     let mut edits = calls.flat_map(|rival| &rival.edits).filter(|theirs| theirs.table == edit.table);
     let can_clash = |theirs: &Edit| match (edit.kind, theirs.kind) {
-        _ if commit.exact => true,
         (Kind::Create | Kind::Overwrite | Kind::Restore(_), _) => false,
         (_, Kind::Overwrite | Kind::Restore(_)) | (Kind::Upsert, _) => true,
         (Kind::Append, _) | (_, Kind::Create | Kind::Append) => false,
@@ -125,5 +125,5 @@ fn has_rival(evidence: &Evidence<'_>, commit: &Commit, edit: &Edit, conflict: &C
     };
     conflict.table.ends_with(evidence.log.roots[edit.table].as_ref())
         && history.get(conflict.rival_version).is_some()
-        && edits.any(can_clash)
+        && (commit.exact && conflict.rival_version > edit.read_version || edits.any(can_clash))
 }

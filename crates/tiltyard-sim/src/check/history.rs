@@ -1,12 +1,13 @@
 //! Works out a table's history from what storage did, and checks G1 and G6 on the way.
 //!
 //! Version N is the first manifest to appear in slot N while N - 1 is the highest. Whatever appears in a slot after
-//! cleanup has emptied it is a stray, and no part of the history.
+//! cleanup has emptied it is an orphan, and no part of the history.
 
 use std::collections::{BTreeSet, HashMap};
 
 use bytes::Bytes;
 use roaring::RoaringBitmap;
+use tiltyard_commit::format::pb::transaction::Operation;
 
 use super::{Guarantee, Verdict, Violation, manifest, require};
 use crate::log::{CALL_PROPERTY, Log, Tick};
@@ -22,10 +23,11 @@ pub(super) struct History {
 pub(super) struct Version {
     pub(super) number: u64,
     pub(super) transaction_id: String,
-    /// The calls that it holds: one, or the members of a group.
+    /// The calls that it holds: one, the members of a group, or none if it only sets fragment ids aside.
     pub(super) calls: BTreeSet<usize>,
     /// Sorted.
     pub(super) rows: Vec<Row>,
+    pub(super) fragments: Vec<u64>,
     pub(super) landed: Tick,
     /// `Tick::MAX` if it never was.
     pub(super) removed: Tick,
@@ -129,9 +131,14 @@ impl History {
         rows.sort_unstable();
         let calls = match transaction.transaction_properties.get(CALL_PROPERTY) {
             Some(call) => [call.parse().map_err(|_| damaged())?].into(),
+            None if matches!(transaction.operation, Some(Operation::ReserveFragments(_))) => BTreeSet::new(),
             None => newest.iter().map(|(_, row)| row.call as usize).collect(),
         };
+        let fragments: Vec<u64> = manifest.fragments.iter().map(|fragment| fragment.id).collect();
+        if fragments.iter().collect::<BTreeSet<_>>().len() < fragments.len() {
+            return Err(flaw(Guarantee::WholeSnapshots, "two fragments of one id"));
+        }
         let (transaction_id, bytes) = (transaction.uuid, bytes.clone());
-        Ok(Version { number, transaction_id, calls, rows, landed, removed: Tick::MAX, bytes, files: named })
+        Ok(Version { number, transaction_id, calls, rows, fragments, landed, removed: Tick::MAX, bytes, files: named })
     }
 }

@@ -30,6 +30,8 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
 
 fn apply(edit: &Edit, rows: &mut Vec<Row>, history: &History, version: &Version) -> Verdict {
     let (table, number) = (edit.table, version.number);
+    let has_its_id = edit.reserved.is_none_or(|id| version.fragments.contains(&id));
+    require!(has_its_id, Isolation, "version {number} of table {table} lacks the reserved id {:?}", edit.reserved);
     for row in &edit.removes {
         require!(rows.contains(row), Isolation, "version {number} of table {table} changes {row:?}, as a rival did");
     }

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use futures::future::try_join_all;
 use object_store::path::Path;
 use tiltyard_commit::{
-    Catalog, CommitHandler, ConditionalPut, Env, Error, GroupCommit, LockHandler, RenameIfAbsent, Result, RetryPolicy,
-    Snapshot, Storage, StoreHandler, Table, UnsafePut, snapshot_together,
+    Capabilities, Catalog, CommitHandler, ConditionalPut, Env, Error, GroupCommit, LockHandler, RenameIfAbsent, Result,
+    RetryPolicy, Snapshot, Storage, StoreHandler, Table, UnsafePut, snapshot_together,
 };
 use tiltyard_directory::DirectoryCatalog;
 use url::Url;
@@ -24,7 +24,7 @@ pub(super) struct Client {
     pub(super) world: World,
     handles: Vec<Table>,
     /// The table in which a directory catalog keeps its state.
-    pub(super) ledger: Option<Table>,
+    pub(super) manifest_table: Option<Table>,
     /// For each table, the first version that this life read, and a group commit that starts from it.
     pub(super) groups: Vec<OnceLock<(Snapshot, GroupCommit<RowAppender>)>>,
 }
@@ -34,10 +34,10 @@ impl Client {
     pub(super) async fn open(process: Arc<Process>) -> Self {
         let world = process.world.clone();
         let groups = (0..world.scenario.tables).map(|_| OnceLock::new()).collect();
-        let mut client = Self { process, world, handles: Vec::new(), ledger: None, groups };
+        let mut client = Self { process, world, handles: Vec::new(), manifest_table: None, groups };
         loop {
             if let Some(opened) = client.call("open", 0, connect(&client.process)).await {
-                (client.handles, client.ledger) = opened;
+                (client.handles, client.manifest_table) = opened;
                 return client;
             }
             client.think().await;
@@ -122,9 +122,15 @@ impl Client {
 async fn connect(process: &Arc<Process>) -> Result<(Vec<Table>, Option<Table>)> {
     let scenario = &process.world.scenario;
     let url = Url::parse("sim://bucket/").map_err(Error::storage)?;
-    let bucket = Storage::new(Arc::new(ClientStore(process.clone())), Path::ROOT, url)
-        .with_env(Env::new(process.clone(), process.clone()))
-        .with_ordered_listing(scenario.ordered_listing);
+    let store = Arc::new(ClientStore(process.clone()));
+    let mut bucket = Storage::new(store.clone(), Path::ROOT, url);
+    if scenario.on_disk {
+        let mut capabilities = Capabilities::default();
+        (capabilities.synchronous, capabilities.cheap_requests) = (true, true);
+        bucket = bucket.with_file_system(store, capabilities);
+    }
+    let bucket =
+        bucket.with_env(Env::new(process.clone(), process.clone())).with_ordered_listing(scenario.ordered_listing);
     let handler = handler(process);
     let by_path = |folder: &str| {
         Ok(Table::new(bucket.child(folder)?).with_handler(handler.clone()).with_strict_guard(scenario.strict_guard))

@@ -4,11 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures::future::{Either, select};
-use object_store::path::Path;
 use tiltyard_commit::{
-    Clock, CommitOptions, Committed, Error, KeyCheck, Operation, Result, RowsByFragment, Snapshot, Storage,
-    Transaction, commit_together,
+    CommitOptions, Committed, Error, Job, KeyCheck, Operation, Plan, Result, RowsByFragment, Snapshot, Staging,
+    Transaction, run,
 };
 
 use super::client::Client;
@@ -26,6 +26,8 @@ pub(super) struct Draft {
     pub(super) doomed: Vec<Located>,
     /// The keys of the new rows.
     pub(super) keys: Vec<u32>,
+    /// The data file that an earlier staging wrote.
+    pub(super) written: Option<DataFile>,
 }
 
 #[derive(Default)]
@@ -34,6 +36,8 @@ pub(super) struct Terms {
     /// The call whose key to use, instead of a new one.
     pub(super) replays: Option<usize>,
     pub(super) exact: bool,
+    /// Whether a conflict is met by staging again.
+    pub(super) redoes: bool,
     /// Until when the files lie staged.
     pub(super) holiday: Option<Duration>,
     /// Whether the caller stops waiting at some point.
@@ -42,7 +46,7 @@ pub(super) struct Terms {
 
 impl Draft {
     pub(super) fn new(table: usize, base: Option<Snapshot>, kind: Kind) -> Self {
-        Self { table, base, kind, doomed: Vec::new(), keys: Vec::new() }
+        Self { table, base, kind, doomed: Vec::new(), keys: Vec::new(), written: None }
     }
 
     fn read_version(&self) -> u64 {
@@ -55,6 +59,23 @@ impl Draft {
 
     fn doomed_rows(&self) -> Vec<Row> {
         self.doomed.iter().map(|found| found.row).collect()
+    }
+
+    fn edit(&self, call: usize) -> Edit {
+        let removes = if self.kind == Kind::Compact { Vec::new() } else { self.doomed_rows() };
+        let (table, read_version, kind) = (self.table, self.read_version(), self.kind);
+        Edit { table, read_version, kind, removes, adds: self.new_rows(call), reserved: None }
+    }
+
+    /// Finds the rows again, on a later base.
+    async fn redo(&mut self, staging: &Staging) -> Result<()> {
+        if matches!(self.kind, Kind::Delete | Kind::Upsert) {
+            let fragments: Vec<_> = staging.existing()?.manifest().fragments.iter().collect();
+            let (mut live, doomed) = (rows::scan(staging.files().storage(), &fragments).await?, self.doomed_rows());
+            live.retain(|found| doomed.contains(&found.row) || self.keys.contains(&found.row.key));
+            self.doomed = live;
+        }
+        Ok(())
     }
 
     fn operation(&self, file: Option<&DataFile>, bug: Option<Bug>) -> Operation {
@@ -79,12 +100,45 @@ impl Draft {
     }
 }
 
-/// Removes the files of a commit that is said not to need them. If that is wrong, the checkers see it.
-pub(super) async fn discard_if_unused(files: &[(Storage, Path)], answer: Result<&[Committed], &Error>) {
-    if answer.map_or_else(|error| !error.may_have_committed(), |all| all.iter().all(|one| one.already_applied)) {
-        for (storage, path) in files {
-            storage.discard(std::slice::from_ref(path)).await;
+/// One call, as the engine sees it.
+struct Drafts<'a> {
+    client: &'a Client,
+    call: usize,
+    drafts: Vec<Draft>,
+    terms: &'a Terms,
+}
+
+#[async_trait]
+impl Job for Drafts<'_> {
+    async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
+        let Self { client, call, drafts, terms } = self;
+        let world = &client.world;
+        let mut transactions = Vec::new();
+        world.state().log.commits[*call].stagings += 1;
+        for (position, (draft, staging)) in drafts.iter_mut().zip(tables).enumerate() {
+            let has_moved = staging.base().map_or(0, Snapshot::version) != draft.read_version();
+            if has_moved {
+                draft.base = staging.base().cloned();
+                draft.redo(staging).await?;
+            }
+            let mut edit = draft.edit(*call);
+            if draft.kind == Kind::Compact && world.percent(50) {
+                edit.reserved = Some(staging.reserve_fragment_ids(1).await?.start);
+            }
+            client.process.note(format_args!("stages call {call}: {edit:?}"));
+            world.state().log.commits[*call].edits[position] = edit;
+            transactions.push(client.stage(*call, draft, staging).await?);
         }
+        if let Some(holiday) = terms.holiday {
+            world.sleep_until(holiday).await;
+            world.announce(|state| state.activity += 1);
+        }
+        client.think().await;
+        Ok(transactions.into_iter().collect())
+    }
+
+    fn can_stage_again(&self) -> bool {
+        self.terms.redoes
     }
 }
 
@@ -92,57 +146,42 @@ impl Client {
     pub(super) async fn commit(&self, drafts: Vec<Draft>, terms: Terms) {
         let (call, options) = self.begin(&drafts, &terms);
         let options = options.property(CALL_PROPERTY, call.to_string());
-        let mut files = Vec::new();
-        let work = async {
-            let mut transactions = Vec::new();
-            for draft in &drafts {
-                let options = match terms.exact {
-                    true => options.clone().expect_version(draft.read_version()),
-                    false => options.clone(),
-                };
-                let transaction = self.stage(call, draft, &mut files).await?.with_options(options);
-                transactions.push((self.table(draft.table), transaction));
-            }
-            if let Some(holiday) = terms.holiday {
-                self.world.sleep_until(holiday).await;
-                self.world.announce(|state| state.activity += 1);
-            }
-            self.think().await;
-            commit_together(transactions).await
+        let staging = |draft: &Draft| {
+            let options =
+                if terms.exact { options.clone().expect_version(draft.read_version()) } else { options.clone() };
+            Staging::new(self.table(draft.table)).at(draft.base.clone()).with_options(options)
         };
-        if let Some(answer) = self.finish(call, &terms, work).await {
-            discard_if_unused(&files, answer.as_deref()).await;
-        }
+        let tables = drafts.iter().map(staging).collect();
+        self.finish(call, &terms, run(&mut Drafts { client: self, call, drafts, terms: &terms }, tables)).await;
     }
 
-    async fn stage(&self, call: usize, draft: &Draft, files: &mut Vec<(Storage, Path)>) -> Result<Transaction> {
-        let (storage, now) = (self.table(draft.table).storage().clone(), self.process.now());
+    async fn stage(&self, call: usize, draft: &mut Draft, staging: &Staging) -> Result<Transaction> {
+        let storage = staging.files().storage();
         let rows = if draft.kind == Kind::Compact { draft.doomed_rows() } else { draft.new_rows(call) };
-        let file = (!rows.is_empty()).then(|| DataFile::new(&storage, &rows)).transpose()?;
-        let transaction = Transaction::new(draft.base.as_ref(), draft.operation(file.as_ref(), self.world.bug));
-        let Some(DataFile { path, bytes, .. }) = file else { return Ok(transaction) };
-        files.push((storage.clone(), path.clone()));
-        if self.world.percent(50) {
-            return Ok(transaction.attach(path, bytes));
+        let transaction = |draft: &Draft, file| Transaction::new(staging.base(), draft.operation(file, self.world.bug));
+        if rows.is_empty() || draft.written.is_some() && self.world.percent(50) {
+            return Ok(transaction(draft, draft.written.as_ref()));
         }
-        storage.write(&path, bytes).await?;
-        Ok(transaction.staged_at(now))
+        let file = DataFile::new(storage, &rows)?;
+        let transaction = transaction(draft, Some(&file));
+        staging.files().add(file.path.clone());
+        if self.world.percent(50) {
+            return Ok(transaction.attach(file.path, file.bytes));
+        }
+        storage.write(&file.path, file.bytes.clone()).await?;
+        draft.written = Some(file);
+        Ok(transaction)
     }
 
     /// Logs the start of a call, and returns its number and the options for its key.
     pub(super) fn begin(&self, drafts: &[Draft], terms: &Terms) -> (usize, CommitOptions) {
         let call = self.world.state().log.commits.len();
-        let edits = drafts.iter().map(|draft| Edit {
-            table: draft.table,
-            read_version: draft.read_version(),
-            kind: draft.kind,
-            removes: if draft.kind == Kind::Compact { Vec::new() } else { draft.doomed_rows() },
-            adds: draft.new_rows(call),
-        });
+        let edits = drafts.iter().map(|draft| draft.edit(call));
         let (edits, key) = (edits.collect(), terms.keyed.then(|| terms.replays.unwrap_or(call)));
         self.process.note(format_args!("begins call {call} with key {key:?}: {edits:?}"));
         let started = self.world.tick();
-        let commit = Commit { started, edits, key, exact: terms.exact, answer: None, resolutions: Vec::new() };
+        let (exact, resolutions) = (terms.exact, Vec::new());
+        let commit = Commit { started, edits, key, exact, stagings: 0, answer: None, resolutions };
         self.world.state().log.commits.push(commit);
         let options = match key {
             Some(key) if key % 2 == 0 => CommitOptions::default().key(key.to_string()),
@@ -153,12 +192,7 @@ impl Client {
     }
 
     /// Logs the answer to a call, unless the caller stops waiting first.
-    pub(super) async fn finish(
-        &self,
-        call: usize,
-        terms: &Terms,
-        work: impl Future<Output = Result<Vec<Committed>>>,
-    ) -> Option<Result<Vec<Committed>>> {
+    pub(super) async fn finish(&self, call: usize, terms: &Terms, work: impl Future<Output = Result<Vec<Committed>>>) {
         let answer = if terms.cancel {
             let scenario = &self.world.scenario;
             let patience = self.world.draw(|rng| rng.up_to(scenario.think_time + scenario.latency * 20));
@@ -167,7 +201,7 @@ impl Client {
                 Either::Right(_) => {
                     self.process.note(format_args!("cancels call {call}"));
                     self.world.state().count(Fault::Cancelled);
-                    return None;
+                    return;
                 }
             }
         } else {
@@ -179,7 +213,6 @@ impl Client {
         let now = self.world.tick();
         self.world.state().log.commits[call].answer = Some((now, receipts));
         self.resolve(call).await;
-        Some(answer)
     }
 
     /// Asks what became of a call, if its outcome was unknown.

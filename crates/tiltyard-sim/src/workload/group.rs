@@ -3,37 +3,39 @@
 use std::slice;
 
 use async_trait::async_trait;
-use tiltyard_commit::{
-    Appender, CommitOptions, Committed, GroupCommit, Operation, Result, Snapshot, Table, Transaction,
-};
+use tiltyard_commit::{Appender, GroupCommit, Job, Operation, Plan, Result, Snapshot, Staging, Transaction};
 
 use super::client::Client;
-use super::commit::{Draft, Terms, discard_if_unused};
+use super::commit::{Draft, Terms};
 use crate::rows::{DataFile, Row};
 
 /// Writes the rows of all members as one data file.
-pub(super) struct RowAppender(Table);
+pub(super) struct RowAppender;
 
-#[async_trait]
 impl Appender for RowAppender {
     type Rows = Vec<Row>;
 
-    async fn append(&self, base: &Snapshot, rows: &[&Vec<Row>], options: CommitOptions) -> Result<Committed> {
-        let storage = self.0.storage();
-        let rows: Vec<Row> = rows.iter().copied().flatten().copied().collect();
-        let DataFile { path, bytes, fragment } = DataFile::new(storage, &rows)?;
-        let transaction = Transaction::new(Some(base), Operation::append(vec![fragment])).with_options(options);
-        let answer = self.0.commit(transaction.attach(path.clone(), bytes)).await;
-        discard_if_unused(&[(storage.clone(), path)], answer.as_ref().map(slice::from_ref)).await;
-        answer
+    fn job(&self, rows: &[&Vec<Row>]) -> impl Job {
+        Append(rows.iter().copied().flatten().copied().collect())
+    }
+}
+
+struct Append(Vec<Row>);
+
+#[async_trait]
+impl Job for Append {
+    async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
+        let DataFile { path, bytes, fragment } = DataFile::new(tables[0].files().storage(), &self.0)?;
+        tables[0].files().add(path.clone());
+        let transaction = Transaction::new(Some(tables[0].existing()?), Operation::append(vec![fragment]));
+        Ok(Plan::default().write(0, transaction.attach(path, bytes)))
     }
 }
 
 impl Client {
     pub(super) fn open_group(&self, table: usize, base: &Snapshot) {
-        self.groups[table].get_or_init(|| {
-            (base.clone(), GroupCommit::new(self.table(table), base.clone(), RowAppender(self.table(table))))
-        });
+        self.groups[table]
+            .get_or_init(|| (base.clone(), GroupCommit::new(self.table(table), base.clone(), RowAppender)));
     }
 
     pub(super) async fn append_in_group(&self, group: &GroupCommit<RowAppender>, draft: Draft, terms: Terms) {

@@ -1,9 +1,7 @@
 //! Stands in for the columnar codec of the directory catalog: its rows are one JSON file.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use tiltyard_commit::{Bookkeeper, Committed, Error, Operation, Result, Snapshot, Table, Transaction};
+use tiltyard_commit::{Error, Operation, Result, Snapshot, Staging, Table, Transaction};
 use tiltyard_directory::{Row, RowCodec, RowEdit};
 
 use crate::rows::{DataFile, FILE_VERSION, schema};
@@ -24,13 +22,8 @@ impl RowCodec for JsonRows {
         Ok(rows)
     }
 
-    async fn commit(
-        &self,
-        table: &Table,
-        base: Option<&Snapshot>,
-        edit: &RowEdit,
-        bookkeeper: Arc<dyn Bookkeeper>,
-    ) -> Result<Committed> {
+    async fn stage(&self, table: &Table, staging: &Staging, edit: &RowEdit) -> Result<Transaction> {
+        let base = staging.base();
         let mut rows = match base {
             Some(base) => self.read(table, base).await?,
             None => Vec::new(),
@@ -39,8 +32,9 @@ impl RowCodec for JsonRows {
         rows.extend(edit.added.iter().cloned());
         let json = serde_json::to_vec(&rows).map_err(Error::storage)?;
         let DataFile { path, bytes, fragment } = DataFile::holding(table.storage(), json.into(), rows.len().max(1))?;
-        let operation = if base.is_some() { Operation::overwrite } else { Operation::create };
+        staging.files().add(path.clone());
+        let operation = if base.is_some() { Operation::overwrite } else { Operation::create_missing };
         let transaction = Transaction::new(base, operation(schema(), FILE_VERSION, vec![fragment]));
-        table.commit(transaction.attach(path, bytes).with_bookkeeper(bookkeeper)).await
+        Ok(transaction.attach(path, bytes))
     }
 }

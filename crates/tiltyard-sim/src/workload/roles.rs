@@ -88,8 +88,8 @@ impl Client {
         let age = self.world.draw(|rng| rng.pick(&[0, 0, 0, 200]));
         let policy = CleanupPolicy::older_than(Duration::from_millis(age)).keep_last(self.world.scenario.keep_last);
         self.call("clean up", table, self.table(table).cleanup(policy)).await;
-        if let Some(ledger) = self.ledger.as_ref().filter(|_| self.world.percent(50)) {
-            let pruned = ledger.cleanup(policy).map(|answer| match answer {
+        if let Some(manifest_table) = self.manifest_table.as_ref().filter(|_| self.world.percent(50)) {
+            let pruned = manifest_table.cleanup(policy).map(|answer| match answer {
                 Err(error) if error.is_not_found(Subject::Table) => Ok(()),
                 answer => answer.map(drop),
             });

@@ -58,7 +58,7 @@ impl Client {
         for table in tables {
             drafts.push(self.draft(table, only_appends).await?);
         }
-        terms.exact = self.world.percent(5);
+        (terms.exact, terms.redoes) = (self.world.percent(5), self.world.percent(70));
         self.commit(drafts, terms).await;
         Some(())
     }

@@ -64,7 +64,7 @@ impl State {
         Ok((file.bytes.clone(), self.bucket.describe(path, file)))
     }
 
-    /// Returns the entity tag.
+    /// Returns the ETag.
     pub(super) fn put(&mut self, path: &Path, bytes: Bytes, create_only: bool) -> Result<Option<String>> {
         match self.bucket.create_only {
             CreateOnly::Unsupported if create_only => return Err(Error::NotSupported { source: "501".into() }),

@@ -9,16 +9,18 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
-    CopyMode, CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions, RenameTargetMode,
-    Result,
+    CopyMode, CopyOptions, Error, Extensions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload,
+    ObjectMeta, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
+    RenameTargetMode, Result,
 };
+
+use tiltyard_commit::Delivery;
 
 use super::bucket::{Cursor, not_found};
 use super::process::{Access, Reply};
 use super::{Process, State};
-use crate::Bug;
 use crate::scenario::Role;
+use crate::{Bug, Fault};
 
 /// How many deletions are under way at once. They take effect in any order.
 const PARALLEL_DELETES: usize = 8;
@@ -67,6 +69,30 @@ impl ClientStore {
         self.0.request(access, &request, move |state| effect(state, &path)).await
     }
 
+    /// Sends a write, and notes its requests where a [`Delivery`] asks for that.
+    async fn write<T: Send + 'static>(
+        &self,
+        request: Request<'_>,
+        extensions: &Extensions,
+        effect: impl Fn(&mut State, &Path) -> Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        let (path, world) = (request.1, &self.0.world);
+        let delivery = extensions.get::<Delivery>().filter(|_| world.scenario.reports_delivery);
+        let delivery = delivery.cloned().unwrap_or_default();
+        delivery.sending();
+        let mut reply = self.send(write_of(path), request, effect).await;
+        // The client tries again by itself, just as its credentials run out.
+        let may_be_denied = world.scenario.faults.contains_key(&Fault::Denied) && !world.scenario.on_disk;
+        if matches!(reply, Reply::TimedOut) && may_be_denied && is_manifest(path) && world.percent(25) {
+            delivery.sending();
+            reply = Reply::Denied;
+        }
+        if matches!(reply, Reply::Denied | Reply::Throttled) {
+            delivery.refused();
+        }
+        unwrap(reply, path)
+    }
+
     async fn remove(&self, path: &Path) -> Result<()> {
         let effect = |state: &mut State, path: &Path| {
             state.delete(path);
@@ -103,7 +129,7 @@ impl ObjectStore for ClientStore {
         };
         let (bytes, request) = (Bytes::from(payload), Request(if create_only { "CREATE" } else { "PUT" }, path));
         let effect = move |state: &mut State, path: &Path| state.put(path, bytes.clone(), create_only);
-        let e_tag = unwrap(self.send(write_of(path), request, effect).await, path)?;
+        let e_tag = self.write(request, &options.extensions, effect).await?;
         Ok(PutResult { e_tag, version: None, extensions: Default::default() })
     }
 
@@ -161,7 +187,7 @@ impl ObjectStore for ClientStore {
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         let (from, create_only) = (from.clone(), options.mode == CopyMode::Create);
         let effect = move |state: &mut State, to: &Path| state.copy(&from, to, create_only);
-        unwrap(self.send(write_of(to), Request("COPY TO", to), effect).await, to)
+        self.write(Request("COPY TO", to), &options.extensions, effect).await
     }
 
     async fn rename_opts(&self, from: &Path, to: &Path, options: RenameOptions) -> Result<()> {
@@ -174,7 +200,7 @@ impl ObjectStore for ClientStore {
         let from = from.clone();
         let effect =
             move |state: &mut State, to: &Path| state.copy(&from, to, create_only).map(|()| state.delete(&from));
-        unwrap(self.send(write_of(to), Request("RENAME TO", to), effect).await, to)
+        self.write(Request("RENAME TO", to), &options.extensions, effect).await
     }
 }
 

@@ -3,6 +3,7 @@
 mod bare_store;
 mod bucket;
 mod client_store;
+mod file_system;
 mod process;
 mod services;
 mod time;

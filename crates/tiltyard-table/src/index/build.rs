@@ -9,7 +9,7 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
-use tiltyard_commit::{Error, Result, Storage};
+use tiltyard_commit::{Error, Result, StagedFiles, Storage};
 use tiltyard_format::{Fragment, Index, pb};
 use tokio::sync::mpsc;
 
@@ -47,10 +47,11 @@ impl Default for Builder {
 }
 
 impl Builder {
-    /// Writes a segment of the index `name` over `fragments`. If that fails, it leaves no file behind.
+    /// Writes a segment of the index `name` over `fragments`.
     pub(super) async fn build(
         &self,
         view: &View,
+        staged: &StagedFiles,
         name: &str,
         key: &ColumnPath,
         fragments: &RoaringBitmap,
@@ -59,13 +60,9 @@ impl Builder {
         let (id, started) = (env.uuid(), env.clock().now());
         let directory = files::directory(view.storage(), id)?;
         let field = inventory::field(view, key)?.id;
-        let files = match self.write_files(view, key, fragments, &directory).await {
-            Ok(files) => files,
-            Err(error) => {
-                directory.discard(&[directory.path(DATA_FILE)?, directory.path(LOOKUP_FILE)?]).await;
-                return Err(error);
-            }
-        };
+        staged.add(directory.path(DATA_FILE)?);
+        staged.add(directory.path(LOOKUP_FILE)?);
+        let files = self.write_files(view, key, fragments, &directory).await?;
         let mut metadata = pb::IndexMetadata {
             uuid: Some(pb::Uuid { uuid: id.as_bytes().to_vec() }),
             fields: vec![field],
@@ -122,7 +119,7 @@ impl Builder {
             pass.advance(chunk.keys.len());
             writer.write(chunk).await?;
         }
-        sorting.await.map_err(Error::storage)?.map_err(|error| match error {
+        sorting.await.map_err(Error::internal)?.map_err(|error| match error {
             arrow::error::ArrowError::IoError(_, cause) => {
                 Error::storage(format!("cannot spill sorted keys to {}: {cause}", self.spill_directory.display()))
             }

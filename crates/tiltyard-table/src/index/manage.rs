@@ -1,7 +1,7 @@
 //! The index methods of [`Dataset`].
 
 use roaring::RoaringBitmap;
-use tiltyard_commit::{Error, Result};
+use tiltyard_commit::{Error, Result, StagedFiles};
 use tiltyard_format::Index;
 
 use super::inventory::{Named, fragment_ids};
@@ -61,7 +61,8 @@ impl Dataset {
                 let (version, table) = (view.manifest().version, view.storage());
                 return Err(Error::invalid_input(format!("version {version} of {table} has no fragment {unknown}")));
             }
-            settings.builder.build(&view, &name, &key, &fragments).await
+            let files = StagedFiles::new(view.storage());
+            files.unless_failed(settings.builder.build(&view, &files, &name, &key, &fragments).await).await
         })
     }
 
@@ -108,12 +109,14 @@ impl Dataset {
         IndexJob::new(self, |dataset, settings| async move {
             let (base, view) = dataset.current();
             Named::get(&view, &name)?;
-            Ok(publish(&dataset, base, &[Edit::Drop(name)], &settings.options).await?.0)
+            publish(dataset, base, None, vec![Edit::Drop(name)], settings).await
         })
     }
 
     fn pursue(&self, goal: Goal) -> IndexJob<Indexed> {
-        IndexJob::new(self, |dataset, settings| goal.reach(dataset, settings))
+        IndexJob::new(self, |dataset, settings| {
+            publish(dataset.clone(), dataset.snapshot(), Some(goal), Vec::new(), settings)
+        })
     }
 }
 
@@ -136,5 +139,5 @@ async fn publish_given(
     segments.sort_by(|one, other| one.name().cmp(other.name()));
     let by_index = segments.chunk_by(|one, other| one.name() == other.name());
     let edits: Vec<_> = by_index.map(|segments| edit(segments.to_vec())).collect();
-    Ok(publish(&dataset, base, &edits, &settings.options).await?.0)
+    publish(dataset, base, None, edits, settings).await
 }

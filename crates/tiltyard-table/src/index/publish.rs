@@ -1,16 +1,22 @@
 //! Commits changes to indices. After a conflict the same segments are fitted to the latest version, not built again.
 
+use async_trait::async_trait;
 use roaring::RoaringBitmap;
 use serde::Serialize;
-use tiltyard_commit::{CommitOptions, Conflict, Error, IndexUpdate, Operation, Result, Snapshot, Transaction};
+use tiltyard_commit::{
+    Conflict, Error, IndexUpdate, Job, Operation, Overlap, Plan, Result, Snapshot, Staging, Transaction,
+};
 use tiltyard_format::Index;
-use uuid::Uuid;
 
 use super::Segment;
+use super::build::Builder;
 use super::inventory::{Named, fragment_ids, is_same_kind};
+use super::job::Settings;
+use super::upkeep::Goal;
 use crate::Dataset;
+use crate::table_files::transaction;
 use crate::view::View;
-use crate::write::{Redo, explain_missing_file};
+use crate::write::check_writable;
 
 /// What a change to indices did.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -51,46 +57,51 @@ impl Edit {
     }
 }
 
-/// Commits `edits` on `base` or a later version. Returns what was done, and the ids of the segments that it added.
+/// Commits `edits`, and those that reach `goal`, on `base` or a later version.
 pub(super) async fn publish(
-    dataset: &Dataset,
-    mut base: Snapshot,
-    edits: &[Edit],
-    options: &CommitOptions,
-) -> Result<(Indexed, Vec<Uuid>)> {
-    let mut redo = Redo::new(dataset.table(), options);
-    loop {
-        let error = match attempt(dataset, &base, edits, options).await {
-            Ok(published) => return Ok(published),
-            Err(error) => explain_missing_file(dataset.table(), &base, error).await,
-        };
-        base = redo.after(Some(&base), error).await?;
-    }
+    dataset: Dataset,
+    base: Snapshot,
+    goal: Option<Goal>,
+    edits: Vec<Edit>,
+    settings: Settings,
+) -> Result<Indexed> {
+    let mut job =
+        Publication { view: dataset.view(), builder: settings.builder, goal, edits, outcome: Indexed::default() };
+    let Some(committed) = dataset.run(&mut job, base, settings.options).await? else { return Ok(job.outcome) };
+    let outcome = if committed.already_applied { Indexed::default() } else { job.outcome };
+    Ok(Indexed { version: Some(committed.version), ..outcome })
 }
 
-async fn attempt(
-    dataset: &Dataset,
-    base: &Snapshot,
-    edits: &[Edit],
-    options: &CommitOptions,
-) -> Result<(Indexed, Vec<Uuid>)> {
-    let view = &dataset.view().at(base)?;
-    let (update, outcome, added) = Default::default();
-    let mut draft = Draft { view, live: fragment_ids(view.manifest()), update, outcome, added };
-    for edit in edits {
-        draft.apply(edit).await?;
+struct Publication {
+    view: View,
+    builder: Builder,
+    /// Until its segments are built.
+    goal: Option<Goal>,
+    edits: Vec<Edit>,
+    outcome: Indexed,
+}
+
+#[async_trait]
+impl Job for Publication {
+    async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
+        let (table, base) = (&tables[0], tables[0].existing()?);
+        // This spares a long build that would be refused at the end.
+        check_writable(self.view.storage(), base)?;
+        let view = &self.view.at(base)?;
+        if let Some(goal) = &self.goal {
+            (self.edits, self.goal) = (goal.build(&self.builder, view, table.files()).await?, None);
+        }
+        let (update, outcome) = Default::default();
+        let mut draft = Draft { view, live: fragment_ids(view.manifest()), update, outcome };
+        for edit in &self.edits {
+            draft.apply(edit).await?;
+        }
+        self.outcome = draft.outcome;
+        let started = self.edits.iter().flat_map(Edit::segments).filter_map(Segment::started).min();
+        let update = transaction(table, Operation::create_index(draft.update), view.cache());
+        let update = started.into_iter().fold(update, Transaction::staged_at);
+        Ok(Some(update).filter(|_| self.outcome != Indexed::default()).into_iter().collect())
     }
-    let Draft { update, outcome, added, .. } = draft;
-    if outcome == Indexed::default() {
-        return Ok((outcome, added));
-    }
-    let mut transaction = Transaction::new(Some(base), Operation::create_index(update)).with_options(options.clone());
-    if let Some(started) = edits.iter().flat_map(Edit::segments).filter_map(Segment::started).min() {
-        transaction = transaction.staged_at(started);
-    }
-    let committed = dataset.commit(transaction).await?;
-    let (outcome, added) = if committed.already_applied { Default::default() } else { (outcome, added) };
-    Ok((Indexed { version: Some(committed.version), ..outcome }, added))
 }
 
 /// The edits so far, fitted to one version.
@@ -99,7 +110,6 @@ struct Draft<'a> {
     live: RoaringBitmap,
     update: IndexUpdate,
     outcome: Indexed,
-    added: Vec<Uuid>,
 }
 
 impl Draft<'_> {
@@ -143,7 +153,7 @@ impl Draft<'_> {
         for segment in new {
             let coverage = segment.valid_in(self.view).await?.ok_or_else(|| {
                 let reason = format!("the column of index `{name}` was dropped or replaced");
-                Conflict::incompatible(self.view.storage(), self.view.manifest().version, reason)
+                Conflict::incompatible(self.view.storage(), self.view.manifest().version, reason).over(Overlap::Schema)
             })?;
             if let Some(fragment) = (&coverage & &taken).min() {
                 let overlap = format!("a new segment of `{name}` overlaps a committed one, in fragment {fragment}");
@@ -176,7 +186,6 @@ impl Draft<'_> {
 
     fn add(&mut self, segment: &Segment, coverage: &RoaringBitmap) -> Result<()> {
         self.update = std::mem::take(&mut self.update).add_segment(segment.index.with_coverage(Some(coverage))?);
-        self.added.push(segment.index.uuid()?);
         self.outcome.segments_added += 1;
         self.outcome.fragments_indexed += coverage.len();
         Ok(())

@@ -179,15 +179,6 @@ impl Segment {
         }
         Ok(())
     }
-
-    /// Removes the files of a segment that will never be committed. Any that stay are left to cleanup.
-    pub(super) async fn discard(&self, table: &Storage) {
-        let Ok(directory) = self.index.uuid().map_err(Error::from).and_then(|id| files::directory(table, id)) else {
-            return;
-        };
-        let paths = self.index.metadata().files.iter().filter_map(|file| directory.path(&file.path).ok());
-        directory.discard(&paths.collect::<Vec<_>>()).await;
-    }
 }
 
 impl Serialize for Segment {

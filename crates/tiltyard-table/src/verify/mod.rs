@@ -101,7 +101,7 @@ impl Verify {
         }
 
         let (mut checker, mut reported) = (Checker::new(self.table.storage()), HashSet::new());
-        let (this, mut previous) = (&self, None);
+        let this = &self;
         let open = |version| async move { Ok::<_, Error>((version, this.open(version).await?)) };
         let mut opening = stream::iter(versions.clone()).map(open).buffered(MANIFESTS_AHEAD);
         while let Some((version, opened)) = opening.try_next().await? {
@@ -110,10 +110,8 @@ impl Verify {
                 Opened::Torn(error) => vec![error],
                 Opened::Whole(snapshot) => {
                     let mut problems = checker.check_files(&snapshot).await?;
-                    if let Some(earlier) = previous.replace(snapshot.clone()) {
-                        problems.extend(damage(self.table.check_one_history(&earlier, &snapshot).await)?);
-                    }
                     if Some(&version) == versions.last() {
+                        problems.extend(damage(self.table.check_one_history().await)?);
                         problems.extend(unmended(self.table.storage(), &snapshot));
                         problems.extend(checker.check_rows(&snapshot, &self.observer).await?);
                     }

@@ -50,10 +50,6 @@ impl Checker {
     /// Checks the manifest, and that the files it names are there and agree with it. It reads no row.
     pub(super) async fn check_files(&mut self, snapshot: &Snapshot) -> Result<Vec<Error>> {
         let (mut problems, manifest) = (self.check_fragments(snapshot).await?, snapshot.manifest());
-        // A fragment that cannot be decoded is among the problems already.
-        if let Ok(Some(fault)) = manifest.contradiction() {
-            problems.push(Error::corrupt(&self.storage, fault));
-        }
         if !manifest.transaction_file.is_empty() && snapshot.transaction(&self.storage).await?.is_none() {
             let record = format!("the transaction record {} of {}", manifest.transaction_file, self.storage);
             problems.push(Error::corrupt(record, "it is missing or unreadable"));
@@ -130,7 +126,9 @@ async fn decode(plan: Plan, pass: &mut Pass) -> Result<(u64, Option<Error>)> {
 
 /// What old Lance releases got wrong, and pylance stumbles over until a commit mends it.
 pub(super) fn unmended(storage: &Storage, snapshot: &Snapshot) -> Vec<Error> {
-    let (manifest, mut faults) = (snapshot.manifest(), Vec::new());
+    let manifest = snapshot.manifest();
+    // A fragment that cannot be decoded is reported with the version's files.
+    let mut faults = Vec::from_iter(manifest.contradiction().ok().flatten());
     if let Ok(actual) = manifest.file_version()
         && let Some(named) = manifest.data_format.as_ref().filter(|format| format.version != actual)
     {

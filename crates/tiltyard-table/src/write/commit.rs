@@ -1,13 +1,11 @@
-//! The second half of a write: committing it, and staging it again after a retryable conflict.
+//! A write to one table: its options, and its result.
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::Serialize;
-use tiltyard_commit::{
-    CommitOptions, Committed, Conflict, Error, Operation, Result, Snapshot, Subject, Table, Transaction,
-};
+use tiltyard_commit::{CommitOptions, Committed, Error, Result, Staging, Table};
 
-use super::{Change, Redo, RowCounts, Staged};
+use super::{Change, RowCounts, Staged};
 use crate::progress::{Observer, Progress};
 use crate::{Dataset, FileVersion};
 
@@ -23,6 +21,12 @@ pub struct Outcome {
     pub rows: RowCounts,
 }
 
+impl Outcome {
+    pub(crate) fn of(&Committed { version, already_applied, .. }: &Committed, staged: RowCounts) -> Self {
+        Self { version, already_applied, rows: if already_applied { RowCounts::default() } else { staged } }
+    }
+}
+
 /// A write that has not started. Set options on it, then `.await` it.
 ///
 /// It makes exactly one version, even if it changes no row. If it fails, it is not in the table and its files are
@@ -30,6 +34,7 @@ pub struct Outcome {
 #[derive(Debug)]
 #[must_use = "a write does nothing until it is awaited"]
 pub struct Write<T = Outcome> {
+    table: Table,
     /// `None` if the table is not open, and may not exist.
     dataset: Option<Dataset>,
     staged: Box<Staged>,
@@ -40,7 +45,11 @@ pub struct Write<T = Outcome> {
 impl Write {
     pub(crate) fn on_dataset(dataset: &Dataset, changes: impl IntoIterator<Item = Change>) -> Self {
         let staged = Box::new(Staged::for_dataset(dataset, changes));
-        Self { dataset: Some(dataset.clone()), staged, options: CommitOptions::default(), output: |_, outcome| outcome }
+        Self {
+            dataset: Some(dataset.clone()),
+            staged,
+            ..Self::on_table(dataset.table().clone(), [], |_, outcome| outcome)
+        }
     }
 }
 
@@ -50,7 +59,7 @@ impl<T> Write<T> {
         changes: impl IntoIterator<Item = Change>,
         output: fn(Dataset, Outcome) -> T,
     ) -> Self {
-        Self { dataset: None, staged: Box::new(Staged::new(table, changes)), options: CommitOptions::default(), output }
+        Self { table, dataset: None, staged: Box::new(Staged::new(changes)), options: CommitOptions::default(), output }
     }
 
     /// Sets all the terms of the commit at once, in place of any set so far.
@@ -107,76 +116,19 @@ impl<T> Write<T> {
     }
 
     async fn run(mut self) -> Result<T> {
-        let result = self.commit().await;
-        let (rows, table, cache) = (self.staged.rows(), self.staged.table().clone(), self.staged.cache().clone());
-        match &result {
-            Ok(committed) if !committed.already_applied => self.staged.finish().await,
-            Err(error) if error.may_have_committed() => {}
-            _ => self.staged.discard().await,
-        }
-        let Committed { version, snapshot, already_applied, .. } = result?;
+        let mut table = Staging::new(self.table.clone()).with_options(self.options);
+        table = self.dataset.iter().fold(table, |table, dataset| table.at(Some(dataset.snapshot())));
+        let committed = tiltyard_commit::run(&mut *self.staged, vec![table]).await?.pop();
+        let committed = committed.ok_or_else(|| Error::internal("the write made no version"))?;
+        let outcome = Outcome::of(&committed, self.staged.rows());
         let dataset = match self.dataset {
             Some(dataset) => {
-                dataset.advance(&snapshot);
+                dataset.advance(&committed.snapshot);
                 dataset
             }
-            None => Dataset::with_cache(table, snapshot, cache)?,
+            None => Dataset::with_cache(self.table, committed.snapshot, self.staged.cache)?,
         };
-        let rows = if already_applied { RowCounts::default() } else { rows };
-        Ok((self.output)(dataset, Outcome { version, already_applied, rows }))
-    }
-
-    async fn commit(&mut self) -> Result<Committed> {
-        let table = self.staged.table().clone();
-        let expected = self.options.expected_version();
-        let mut base = match self.dataset.as_ref().map(Dataset::snapshot) {
-            Some(current) if expected.is_none_or(|version| version == current.version()) => Some(current),
-            Some(current) => Some(table.latest_after(&current).await?),
-            None => table.latest_if_exists().await?,
-        };
-        let mut redo = Redo::new(&table, &self.options);
-        loop {
-            let error = match self.attempt(&table, base.as_ref()).await {
-                Ok(committed) => return Ok(committed),
-                Err(Error::AlreadyExists { what: Subject::Table, .. }) if self.staged.creates_on_demand() => {
-                    Conflict::retryable(table.storage(), 1, "it created the table").into()
-                }
-                Err(error) => error,
-            };
-            base = Some(redo.after(base.as_ref(), error).await?);
-        }
-    }
-
-    async fn attempt(&mut self, table: &Table, base: Option<&Snapshot>) -> Result<Committed> {
-        if let Some(base) = base
-            && base.applied(&self.options)?.is_some()
-        {
-            return confirm_applied(table, base, &self.options).await;
-        }
-        // The commit checks this too, but only after all the rows are written.
-        let latest = base.map_or(0, Snapshot::version);
-        if let Some(expected) = self.options.expected_version().filter(|expected| *expected != latest) {
-            let reason = format!("the commit expects version {expected}, and the latest is {latest}");
-            return Err(Conflict::incompatible(table.storage(), latest, reason).into());
-        }
-        let transaction = self.staged.stage(base).await?;
-        match table.commit(transaction.with_options(self.options.clone())).await {
-            Ok(committed) => Ok(committed),
-            Err(error) => Err(self.staged.explain_missing_file(base, error).await),
-        }
-    }
-}
-
-/// Asks the commit layer whether keys that `base` has still count, without reading a row: a restore may have rewound
-/// them. The transaction cannot land, since on top of `base` it is already applied and on any other version it fails.
-async fn confirm_applied(table: &Table, base: &Snapshot, options: &CommitOptions) -> Result<Committed> {
-    let nothing = Transaction::new(Some(base), Operation::append(Vec::new()));
-    match table.commit(nothing.with_options(options.clone().expect_version(base.version()))).await {
-        Err(Error::Conflict(mut conflict)) if options.expected_version().is_none() => {
-            conflict.retryable = true;
-            Err(conflict.into())
-        }
-        other => other,
+        Ok((self.output)(dataset, outcome))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::codec::FileVersion;
 use crate::progress::Pass;
 use crate::scan::Plan;
 use crate::schema::TableSchema;
-use crate::view::{Staging, View};
+use crate::view::{Uncommitted, View};
 
 pub(super) struct Draft<'a> {
     /// The content before any change.
@@ -86,8 +86,8 @@ impl<'a> Draft<'a> {
     }
 
     fn view_of(&self, manifest: Manifest, schema: &TableSchema, deleted: RowsByFragment) -> View {
-        let unsent = self.scratch.unsent().map(|(_, path, bytes)| (path.clone(), bytes.clone())).collect();
-        View::staged(self.storage(), Staging { manifest, deleted, unsent }, schema, self.base.cache())
+        let unsent = self.scratch.unsent();
+        View::staged(self.storage(), Uncommitted { manifest, deleted, unsent }, schema, self.base.cache())
     }
 
     pub(super) fn start_pass(&self, total: Option<u64>) -> Pass {

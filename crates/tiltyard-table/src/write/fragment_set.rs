@@ -1,6 +1,6 @@
 //! Rows that a worker has written and someone else will commit.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tiltyard_commit::{Error, Result, Snapshot};
+use tiltyard_commit::{Error, Result, Snapshot, StagedFiles};
 use tiltyard_format::{Fragment, Schema, pb};
 
 use super::draft::Draft;
@@ -21,7 +21,7 @@ use crate::view::View;
 /// [`Dataset::write_fragments`](crate::Dataset::write_fragments).
 ///
 /// Send it to the process that commits, as bytes or through serde, where it is a string. Commit it once, with
-/// [`Change::append_fragments`](crate::Change::append_fragments), within six days: cleanup removes older strays.
+/// [`Change::append_fragments`](crate::Change::append_fragments), within six days: cleanup removes older unreferenced files.
 #[derive(Debug, Clone)]
 pub struct FragmentSet {
     pub(super) written: Written,
@@ -86,7 +86,8 @@ impl FragmentSet {
 pub(crate) async fn write_fragments(snapshot: &Snapshot, view: View, rows: Rows) -> Result<FragmentSet> {
     check_writable(view.storage(), snapshot)?;
     let started = view.storage().env().clock().now();
-    let mut scratch = Scratch::new(view.storage());
+    let files = StagedFiles::new(view.storage());
+    let mut scratch = Scratch::new(&files);
     let write = async {
         let options = WriteOptions::default();
         let written =
@@ -94,11 +95,7 @@ pub(crate) async fn write_fragments(snapshot: &Snapshot, view: View, rows: Rows)
         scratch.upload().await?;
         Ok(FragmentSet { written, started })
     };
-    let result = write.await;
-    if result.is_err() {
-        scratch.remove_except(&HashSet::new()).await;
-    }
-    result
+    files.unless_failed(write.await).await
 }
 
 impl Serialize for FragmentSet {

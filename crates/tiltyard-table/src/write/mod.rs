@@ -1,4 +1,5 @@
-//! Writing. A [`Change`] says what to do, [`Staged`] does the work, and [`Write`] commits it and redoes it if need be.
+//! Writing. A [`Change`] says what to do and [`Staged`] does the work. [`Write`] hands one table's to the transaction
+//! engine, and [`CatalogTransaction`] several.
 
 mod change;
 mod columns;
@@ -8,10 +9,10 @@ mod fragment_set;
 mod input;
 mod keys;
 mod modify;
-mod redo;
 mod rows;
 mod scratch;
 mod staged;
+mod together;
 mod upsert;
 
 use serde::Serialize;
@@ -22,11 +23,11 @@ pub use change::{Change, Update};
 pub use commit::{Outcome, Write};
 pub use fragment_set::FragmentSet;
 pub(crate) use fragment_set::write_fragments;
-pub(crate) use redo::{Redo, explain_missing_file};
 pub use rows::Rows;
 pub(crate) use scratch::{DEFAULT_ROWS_PER_FILE, Scratch};
 pub use staged::Staged;
 pub(crate) use staged::{check_writable, data_files};
+pub use together::{CatalogTransaction, TableOutcome, Target};
 
 /// What a write did to a table's rows. Rows that an overwrite or a restore replaces are not counted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]

@@ -1,11 +1,11 @@
 //! The data files that a write has made and no version names yet.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use object_store::path::Path;
-use tiltyard_commit::{Result, Storage, Transaction};
+use tiltyard_commit::{Result, StagedFiles, Transaction};
 use tiltyard_format::names::data_file_name;
 use tiltyard_format::{Fragment, pb};
 
@@ -27,15 +27,15 @@ const FILES_SEALING: usize = 2;
 
 #[derive(Debug)]
 pub(crate) struct Scratch {
-    storage: Storage,
+    staged: StagedFiles,
     /// By name within the data directory.
     files: HashMap<String, WrittenFile>,
     unsent_bytes: u64,
 }
 
 impl Scratch {
-    pub(crate) fn new(storage: &Storage) -> Self {
-        Self { storage: storage.clone(), files: HashMap::new(), unsent_bytes: 0 }
+    pub(crate) fn new(staged: &StagedFiles) -> Self {
+        Self { staged: staged.clone(), files: HashMap::new(), unsent_bytes: 0 }
     }
 
     /// A writer that starts a new file, and so a new fragment, every `rows_per_file` rows.
@@ -65,14 +65,17 @@ impl Scratch {
     }
 
     /// The files that are still in memory.
-    pub(crate) fn unsent(&self) -> impl Iterator<Item = (&str, &Path, &Bytes)> {
-        self.files.iter().filter_map(|(name, file)| Some((name.as_str(), &file.path, file.unsent.as_ref()?)))
+    pub(crate) fn unsent(&self) -> HashMap<Path, Bytes> {
+        self.files.values().filter_map(|file| Some((file.path.clone(), file.unsent.clone()?))).collect()
     }
 
     /// Has `transaction` upload those of the `used` files that are still in memory.
-    pub(crate) fn attach(&self, transaction: Transaction, used: &HashSet<String>) -> Transaction {
-        let unsent = self.unsent().filter(|(name, ..)| used.contains(*name));
-        unsent.fold(transaction, |transaction, (_, path, bytes)| transaction.attach(path.clone(), bytes.clone()))
+    pub(crate) fn attach(&self, transaction: Transaction, used: &[pb::DataFile]) -> Transaction {
+        let unsent = used
+            .iter()
+            .filter_map(|file| self.files.get(&file.path))
+            .filter_map(|file| Some((&file.path, file.unsent.as_ref()?)));
+        unsent.fold(transaction, |transaction, (path, bytes)| transaction.attach(path.clone(), bytes.clone()))
     }
 
     /// Puts every file into storage.
@@ -80,17 +83,12 @@ impl Scratch {
         let mut unsent: Vec<_> = self.files.values_mut().filter(|file| file.unsent.is_some()).collect();
         for files in unsent.chunks_mut(PARALLEL_REQUESTS) {
             // Every upload runs to its end, so that none lands after the files of a failed write were removed.
-            let uploads = futures::future::join_all(files.iter_mut().map(|file| file.upload(&self.storage))).await;
+            let uploads =
+                futures::future::join_all(files.iter_mut().map(|file| file.upload(self.staged.storage()))).await;
             uploads.into_iter().collect::<Result<()>>()?;
         }
         self.unsent_bytes = 0;
         Ok(())
-    }
-
-    /// Removes all files but those named in `keep`.
-    pub(crate) async fn remove_except(&mut self, keep: &HashSet<String>) {
-        let unused: Vec<_> = self.files.extract_if(|name, _| !keep.contains(name)).map(|(_, file)| file.path).collect();
-        self.storage.discard(&unused).await;
     }
 
     async fn add(&mut self, name: String, file: WrittenFile) -> Result<()> {
@@ -139,9 +137,10 @@ impl FragmentWriter<'_> {
             let (_, file) = match &mut self.open {
                 Some(open) => open,
                 unopened => {
-                    let storage = &self.scratch.storage;
+                    let storage = self.scratch.staged.storage();
                     let name = data_file_name(storage.env().uuid());
                     let path = storage.data_path(&name);
+                    self.scratch.staged.add(path.clone());
                     unopened.insert((name, FileWriter::new(storage, path, &self.schema, self.version)?))
                 }
             };
@@ -190,7 +189,7 @@ impl FragmentWriter<'_> {
         Ok(())
     }
 
-    /// Never in the background, so that no file reaches storage without the scratch knowing of it.
+    /// Never in the background, so that no file reaches storage after those of a failed write were removed.
     async fn store(&mut self, name: String, file: SealedFile) -> Result<()> {
         let file = file.store().await?;
         let (fields, column_indices) = self.version.columns(self.schema.stored());

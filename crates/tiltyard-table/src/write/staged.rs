@@ -1,43 +1,35 @@
-//! The first half of a write: doing its work against one version, which yields a transaction.
+//! Does the work of a write against one version, which yields a transaction.
 
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use tiltyard_commit::{ConfigUpdate, Error, Operation, Result, Snapshot, Storage, Subject, Table, Transaction};
+use async_trait::async_trait;
+use tiltyard_commit::{
+    ConfigUpdate, Error, Job, Operation, Plan, Result, Snapshot, Staging, Storage, Subject, Transaction,
+};
 use tiltyard_format::{Fragment, Manifest, flags, pb};
 
 use super::change::{Kind, SettingMap};
 use super::draft::Draft;
 use super::input::{Input, Required};
-use super::redo::explain_missing_file;
 use super::scratch::Scratch;
 use super::{Change, RowCounts, WriteOptions, columns, modify, upsert};
 use crate::Dataset;
 use crate::cache::Cache;
 use crate::schema::TableSchema;
-use crate::table_files::Files;
-use crate::view::{Staging, View};
+use crate::table_files::transaction;
+use crate::view::{Uncommitted, View};
 
-/// Changes to one table, staged by hand for a commit that you make yourself, such as one over several tables.
-///
-/// Call [`stage`](Self::stage) and commit the transaction. After a retryable conflict, call it again with a newer
-/// snapshot: it redoes the work, and reuses the data files that are still good. End with [`finish`](Self::finish) or
-/// [`discard`](Self::discard). Dropping it removes nothing, which is right when the outcome is unknown.
+/// Changes to one table, as a [`Job`] or as a part of one. Staged again, they reuse the data files that are still good.
 pub struct Staged {
-    table: Table,
-    changes: Vec<Change>,
+    pub(super) changes: Vec<Change>,
     pub(super) options: WriteOptions,
-    scratch: Scratch,
-    cache: Arc<Cache>,
+    scratch: Option<Scratch>,
+    pub(super) cache: Arc<Cache>,
     /// A version seen before, whose schema need not be converted again.
     known: Option<View>,
     counts: RowCounts,
-    /// The data files of the last transaction.
-    used: HashSet<String>,
-    /// When the oldest data file was begun.
-    started: Option<SystemTime>,
 }
 
 /// Changes of one group can share a version.
@@ -51,34 +43,16 @@ enum Group {
 }
 
 impl Staged {
-    /// Changes to `table`, which need not exist yet. Nothing is read or written until they are staged.
-    pub fn new(table: Table, changes: impl IntoIterator<Item = Change>) -> Self {
-        Self::with_cache(table, changes, Arc::default(), None)
+    /// Changes to a table that need not exist yet. Nothing is read or written until they are staged.
+    pub fn new(changes: impl IntoIterator<Item = Change>) -> Self {
+        let (options, cache, counts) = Default::default();
+        Self { changes: changes.into_iter().collect(), options, scratch: None, cache, known: None, counts }
     }
 
     /// Like [`Self::new`], sharing the files that `dataset` has open.
     pub fn for_dataset(dataset: &Dataset, changes: impl IntoIterator<Item = Change>) -> Self {
         let view = dataset.view();
-        Self::with_cache(dataset.table().clone(), changes, view.cache().clone(), Some(view))
-    }
-
-    fn with_cache(
-        table: Table,
-        changes: impl IntoIterator<Item = Change>,
-        cache: Arc<Cache>,
-        known: Option<View>,
-    ) -> Self {
-        Self {
-            scratch: Scratch::new(table.storage()),
-            table,
-            changes: changes.into_iter().collect(),
-            options: WriteOptions::default(),
-            cache,
-            known,
-            counts: RowCounts::default(),
-            used: HashSet::new(),
-            started: None,
-        }
+        Self { cache: view.cache().clone(), known: Some(view), ..Self::new(changes) }
     }
 
     /// Adds a change after the others.
@@ -86,82 +60,45 @@ impl Staged {
         self.changes.push(change);
     }
 
-    /// The table that the changes are for.
-    pub fn table(&self) -> &Table {
-        &self.table
-    }
-
     /// What the last transaction does to the table's rows.
     pub fn rows(&self) -> RowCounts {
         self.counts
     }
 
-    /// Does the work against `base`, or `None` if there is no table, and returns the transaction to commit.
-    ///
-    /// If cleanup has removed files of `base` meanwhile, the error is a retryable conflict.
-    pub async fn stage(&mut self, base: Option<&Snapshot>) -> Result<Transaction> {
-        let now = self.table.storage().env().clock().now();
-        let inputs = self.changes.iter().flat_map(|change| change.0.inputs());
-        let started = inputs.filter_map(Input::started).chain(self.started).fold(now, SystemTime::min);
-        self.started = Some(started);
-
-        let (operation, files) = match self.work(base).await {
-            Ok(work) => work,
-            Err(error) => return Err(self.explain_missing_file(base, error).await),
-        };
-        self.used.clear();
-        if let Some(file) = files.into_iter().find(|file| !self.used.insert(file.path.clone())) {
+    /// Does the work on the table's base, and returns the transaction for the job's plan.
+    pub async fn stage_on(&mut self, table: &Staging) -> Result<Transaction> {
+        let started = self.inputs().filter_map(Input::started).min();
+        let (operation, files) = self.work(table).await?;
+        let mut seen = HashSet::new();
+        if let Some(file) = files.iter().find(|file| !seen.insert(&file.path)) {
             return Err(Error::invalid_input(format!("a fragment set is given twice: it has data file {}", file.path)));
         }
-        let transaction = Transaction::new(base, operation).with_table_files(Arc::new(Files(self.cache.clone())));
-        Ok(self.scratch.attach(transaction.staged_at(started), &self.used))
+        let transaction = started.into_iter().fold(transaction(table, operation, &self.cache), Transaction::staged_at);
+        Ok(self.scratch.iter().fold(transaction, |transaction, scratch| scratch.attach(transaction, &files)))
     }
 
-    /// After the last transaction was committed: removes the files that only earlier attempts needed.
-    pub async fn finish(mut self) {
-        self.scratch.remove_except(&self.used).await;
-    }
-
-    /// After a commit that definitely failed, or was already applied: removes every file that staging wrote.
-    pub async fn discard(mut self) {
-        self.scratch.remove_except(&HashSet::new()).await;
-    }
-
-    pub(super) fn cache(&self) -> &Arc<Cache> {
-        &self.cache
-    }
-
-    pub(super) async fn explain_missing_file(&self, base: Option<&Snapshot>, error: Error) -> Error {
-        let can_redo =
-            self.changes.iter().flat_map(|change| change.0.inputs()).all(|input| !matches!(input, Input::Spent));
-        match base {
-            Some(base) if can_redo => explain_missing_file(&self.table, base, error).await,
-            _ => error,
-        }
-    }
-
-    /// Whether the changes make the table only because there is none, and are as valid if someone else just has.
-    pub(super) fn creates_on_demand(&self) -> bool {
-        matches!(self.changes.first(), Some(Change(Kind::Append(_))))
+    fn inputs(&self) -> impl Iterator<Item = &Input> {
+        self.changes.iter().flat_map(|change| change.0.inputs())
     }
 
     /// The operation, and the data files that it adds.
-    async fn work(&mut self, base: Option<&Snapshot>) -> Result<(Operation, Vec<pb::DataFile>)> {
-        let storage = self.table.storage().clone();
+    async fn work(&mut self, table: &Staging) -> Result<(Operation, Vec<pb::DataFile>)> {
+        let (storage, base) = (table.files().storage(), table.base());
         let group = group_of(&self.changes, base.is_some())?;
         match (base, self.changes.first()) {
-            (Some(_), Some(Change(Kind::Create(_)))) => return Err(Error::already_exists(Subject::Table, &storage)),
-            (Some(base), _) => check_writable(&storage, base)?,
-            (None, _) if group != Group::WholeTable => return Err(Error::not_found(Subject::Table, &storage)),
+            (Some(_), Some(Change(Kind::Create(_)))) => return Err(Error::already_exists(Subject::Table, storage)),
+            (Some(base), _) => check_writable(storage, base)?,
+            (None, _) if group != Group::WholeTable => return Err(Error::not_found(Subject::Table, storage)),
             (None, _) => {}
         }
         let view = match base {
-            Some(base) if group != Group::WholeTable => self.view_of(base)?,
-            _ => self.empty_table(base)?,
+            Some(base) if group != Group::WholeTable => self.view_of(storage, base)?,
+            _ => self.empty_table(storage, base)?,
         };
         let only_appends = self.changes.iter().all(|change| matches!(change.0, Kind::Append(_)));
 
-        let mut draft = Draft::new(view, &mut self.scratch, &self.options);
+        let mut draft =
+            Draft::new(view, self.scratch.get_or_insert_with(|| Scratch::new(table.files())), &self.options);
         if group == Group::WholeTable {
             draft.check_storable(draft.schema())?;
         }
@@ -191,6 +128,7 @@ impl Staged {
                 let make = match self.changes.first() {
                     Some(Change(Kind::Overwrite(_))) => Operation::overwrite,
                     _ if only_appends => Operation::create_or_append,
+                    Some(Change(Kind::Append(_))) => Operation::create_missing,
                     _ => Operation::create,
                 };
                 make(draft.fields().clone(), &draft.file_version()?.to_string(), fragments)
@@ -199,10 +137,10 @@ impl Staged {
         Ok((operation, files))
     }
 
-    fn view_of(&self, base: &Snapshot) -> Result<View> {
+    fn view_of(&self, storage: &Storage, base: &Snapshot) -> Result<View> {
         let view = match &self.known {
             Some(known) => known.at(base)?,
-            None => View::new(self.table.storage(), base, self.cache.clone())?,
+            None => View::new(storage, base, self.cache.clone())?,
         };
         match self.options.file_version {
             Some(wanted) if wanted != view.file_version()? => Err(Error::invalid_input(format!(
@@ -214,8 +152,8 @@ impl Staged {
     }
 
     /// The table that the first change makes, before it has rows.
-    fn empty_table(&self, replaced: Option<&Snapshot>) -> Result<View> {
-        let first = self.changes.iter().flat_map(|change| change.0.inputs()).next();
+    fn empty_table(&self, storage: &Storage, replaced: Option<&Snapshot>) -> Result<View> {
+        let first = self.inputs().next();
         let given = first.map(Input::schema).transpose()?.filter(|schema| !schema.fields().is_empty());
         let given =
             given.ok_or_else(|| Error::invalid_input("a table needs at least one column, and the rows have none"))?;
@@ -223,17 +161,25 @@ impl Staged {
         let inherited = replaced.and_then(|replaced| replaced.manifest().file_version().ok()?.parse().ok());
         let version = self.options.file_version.or(inherited).unwrap_or_default();
         let manifest = Manifest::new(schema.to_manifest(), &version.to_string());
-        let staging = Staging { manifest, deleted: Default::default(), unsent: Default::default() };
-        Ok(View::staged(self.table.storage(), staging, &schema, &self.cache))
+        let content = Uncommitted { manifest, deleted: Default::default(), unsent: Default::default() };
+        Ok(View::staged(storage, content, &schema, &self.cache))
+    }
+}
+
+#[async_trait]
+impl Job for Staged {
+    async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
+        Ok(Plan::from_iter([self.stage_on(&tables[0]).await?]))
+    }
+
+    fn can_stage_again(&self) -> bool {
+        !self.inputs().any(|input| matches!(input, Input::Spent))
     }
 }
 
 impl fmt::Debug for Staged {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Staged")
-            .field("table", self.table.storage())
-            .field("changes", &self.changes)
-            .finish_non_exhaustive()
+        f.debug_struct("Staged").field("changes", &self.changes).finish_non_exhaustive()
     }
 }
 

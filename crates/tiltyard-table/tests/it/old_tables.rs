@@ -101,6 +101,7 @@ async fn a_table_that_contradicts_itself_is_read_and_only_an_overwrite_changes_i
         let (_directory, dataset) = fixture(name).await;
         assert_eq!(lines(dataset.scan()).await, expected);
         assert_refuses_changes(&dataset, fault).await;
+        fails(dataset.table().cleanup(Default::default()).await, &[fault]);
 
         dataset.overwrite(dataset.scan().stream().await.unwrap()).await.unwrap();
         fails(dataset.restore(dataset.version() - 1).await, &[fault]);

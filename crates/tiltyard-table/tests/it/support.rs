@@ -6,7 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tiltyard_commit::{CleanupPolicy, CleanupReport, Error, LocalStore, Result, Storage, Table};
+use tiltyard_commit::{CleanupPolicy, CleanupReport, Error, Result, Storage, Table};
+use tiltyard_local::LocalStore;
 use tiltyard_table::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use tiltyard_table::arrow::compute::concat_batches;
 use tiltyard_table::arrow::datatypes::Int64Type;
@@ -38,7 +39,7 @@ pub(crate) fn table_in(store: &FaultyStore) -> Table {
 }
 
 pub(crate) fn local(directory: &Path) -> Table {
-    Table::new(Storage::local(LocalStore::new().with_sync(false), directory).unwrap())
+    Table::new(LocalStore::new().with_sync(false).storage(directory).unwrap())
 }
 
 pub(crate) async fn reopen(store: &FaultyStore) -> Dataset {

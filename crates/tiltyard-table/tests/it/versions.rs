@@ -187,6 +187,8 @@ async fn settings_change_together_and_config_outlives_an_overwrite() {
     assert_eq!((&*dataset.schema().metadata()["c"], &*dataset.schema().field(0).metadata()["unit"]), ("3", "piece"));
     dataset.append(rows([10])).await.unwrap();
     assert_eq!(read(dataset.scan()).await.schema(), dataset.schema());
+    dataset.apply([Change::remove_schema_metadata("c"), Change::remove_column_metadata("id", "unit")]).await.unwrap();
+    assert!(dataset.schema().metadata().is_empty() && dataset.schema().field(0).metadata().is_empty());
 
     dataset.overwrite(rows([1])).await.unwrap();
     dataset.apply(Change::remove_metadata("b")).await.unwrap();
@@ -198,9 +200,11 @@ async fn settings_change_together_and_config_outlives_an_overwrite() {
 async fn a_drop_leaves_other_peoples_files_in_the_tables_directories() {
     let (_, dataset) = table_of(1).await;
     let storage = dataset.table().storage();
-    let theirs = ["data/cities.csv", "data/other.lance/data/a.lance", "notes.txt", "tree/oak.txt"];
+    let theirs =
+        ["data/cities.csv", "data/other.lance/data/a.lance", "notes.txt", "tree/oak.txt", "tree/own/data/a.lance"];
     let lances = ["data/a.lance", "data/a/1.blob", "tree/b/_versions/1.manifest", "tree/b/c/data/a.lance"];
-    for name in theirs.into_iter().chain(lances) {
+    let branches = ["_refs/branches/b.json", "_refs/branches/b%2Fc.json"];
+    for name in theirs.into_iter().chain(lances).chain(branches) {
         storage.write(&storage.path(name).unwrap(), "x").await.unwrap();
     }
     dataset.table().drop_table().await.unwrap();

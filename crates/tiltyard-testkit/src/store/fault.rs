@@ -71,9 +71,9 @@ pub enum Fault {
     IgnoreCreateOnly,
     /// The store does not implement it.
     NotImplemented,
-    /// The caller may not do it.
+    /// The caller may not do it, and the [`Delivery`](tiltyard_commit::Delivery) says that nothing else was sent.
     PermissionDenied,
-    /// It fails with this error and has no effect.
+    /// It fails with this error and has no effect, which the caller is not told.
     Error(fn(&Request) -> Error),
 }
 

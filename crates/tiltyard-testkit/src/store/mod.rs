@@ -14,6 +14,7 @@ use object_store::{ObjectStore, Result};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
+use tiltyard_commit::Delivery;
 
 pub use self::fault::{Fault, Op, Request};
 use crate::lock;
@@ -123,8 +124,21 @@ impl FaultyStore {
         state.answered_round = 0;
     }
 
+    async fn send<T, F>(&self, request: Request, effect: impl FnOnce(bool) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.deliver(request, None, effect).await
+    }
+
     /// Runs one request. `effect` is told whether to treat it as create-only.
-    async fn send<T, F>(&self, mut request: Request, effect: impl FnOnce(bool) -> F) -> Result<T>
+    async fn deliver<T, F>(
+        &self,
+        mut request: Request,
+        delivery: Option<Delivery>,
+        effect: impl FnOnce(bool) -> F,
+    ) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
@@ -158,7 +172,11 @@ impl FaultyStore {
                 result
             }
             Some(Fault::NotImplemented) => Err(request.not_implemented()),
-            Some(Fault::PermissionDenied) => Err(request.permission_denied()),
+            Some(Fault::PermissionDenied) => {
+                delivery.iter().for_each(Delivery::sending);
+                delivery.iter().for_each(Delivery::refused);
+                Err(request.permission_denied())
+            }
             Some(Fault::Error(make)) => Err(make(&request)),
         };
         let mut state = lock(&self.state);

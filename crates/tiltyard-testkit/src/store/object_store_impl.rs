@@ -22,7 +22,7 @@ impl ObjectStore for FaultyStore {
     async fn put_opts(&self, location: &Path, payload: PutPayload, mut options: PutOptions) -> Result<PutResult> {
         let request = Request { create_only: options.mode == PutMode::Create, ..Request::new(Op::Put, location) };
         let (inner, location) = (self.inner(), location.clone());
-        self.send(request, |create_only| async move {
+        self.deliver(request, options.extensions.get().cloned(), |create_only| async move {
             if options.mode == PutMode::Create && !create_only {
                 options.mode = PutMode::Overwrite;
             }
@@ -77,7 +77,7 @@ impl ObjectStore for FaultyStore {
     async fn copy_opts(&self, from: &Path, to: &Path, mut options: CopyOptions) -> Result<()> {
         let request = Request { create_only: matches!(options.mode, CopyMode::Create), ..Request::new(Op::Copy, to) };
         let (inner, from, to) = (self.inner(), from.clone(), to.clone());
-        self.send(request, |create_only| async move {
+        self.deliver(request, options.extensions.get().cloned(), |create_only| async move {
             options.mode = if create_only { CopyMode::Create } else { CopyMode::Overwrite };
             inner.copy_opts(&from, &to, options).await
         })
@@ -88,7 +88,7 @@ impl ObjectStore for FaultyStore {
         let create_only = matches!(options.target_mode, RenameTargetMode::Create);
         let request = Request { create_only, ..Request::new(Op::Rename, to) };
         let (inner, from, to) = (self.inner(), from.clone(), to.clone());
-        self.send(request, |create_only| async move {
+        self.deliver(request, options.extensions.get().cloned(), |create_only| async move {
             options.target_mode = if create_only { RenameTargetMode::Create } else { RenameTargetMode::Overwrite };
             inner.rename_opts(&from, &to, options).await
         })

@@ -5,6 +5,7 @@ use tiltyard_commit::{Result, Storage};
 use url::Url;
 
 use super::cloud::{self, Settings};
+use super::connector::Connector;
 use super::settings::StorageOptions;
 
 const IDENTITY: &[Key] = &[Key::ServiceAccount, Key::ServiceAccountKey, Key::ApplicationCredentials, Key::BearerToken];
@@ -16,7 +17,7 @@ pub(super) fn connect(root: &Url, options: &StorageOptions) -> Result<Storage> {
     // This client allows plain HTTP unless it is told otherwise.
     let endpoint = settings.endpoint(&Key::BaseUrl, true)?;
 
-    let builder = GoogleCloudStorageBuilder::new();
+    let builder = GoogleCloudStorageBuilder::new().with_http_connector(Connector);
     let builder = settings.0.iter().fold(builder, |builder, (key, value)| builder.with_config(*key, value));
     let client = builder.with_bucket_name(bucket).with_retry(cloud::retry_config(options)?).build();
     let client = client.map_err(|cause| settings.refusal(root, &cause))?;

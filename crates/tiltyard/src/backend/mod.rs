@@ -4,12 +4,12 @@
 mod azure;
 #[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
 mod cloud;
+#[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
+mod connector;
 #[cfg(feature = "dynamodb")]
 mod dynamodb;
 #[cfg(feature = "gcp")]
 mod gcs;
-#[cfg(feature = "aws")]
-mod hang_up;
 mod memory;
 #[cfg(feature = "aws")]
 mod s3;
@@ -21,7 +21,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use object_store::ObjectStore;
 use object_store::path::Path;
-use tiltyard_commit::{Error, LocalStore, ManifestStore, Result, Storage};
+use tiltyard_commit::{Error, ManifestStore, Result, Storage};
+use tiltyard_local::LocalStore;
 use url::Url;
 
 use self::settings::StorageOptions;
@@ -64,7 +65,7 @@ impl Backends {
         self.options.refuse_unknown()?;
         match (location, &self.own_store) {
             (Location::Url(url), _) => self.storage_at(url),
-            (Location::Local(path), None) => Storage::local(LocalStore::new().with_sync(!self.no_sync), path),
+            (Location::Local(path), None) => LocalStore::new().with_sync(!self.no_sync).storage(path),
             (Location::Local(path), Some(store)) if path.is_absolute() => {
                 let (key, url) = LocalStore::locate(path)?;
                 Ok(Storage::new(store.clone(), key, url))

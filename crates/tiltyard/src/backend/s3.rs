@@ -6,7 +6,7 @@ use tiltyard_commit::{Error, Result, Storage};
 use url::Url;
 
 use super::cloud::{self, Settings};
-use super::hang_up::AwaitHangUp;
+use super::connector::Connector;
 use super::settings::StorageOptions;
 
 const IDENTITY: &[Key] = &[Key::AccessKeyId, Key::SecretAccessKey, Key::Token];
@@ -43,7 +43,7 @@ pub(super) fn client(root: &Url, options: &StorageOptions) -> Result<AmazonS3> {
 
     // Loading the system's certificates takes longer than a round trip to a nearby server.
     let no_tls = !may_use_tls(&settings) && PROXY_VARIABLES.iter().all(|name| !is_tls_proxy(name));
-    let builder = AmazonS3Builder::new().with_s3_express(bucket.ends_with("--x-s3")).with_http_connector(AwaitHangUp);
+    let builder = AmazonS3Builder::new().with_s3_express(bucket.ends_with("--x-s3")).with_http_connector(Connector);
     let builder = builder.with_config(Key::Client(ClientConfigKey::NoSystemCertificates), no_tls.to_string());
     let builder = settings.0.iter().fold(builder, |builder, (key, value)| builder.with_config(*key, value));
     let client = builder.with_bucket_name(bucket).with_retry(cloud::retry_config(options)?).build();

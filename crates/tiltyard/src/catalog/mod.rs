@@ -3,16 +3,13 @@
 mod open;
 #[cfg(feature = "rest")]
 mod rest;
-mod transaction;
 
 use std::sync::Arc;
 
 use futures::future::try_join_all;
 use tiltyard_commit::{self as commit, Error, Name, Page, Properties, Result, Subject, Table, TableEntry};
-use tiltyard_table::Dataset;
+use tiltyard_table::{CatalogTransaction, Dataset};
 use url::Url;
-
-pub use transaction::{CatalogTransaction, TableOutcome, Target};
 
 /// Nested namespaces of tables that can be committed and read together. Cheap to clone.
 ///
@@ -63,12 +60,12 @@ impl Catalog {
 
     /// A handle on a table that exists or is declared. Its commits go through the catalog.
     pub async fn table(&self, name: &str) -> Result<Table> {
-        self.on_table(name, |name| async move { self.backend.table(&name).await }).await
+        self.backend.on_table(name, |name| async move { self.backend.table(&name).await }).await
     }
 
     /// Like [`Self::table`], but the name may be free. The commit that creates the table then takes it.
     pub async fn plan_table(&self, name: &str) -> Result<Table> {
-        self.on_table(name, |name| async move { self.backend.plan_table(&name).await }).await
+        self.backend.on_table(name, |name| async move { self.backend.plan_table(&name).await }).await
     }
 
     /// Opens the latest version of a table.
@@ -80,7 +77,7 @@ impl Catalog {
 
     /// Starts one atomic commit over any number of tables.
     pub fn transaction(&self) -> CatalogTransaction {
-        CatalogTransaction::new(self.clone())
+        CatalogTransaction::new(self.backend.clone())
     }
 
     /// Opens the tables, in the order given, at versions that hold each transaction wholly or not at all, and every
@@ -124,7 +121,7 @@ impl Catalog {
 
     /// Where a table is, and the catalog's notes on it.
     pub async fn describe_table(&self, name: &str) -> Result<TableEntry> {
-        self.on_table(name, |name| async move { self.backend.describe_table(&name).await }).await
+        self.backend.on_table(name, |name| async move { self.backend.describe_table(&name).await }).await
     }
 
     /// Takes a name and picks a location for a table that has no version yet.
@@ -140,29 +137,18 @@ impl Catalog {
 
     /// Forgets a table's name and leaves its files, which are then an ordinary table.
     pub async fn deregister_table(&self, name: &str) -> Result<TableEntry> {
-        self.on_table(name, |name| async move { self.backend.deregister_table(&name).await }).await
+        self.backend.on_table(name, |name| async move { self.backend.deregister_table(&name).await }).await
     }
 
     /// Gives a table another name. Its files stay where they are, and in a directory's catalog open handles keep working.
     pub async fn rename_table(&self, from: &str, to: &str) -> Result<()> {
         let to = &to.parse()?;
-        self.on_table(from, |from| async move { self.backend.rename_table(&from, to).await }).await
+        self.backend.on_table(from, |from| async move { self.backend.rename_table(&from, to).await }).await
     }
 
     /// Forgets a table's name and removes its files.
     pub async fn drop_table(&self, name: &str) -> Result<TableEntry> {
-        self.on_table(name, |name| async move { self.backend.drop_table(&name).await }).await
-    }
-
-    /// Makes a call on the table that `name` stands for, with or without its quotes.
-    async fn on_table<T, F: Future<Output = Result<T>>>(&self, name: &str, call: impl Fn(Name) -> F) -> Result<T> {
-        let name: Name = name.parse()?;
-        match call(name.clone()).await {
-            Err(absent @ Error::NotFound { .. }) => {
-                call(name.find_unquoted(&*self.backend).await?.ok_or(absent)?).await
-            }
-            result => result,
-        }
+        self.backend.on_table(name, |name| async move { self.backend.drop_table(&name).await }).await
     }
 }
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tiltyard_commit::conformance::{Report, Suite};
 use tiltyard_commit::{
-    CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, LocalStore, ManifestStore, MemoryStore,
-    RenameIfAbsent, Result, Storage, StoreHandler, UnsafePut,
+    CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, ManifestStore, MemoryStore, RenameIfAbsent,
+    Result, Storage, StoreHandler, UnsafePut,
 };
+use tiltyard_local::LocalStore;
 use tokio::sync::Semaphore;
 
 #[track_caller]
@@ -40,7 +41,7 @@ async fn the_safe_handlers_pass() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_directory_lock_passes() {
     let directory = tempfile::tempdir().unwrap();
-    let root = Storage::local(LocalStore::new().with_sync(false), directory.path()).unwrap();
+    let root = LocalStore::new().with_sync(false).storage(directory.path()).unwrap();
     let lock: Arc<dyn CommitLock> = Arc::new(DirectoryLock);
     Suite::on(root).check_lock([lock]).await.assert_passed();
 }

@@ -29,8 +29,8 @@ pub(super) async fn create(Call { app, caller, name, body, .. }: Call<CreateVers
 }
 
 pub(super) async fn batch_create(Batch { app, caller, body }: Batch<BatchCreate>) -> Answer {
-    let bids = body.entries.into_iter().map(|entry| Ok((named(entry.id.clone())?, entry)));
-    Ok(Json(json!({ "versions": commit(&app, &caller, &bids.collect::<Result<Vec<_>, Fault>>()?).await? })))
+    let proposals = body.entries.into_iter().map(|entry| Ok((named(entry.id.clone())?, entry)));
+    Ok(Json(json!({ "versions": commit(&app, &caller, &proposals.collect::<Result<Vec<_>, Fault>>()?).await? })))
 }
 
 /// A catalog can make several versions atomically. Any other operation is atomic only by itself.
@@ -38,8 +38,8 @@ pub(super) async fn batch_commit(Batch { app, caller, body }: Batch<BatchCommit>
     const CREATE: &str = "create_table_version";
     let mut operations = body.operations.into_iter().map(only_member).collect::<Result<Vec<_>, _>>()?;
     if operations.iter().all(|(kind, _)| kind == CREATE) {
-        let bids = operations.into_iter().map(|(_, request)| parse(request)).collect::<Result<Vec<_>, _>>()?;
-        let created = commit(&app, &caller, &bids).await?;
+        let proposals = operations.into_iter().map(|(_, request)| parse(request)).collect::<Result<Vec<_>, _>>()?;
+        let created = commit(&app, &caller, &proposals).await?;
         let results: Vec<Value> = created.iter().map(|version| json!({ CREATE: { "version": version } })).collect();
         return Ok(Json(json!({ "results": results })));
     }
@@ -83,23 +83,23 @@ fn named(id: Option<Vec<String>>) -> Result<Name, Fault> {
 }
 
 /// Publishes the staged manifests, all or none.
-async fn commit(app: &App, caller: &Caller, bids: &[(Name, CreateVersion)]) -> Result<Vec<TableVersion>, Fault> {
-    let (count, limit) = (bids.len(), app.limits.batch_tables);
+async fn commit(app: &App, caller: &Caller, proposals: &[(Name, CreateVersion)]) -> Result<Vec<TableVersion>, Fault> {
+    let (count, limit) = (proposals.len(), app.limits.batch_tables);
     if !(1..=limit).contains(&count) {
         return Err(Fault::invalid(format_args!("a commit covers 1 to {limit} tables, not {count}")));
     }
     let unread = |version| Action::Commit { version, operation: None, transaction_id: None };
-    let changes: Vec<Change> = bids.iter().map(|(name, bid)| unread(bid.version).on(name)).collect();
+    let changes: Vec<Change> = proposals.iter().map(|(name, proposal)| unread(proposal.version).on(name)).collect();
     app.require_write_access(caller, &changes)?;
 
     let budget = Budget::new(app.limits.manifest_bytes);
-    let staged = try_join_all(bids.iter().map(|(name, bid)| async {
-        refuse_branch(bid.branch.as_deref())?;
-        Staged::load(app.catalog.table(name).await?, bid, &budget).await
+    let staged = try_join_all(proposals.iter().map(|(name, proposal)| async {
+        refuse_branch(proposal.branch.as_deref())?;
+        Staged::load(app.catalog.table(name).await?, proposal, &budget).await
     }));
     let staged = staged.await.inspect_err(|fault| app.audit(caller, &changes, Err(fault)))?;
     let changes: Vec<Change> =
-        staged.iter().zip(bids).map(|(staged, (name, _))| staged.action.clone().on(name)).collect();
+        staged.iter().zip(proposals).map(|(staged, (name, _))| staged.action.clone().on(name)).collect();
     app.permit(caller, &changes).await?;
 
     let published = publish(&staged).await.map_err(Fault::of_commit);

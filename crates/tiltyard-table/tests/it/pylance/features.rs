@@ -130,11 +130,13 @@ async fn a_blob_column_is_refused_and_the_others_are_usable() {
 #[tokio::test]
 #[ignore = "needs pylance"]
 async fn a_branch_is_refused_and_cleanup_keeps_its_files() {
-    let script = "lance.write_dataset(rows(range(3)), uri).create_branch('trial').insert(rows([3]))";
+    let script = "lance.write_dataset(rows(range(3)), uri).create_branch('trial').insert(rows([3]))\nlance.dataset(uri).create_branch('a/b')";
     let (directory, dataset) = made_by_pylance(script).await;
     fails(Dataset::open(local(&directory.path().join("tree/trial"))).await, &["base paths"]);
     dataset.overwrite(rows([7])).await.unwrap();
     dataset.overwrite(rows([8])).await.unwrap();
     assert_eq!(clean(dataset.table()).await.versions, 1);
     pylance(&directory, "assert table.checkout_version(('trial', None)).to_table() == rows(range(4))");
+    dataset.table().drop_table().await.unwrap();
+    assert!(!directory.path().join("tree").exists());
 }

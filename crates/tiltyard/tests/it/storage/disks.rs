@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
+use tiltyard::LocalStore;
 use tiltyard::arrow::array::{ArrayRef, AsArray, FixedSizeListArray, Int64Array, RecordBatch};
 use tiltyard::arrow::datatypes::{Float32Type, Int64Type};
-use tiltyard::commit::LocalStore;
-use tiltyard::{BTree, Dataset, Metric, Options, Storage, Table, Verify};
+use tiltyard::{BTree, Dataset, Metric, Options, Table, Verify};
 use tiltyard_local::faults::Call;
 use tiltyard_testkit::{Fault, FaultyStore, Gate, When, exfat_dir};
 
@@ -22,7 +22,7 @@ fn points(points: &[(i64, [f32; 2])]) -> RecordBatch {
 }
 
 async fn live_a_whole_life(folder: &Path, store: LocalStore) {
-    let table = || Table::new(Storage::local(store.clone(), folder.join("t")).unwrap());
+    let table = || Table::new(store.clone().storage(folder.join("t")).unwrap());
     let open = async || Dataset::open(table()).await.unwrap();
     Dataset::create(table(), points(&[(0, [6.0, 8.0]), (1, [3.0, 4.0])])).await.unwrap();
     let nearest = open().await.scan().nearest("vector", &[0.0, 0.0], Metric::default()).await.unwrap();

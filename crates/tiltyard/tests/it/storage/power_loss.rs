@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use tempfile::tempdir;
-use tiltyard::commit::LocalStore;
-use tiltyard::{BTree, Dataset, Options, Storage, Table, Verify};
+use tiltyard::LocalStore;
+use tiltyard::{BTree, Dataset, Options, Table, Verify};
 use tiltyard_local::faults::Call;
 use tiltyard_local::power_loss::{Recorder, Survivors};
 
@@ -29,7 +29,7 @@ async fn state_in(folder: &Path) -> Result<State, String> {
 async fn first_breach(store: LocalStore) -> Option<String> {
     let disk = tempdir().unwrap();
     let recorder = Recorder::new(disk.path());
-    let table = Table::new(Storage::local(recorder.attach(store), disk.path().join("db/t")).unwrap());
+    let table = Table::new(recorder.attach(store).storage(disk.path().join("db/t")).unwrap());
     // Each state, and how many calls it had taken when it was acknowledged.
     let mut acknowledged = vec![(0, None)];
     let mut note = async || acknowledged.push((recorder.moments().len(), state_in(disk.path()).await.unwrap()));

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 use tempfile::tempdir;
-use tiltyard::commit::LocalStore;
-use tiltyard::{Dataset, Storage, Table};
+use tiltyard::LocalStore;
+use tiltyard::{Dataset, Table};
 use tiltyard_local::faults::Call;
 use tiltyard_testkit::python;
 
@@ -33,7 +33,7 @@ async fn overtaken_by(script: &'static str, path: &Path) -> Dataset {
         }
         Ok(())
     });
-    Dataset::open(Table::new(Storage::local(store, path).unwrap())).await.unwrap()
+    Dataset::open(Table::new(store.storage(path).unwrap())).await.unwrap()
 }
 
 #[tokio::test]

@@ -1,0 +1,70 @@
+//! Keeps a manifest's index segments truthful.
+
+use std::collections::BTreeSet;
+
+use roaring::RoaringBitmap;
+use tiltyard_format::{Index, Manifest, Schema};
+
+use crate::Result;
+use crate::fragments::{by_id, gained_files};
+use crate::transaction::operation::IndexUpdate;
+
+/// In which index and why the new segments cannot stand beside each other and those that stay in `manifest`, if they cannot.
+pub(crate) fn misfit<'a>(update: &'a IndexUpdate, manifest: &Manifest) -> Result<Option<(&'a str, String)>> {
+    let mut present: Vec<&Index> = manifest.indices.iter().filter(|segment| !update.removes(segment)).collect();
+    for new in &update.added {
+        let (name, coverage) = (new.name(), new.coverage()?.unwrap_or_default());
+        for other in &present {
+            if other.metadata().uuid == new.metadata().uuid {
+                return Ok(Some((name, format!("segment {} is in the index {:?} already", new.uuid()?, other.name()))));
+            }
+            if other.name() != name {
+                continue;
+            }
+            let kind = |segment: &Index| segment.metadata().index_details.as_ref().map(|any| any.type_url.clone());
+            if other.metadata().fields != new.metadata().fields || kind(other).is_some_and(|url| Some(url) != kind(new))
+            {
+                return Ok(Some((name, format!("the index {name:?} is of another type or on other columns"))));
+            }
+            let Some(covered) = other.coverage()? else {
+                return Ok(Some((name, format!("the index {name:?} has a segment whose coverage is unknown"))));
+            };
+            if let Some(id) = (covered & &coverage).min() {
+                return Ok(Some((name, format!("segments of the index {name:?} overlap in fragment {id}"))));
+            }
+        }
+        present.push(new);
+    }
+    Ok(None)
+}
+
+/// `segment`, which describes `base`, without the fragments that are gone from `head` or whose indexed values changed.
+pub(crate) fn trimmed(segment: &Index, base: &Manifest, head: &Manifest) -> Result<Index> {
+    let Some(coverage) = segment.coverage()?.filter(|_| base.version != head.version) else {
+        return Ok(segment.clone());
+    };
+    let covers = |id: u64| u32::try_from(id).is_ok_and(|id| coverage.contains(id));
+    let indexed = with_descendants(&head.schema, &segment.metadata().fields);
+    let (before, after) = (by_id(base, covers), by_id(head, covers));
+
+    let mut still_right = RoaringBitmap::new();
+    for id in &coverage {
+        if let Some((old, new)) = before.get(&id.into()).zip(after.get(&id.into()))
+            && !gained_files(old, new)?.iter().flat_map(|file| &file.fields).any(|field| indexed.contains(field))
+        {
+            still_right.insert(id);
+        }
+    }
+    Ok(if still_right == coverage { segment.clone() } else { segment.with_coverage(Some(&still_right))? })
+}
+
+/// Data files list a nested column by its leaves.
+fn with_descendants(schema: &Schema, ids: &[i32]) -> BTreeSet<i32> {
+    let mut all: BTreeSet<i32> = ids.iter().copied().collect();
+    for field in &schema.fields {
+        if all.contains(&field.parent_id) {
+            all.insert(field.id);
+        }
+    }
+    all
+}

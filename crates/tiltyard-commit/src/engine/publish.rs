@@ -1,0 +1,161 @@
+//! Sends proposals until it is known whether they won.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::future::{join_all, try_join_all};
+use uuid::Uuid;
+
+use super::verify::{Finding, verify};
+use crate::env::Moment;
+use crate::handler::together;
+use crate::head::{Basis, Observed, write_hint};
+use crate::protocol::decide::{self, Sent, Standing, Verdict};
+use crate::{Attempt, Committed, Error, Proposal, Result, RetryPolicy, Snapshot, StoreHandler, Table};
+
+/// One table's proposal, and what it was built on.
+pub(super) struct Candidate<'a> {
+    pub(super) table: &'a Table,
+    pub(super) proposal: Proposal,
+    pub(super) snapshot: Snapshot,
+    pub(super) predecessor: Option<Snapshot>,
+    /// When the slot was seen to be the next one.
+    pub(super) seen_at: Moment,
+}
+
+impl<'a> Candidate<'a> {
+    pub(super) fn new(table: &'a Table, mut proposal: Proposal, snapshot: Snapshot, seen: &Observed) -> Self {
+        proposal.basis = Some(Basis { heads: table.heads.clone(), head: seen.head.clone() });
+        Self { table, proposal, snapshot, predecessor: seen.head.clone(), seen_at: seen.at }
+    }
+
+    pub(super) fn id(&self) -> Uuid {
+        self.snapshot.transaction_id().unwrap_or_default()
+    }
+}
+
+pub(super) enum Race {
+    Won(Vec<Committed>),
+    /// For each table, the latest version that was come across.
+    Lost(Vec<Option<Snapshot>>),
+}
+
+/// Fails unless one commit point can cover all of `tables`.
+pub(super) fn check_together(tables: &[&Table]) -> Result<()> {
+    if tables.len() < 2 {
+        return Ok(());
+    }
+    let mut seen = BTreeSet::new();
+    if let Some(table) = tables.iter().find(|table| !seen.insert(table.storage().url())) {
+        return Err(Error::invalid_input(format!("{} is in the commit twice", table.storage())));
+    }
+    let limit = shared_store(tables)?.store().max_tables();
+    match limit {
+        _ if tables.len() <= limit => Ok(()),
+        0 | 1 => Err(Error::unsupported("this catalog or manifest store has no multi-table commit")),
+        _ => Err(Error::invalid_input(format!("one commit can cover {limit} tables here, not {}", tables.len()))),
+    }
+}
+
+pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
+    let Some(first) = candidates.first() else { return Ok(Race::Won(Vec::new())) };
+    let unknown = |cause| outcome_unknown(first.table, first.id(), first.proposal.version, cause);
+    let mut backoff = RetryPolicy::TRANSIENT.start(first.table.storage().env());
+    // Set once any request of ours may still take effect.
+    let mut doubt = None;
+    loop {
+        let (mut attempts, mut refusal, mut unanswered) = (Vec::new(), None, false);
+        for answer in send(candidates).await? {
+            match &answer {
+                Ok(Attempt::InDoubt(cause)) => (doubt, unanswered) = (Some(cause.clone()), true),
+                Err(error) => refusal = Some(error.clone()),
+                Ok(_) => {}
+            }
+            // Even a refusal is read back: the store's client may have repeated a request that had succeeded.
+            attempts.push(answer.unwrap_or(Attempt::Taken));
+        }
+        let sent = Sent { refused: refusal.is_some(), unanswered, in_doubt: doubt.is_some() };
+        let findings =
+            candidates.iter().zip(attempts).map(|(candidate, attempt)| verify(candidate, attempt, sent.in_doubt));
+        let findings = try_join_all(findings).await.map_err(unknown)?;
+
+        let cause =
+            || refusal.or(doubt.clone()).unwrap_or_else(|| Error::unavailable("the version is taken, but not there"));
+        match decide::verdict(&findings.iter().map(|finding| finding.standing).collect::<Vec<_>>(), sent) {
+            Verdict::Landed => {
+                return Ok(Race::Won(
+                    join_all(candidates.iter().zip(findings).map(|(candidate, found)| announce(candidate, found)))
+                        .await,
+                ));
+            }
+            Verdict::Lost => {
+                tracing::debug!(version = first.proposal.version, "lost the race");
+                return Ok(Race::Lost(findings.into_iter().map(|finding| finding.later).collect()));
+            }
+            Verdict::Failed => return Err(cause()),
+            Verdict::Partial => return Err(partially_applied(candidates, &findings)),
+            Verdict::Unknown => return Err(unknown(first.table.not_found())),
+            Verdict::Resend if backoff.wait().await => {}
+            Verdict::Resend => return Err(unknown(cause())),
+        }
+    }
+}
+
+/// One answer per candidate, from its own table's handler.
+async fn send(candidates: &[Candidate<'_>]) -> Result<Vec<Result<Attempt>>> {
+    if let [candidate] = candidates {
+        return Ok(vec![candidate.table.handler().publish(candidate.table.storage(), &candidate.proposal).await]);
+    }
+    let store = shared_store(&candidates.iter().map(|candidate| candidate.table).collect::<Vec<_>>())?;
+    let all: Vec<_> = candidates
+        .iter()
+        .map(|candidate| (&**candidate.table.handler(), candidate.table.storage(), &candidate.proposal))
+        .collect();
+    Ok(together::publish(store, &all).await)
+}
+
+fn shared_store<'a>(tables: &[&'a Table]) -> Result<&'a StoreHandler> {
+    let mut handlers = tables.iter().map(|table| table.handler().store_handler());
+    let first = handlers.next().flatten();
+    first
+        .filter(|first| handlers.all(|other| other.is_some_and(|other| Arc::ptr_eq(first.store(), other.store()))))
+        .ok_or_else(|| Error::invalid_input("the tables must be opened through one catalog or manifest store"))
+}
+
+/// Housekeeping after a win. Nothing here can fail the commit.
+async fn announce(candidate: &Candidate<'_>, finding: Finding) -> Committed {
+    let (storage, version) = (candidate.table.storage(), candidate.proposal.version);
+    let snapshot = candidate.snapshot.with_e_tag(finding.e_tag);
+    if finding.later.is_none() {
+        candidate.table.heads.remember(Observed {
+            head: Some(snapshot.clone()),
+            previous: None,
+            turn: None,
+            at: candidate.seen_at,
+        });
+        let hinted = async {
+            write_hint(storage, version).await?;
+            // After a pause we may have set the hint back behind a cleanup, which would mislead Lance's writers.
+            if !storage.has_ordered_listing() && !storage.is_fresh(candidate.seen_at) {
+                write_hint(storage, storage.latest_version().await?.unwrap_or(version)).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        hinted.await.unwrap_or_else(|error| tracing::warn!(%error, "the version hint was not updated"));
+    }
+    tracing::debug!(table = %storage, version, "committed");
+    Committed { version, snapshot, already_applied: false }
+}
+
+pub(super) fn outcome_unknown(table: &Table, transaction_id: Uuid, version: u64, cause: Error) -> Error {
+    Error::OutcomeUnknown { table: table.storage().to_string(), transaction_id, version, cause: Box::new(cause) }
+}
+
+fn partially_applied(candidates: &[Candidate<'_>], findings: &[Finding]) -> Error {
+    let tables = |applied: bool| {
+        let chosen =
+            candidates.iter().zip(findings).filter(|(_, finding)| (finding.standing == Standing::Landed) == applied);
+        chosen.map(|(candidate, _)| candidate.table.storage().to_string()).collect()
+    };
+    Error::PartiallyApplied { applied: tables(true), missing: tables(false) }
+}

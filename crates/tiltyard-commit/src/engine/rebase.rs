@@ -1,0 +1,194 @@
+//! Optimistic concurrency, for one table or several: read the heads, check for conflicts, build the next manifests,
+//! publish them, and go round again if another writer was first.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{join_all, try_join_all};
+use tokio::sync::MutexGuard;
+use tracing::Instrument;
+use tracing::instrument::WithSubscriber;
+use uuid::Uuid;
+
+use super::fairness::FairnessHint;
+use super::publish::{self, Candidate, Race};
+use super::table_commit::TableCommit;
+use super::{Plan, ReadCheck, Staging, replay};
+use crate::head::Observed;
+use crate::protocol::guard;
+use crate::{Committed, Conflict, Error, Intent, Overlap, Result, Snapshot, Subject, Table};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+/// One plan on its way into its tables.
+struct Commit {
+    id: Uuid,
+    parts: Vec<TableCommit>,
+    reads: Vec<Read>,
+}
+
+struct Read {
+    table: Table,
+    base: Option<Snapshot>,
+    /// The table's place among those that are written.
+    part: Option<usize>,
+    check: Arc<dyn ReadCheck>,
+}
+
+pub(super) async fn commit(Plan { writes, reads }: Plan, tables: &[Staging]) -> Result<Vec<Committed>> {
+    let staging = |position: usize| {
+        tables.get(position).ok_or_else(|| Error::invalid_input("the plan names a table that the job lacks"))
+    };
+    let written: Vec<&Table> = writes.keys().map(|position| Ok(&staging(*position)?.table)).collect::<Result<_>>()?;
+    let Some(storage) = written.first().map(|first| first.storage()) else { return Ok(Vec::new()) };
+    publish::check_together(&written)?;
+    let id = storage.env().uuid();
+    let span = tracing::info_span!("commit", transaction = %id, table = %storage, tables = written.len());
+
+    let read = |(position, check)| {
+        let (table, base) = staging(position).map(|staging| (staging.table.clone(), staging.base().cloned()))?;
+        Ok(Read { table, base, part: writes.keys().position(|written| *written == position), check })
+    };
+    let reads = reads.into_iter().map(read).collect::<Result<_>>()?;
+    let parts = writes.into_iter().map(|(position, transaction)| TableCommit::new(staging(position)?, transaction, id));
+    let commit = Commit { id, reads, parts: parts.collect::<Result<_>>()? }.run().instrument(span);
+    let Some(disk) = storage.file_system().filter(|_| written.len() == 1) else { return commit.await };
+    let (work, result) = commit.with_current_subscriber().remote_handle();
+    disk.drive(work.boxed()).await;
+    result.await
+}
+
+impl Commit {
+    async fn run(mut self) -> Result<Vec<Committed>> {
+        let mut turn = FairnessHint::default();
+        let result = match self.parts.as_mut_slice() {
+            [part] if part.transaction.options.detached => part.detach().await.map(|committed| vec![committed]),
+            all if all.iter().any(|part| part.transaction.options.detached) => {
+                return Err(Error::invalid_input("a commit over several tables cannot be detached"));
+            }
+            _ => self.contend(&mut turn).await,
+        };
+        turn.end(&self.parts).await;
+        let landed = self.parts.iter().zip(result.iter().flatten()).filter(|(_, committed)| !committed.already_applied);
+        landed.for_each(|(part, _)| part.hand_files_over());
+        result
+    }
+
+    async fn contend(&mut self, turn: &mut FairnessHint) -> Result<Vec<Committed>> {
+        let tables: Vec<Table> = self.parts.iter().map(|part| part.table.clone()).collect();
+        let Some(first) = tables.first() else { return Ok(Vec::new()) };
+        let prepared = join_all(self.parts.iter().map(|part| part.prepare(Intent::Commit)));
+        let (prepared, (_queues, heads)) = futures::join!(prepared, queue_and_observe(&tables, &self.parts));
+        prepared.into_iter().collect::<Result<()>>()?;
+        let (mut heads, env) = (heads?, first.storage().env());
+
+        let mut backoff = first.retry_policy().start(env);
+        loop {
+            turn.yield_to_others(&self.parts, &mut heads, &backoff).await?;
+            let started = env.moment();
+            let span = tracing::debug_span!("attempt", number = backoff.failures() + 1);
+            let winners = match self.attempt(&mut heads).instrument(span).await? {
+                Race::Won(committed) => return Ok(committed),
+                Race::Lost(winners) => winners,
+            };
+
+            // The more often we lose, the more writers there must be, and the longer it takes to give each a go.
+            let took = env.since(started);
+            let wait = if turn.is_ours() { Duration::ZERO } else { took.saturating_mul(backoff.failures()) };
+            if !backoff.wait_up_to(wait.min(LONGEST_WAIT)).await {
+                return Err(Error::contended(first.storage(), backoff.failures()));
+            }
+            turn.ask_if_starving(&self.parts, &backoff, took).await;
+            let guesses = winners.into_iter().zip(heads).map(|(winner, observed)| winner.or(observed.head));
+            heads = try_join_all(self.parts.iter().zip(guesses).map(|(part, guess)| part.observe(guess))).await?;
+        }
+    }
+
+    async fn attempt(&mut self, heads: &mut [Observed]) -> Result<Race> {
+        if let Some(committed) = self.replay(heads).await? {
+            return Ok(Race::Won(committed));
+        }
+        try_join_all(self.reads.iter().map(|read| read.check(heads))).await?;
+        let proposals = self.parts.iter_mut().zip(&*heads).map(|(part, seen)| part.propose(seen.head.as_ref()));
+        let (proposals, mut candidates) = (join_all(proposals).await, Vec::new());
+        for ((part, seen), proposal) in self.parts.iter().zip(&*heads).zip(proposals) {
+            match proposal {
+                Ok((proposal, snapshot)) => candidates.push(Candidate::new(&part.table, proposal, snapshot, seen)),
+                // Cleanup removes a head's files once a later version has done without them.
+                Err(error) if error.is_not_found(Subject::File) && has_moved(part, seen).await? => {
+                    return Ok(Race::Lost(vec![None; heads.len()]));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        publish::publish(&candidates).await
+    }
+
+    /// The result of a commit whose keys or sequence numbers the tables have already.
+    async fn replay(&self, heads: &mut [Observed]) -> Result<Option<Vec<Committed>>> {
+        if self.parts.len() > 1 && replay::is_suspected(&self.terms(heads).await?)? {
+            // The heads were not read at one moment. Read now, they all show a commit that one of them showed.
+            heads.clone_from_slice(&try_join_all(self.parts.iter().map(|part| part.table.observe_decided())).await?);
+        }
+        replay::answer(&self.terms(heads).await?, Some(self.id)).await
+    }
+
+    async fn terms<'a>(&'a self, heads: &'a [Observed]) -> Result<Vec<replay::Terms<'a>>> {
+        try_join_all(self.parts.iter().zip(heads).map(|(part, seen)| part.terms_on(seen.head.as_ref()))).await
+    }
+}
+
+impl Read {
+    async fn check(&self, heads: &[Observed]) -> Result<()> {
+        let head = match self.part.and_then(|part| heads.get(part)) {
+            Some(seen) => seen.head.clone(),
+            None => self.table.latest_if_exists().await?,
+        };
+        if self.check.holds(self.base.as_ref(), head.as_ref()).await? {
+            return Ok(());
+        }
+        let (version, reason) =
+            (head.as_ref().map_or(0, Snapshot::version), "it changed what the transaction has read");
+        Err(Conflict::retryable(self.table.storage(), version, reason).over(Overlap::Reads))
+    }
+}
+
+/// Waits for this process's other commits through the same handles, then looks for the heads.
+async fn queue_and_observe<'a>(
+    tables: &'a [Table],
+    parts: &[TableCommit],
+) -> (Vec<MutexGuard<'a, ()>>, Result<Vec<Observed>>) {
+    // One order for all, so that two commits never wait for each other.
+    let mut in_order: Vec<&Table> = tables.iter().collect();
+    in_order.sort_by_key(|table| table.storage().url());
+    let (mut queues, mut waited) = (Vec::new(), false);
+    for table in in_order {
+        let free = table.queue.try_lock().ok();
+        waited |= free.is_none();
+        queues.push(match free {
+            Some(queue) => queue,
+            None => table.queue.lock().await,
+        });
+    }
+
+    let heads = parts.iter().map(|part| async move {
+        // The commit ahead of us has just made the head. If someone was faster since, that costs one lost race.
+        let read_version = part.transaction.base.as_ref().map_or(1, Snapshot::version);
+        let fresh = part.table.heads.last_seen().filter(|seen| {
+            guard::may_reuse_head(part.storage().env().at_most_since(seen.at), part.table.is_strict())
+                && seen.head.as_ref().is_some_and(|head| head.version() > read_version)
+                && part.transaction.options.expected_version.is_none()
+        });
+        match fresh.filter(|_| waited) {
+            Some(seen) => Ok(seen),
+            None => part.observe(None).await,
+        }
+    });
+    (queues, try_join_all(heads).await)
+}
+
+async fn has_moved(part: &TableCommit, seen: &Observed) -> Result<bool> {
+    let now = part.observe(seen.head.clone()).await?;
+    Ok(now.head.as_ref().map(Snapshot::version) != seen.head.as_ref().map(Snapshot::version))
+}

@@ -1,0 +1,141 @@
+//! What a job is given to work on, and what it hands back.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::StagedFiles;
+use crate::transaction::operation::Change;
+use crate::{CommitOptions, Error, Operation, Result, Snapshot, Table, Transaction};
+
+/// One table of a [`Job`](super::Job): the version that the job works on, and the files that it has written there.
+#[derive(Debug)]
+pub struct Staging {
+    pub(super) table: Table,
+    /// The outer `None` until it has been looked up.
+    base: Option<Option<Snapshot>>,
+    pub(super) options: CommitOptions,
+    pub(super) files: StagedFiles,
+    pub(super) reserved: Range<u64>,
+}
+
+impl Staging {
+    /// Starts from the latest version of `table`, if it has one.
+    pub fn new(table: Table) -> Self {
+        let files = StagedFiles::new(table.storage());
+        Self { table, base: None, options: CommitOptions::default(), files, reserved: 0..0 }
+    }
+
+    /// Starts from this version, or from there being no table.
+    pub fn at(self, base: Option<Snapshot>) -> Self {
+        Self { base: Some(base), ..self }
+    }
+
+    /// Sets the terms of the table's commit, in place of its transaction's own.
+    pub fn with_options(self, options: CommitOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// The version to work on. `None` if there is no table.
+    pub fn base(&self) -> Option<&Snapshot> {
+        self.base.as_ref()?.as_ref()
+    }
+
+    /// The version to work on, for a job that needs a table.
+    pub fn existing(&self) -> Result<&Snapshot> {
+        self.base().ok_or_else(|| self.table.not_found())
+    }
+
+    /// Where to register the files that the job writes.
+    pub fn files(&self) -> &StagedFiles {
+        &self.files
+    }
+
+    /// Sets ids aside, in a version of their own. The new fragments of this staging's plan get them, in order.
+    pub async fn reserve_fragment_ids(&mut self, count: u32) -> Result<Range<u64>> {
+        let reservation = Transaction::new(Some(self.existing()?), Operation(Change::ReserveFragments { count }));
+        // Ids that may have been set aside are only never used, and say nothing about the job's own outcome.
+        let committed = self.table.commit(reservation).await.map_err(|error| match error {
+            Error::OutcomeUnknown { cause, .. } => *cause,
+            error => error,
+        })?;
+        let end = committed.snapshot.manifest().max_fragment_id.unwrap_or(0) + 1;
+        self.reserved = end - u64::from(count)..end;
+        Ok(self.reserved.clone())
+    }
+
+    pub(super) async fn pin(&mut self) -> Result<()> {
+        let is_unexpected = |expected| expected != self.base().map_or(0, Snapshot::version);
+        if self.base.is_none() || self.options.expected_version.is_some_and(is_unexpected) {
+            self.refresh().await?;
+        }
+        Ok(())
+    }
+
+    /// Moves to the latest version, and tells whether that is another one.
+    pub(super) async fn refresh(&mut self) -> Result<bool> {
+        let latest = match self.base() {
+            Some(known) => Some(self.table.latest_after(known).await?),
+            None => self.table.latest_if_exists().await?,
+        };
+        let has_moved = latest.as_ref().map(Snapshot::version) != self.base().map(Snapshot::version);
+        (self.base, self.reserved) = (Some(latest), 0..0);
+        Ok(has_moved)
+    }
+
+    /// Only the first call counts, since a deadline is never put off.
+    pub(super) fn start_deadline(&mut self) {
+        self.table = self.table.clone().with_time_limit(self.table.retry_policy().deadline());
+    }
+
+    pub(super) async fn sweep(&self, failure: Option<&Error>) {
+        let storage = self.table.storage();
+        // pylance lists any folder called `*.lance` in a catalog as a table, even an empty one.
+        if self.files.sweep(storage, failure).await
+            && failure.is_some()
+            && self.base().is_none()
+            && self.table.name().is_some()
+        {
+            storage.remove_empty_directories(storage.root()).await.ok();
+        }
+    }
+}
+
+/// Something that a transaction has read, and rests on.
+#[async_trait]
+pub trait ReadCheck: Debug + Send + Sync {
+    /// Whether what was read in `base` is the same in `head`. `None` stands for there being no table.
+    async fn holds(&self, base: Option<&Snapshot>, head: Option<&Snapshot>) -> Result<bool>;
+}
+
+/// What a [`Job`](super::Job) has staged. Its tables are given by their positions. An empty plan commits nothing.
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub(super) writes: BTreeMap<usize, Transaction>,
+    pub(super) reads: Vec<(usize, Arc<dyn ReadCheck>)>,
+}
+
+impl Plan {
+    /// Sets the change to a table.
+    pub fn write(mut self, table: usize, transaction: Transaction) -> Self {
+        self.writes.insert(table, transaction);
+        self
+    }
+
+    /// Makes it a retryable conflict if `check` no longer holds. On a table that the plan writes, it holds at the commit
+    /// point. On another, it held just before.
+    pub fn read(mut self, table: usize, check: Arc<dyn ReadCheck>) -> Self {
+        self.reads.push((table, check));
+        self
+    }
+}
+
+/// One change to each table, from the first on.
+impl FromIterator<Transaction> for Plan {
+    fn from_iter<I: IntoIterator<Item = Transaction>>(transactions: I) -> Self {
+        Self { writes: transactions.into_iter().enumerate().collect(), reads: Vec::new() }
+    }
+}

@@ -1,0 +1,100 @@
+//! The one place that decides whether staged files may be deleted, and deletes them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use object_store::path::Path;
+use tiltyard_format::Fragment;
+use tiltyard_format::names::INDICES_DIR;
+
+use crate::transaction::operation::Change;
+use crate::{Error, Result, Storage};
+
+/// The files that have been written into a table, and that no version names yet. Clones share them.
+#[derive(Clone, Debug)]
+pub struct StagedFiles {
+    storage: Storage,
+    /// With the time at which each was begun.
+    files: Arc<Mutex<BTreeMap<Path, SystemTime>>>,
+}
+
+impl StagedFiles {
+    /// For files that another process will commit. Within a job, [`Staging::files`](super::Staging::files) has them.
+    pub fn new(table: &Storage) -> Self {
+        Self { storage: table.clone(), files: Arc::default() }
+    }
+
+    /// The table.
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    /// Registers a file, before it is written.
+    pub fn add(&self, path: Path) {
+        self.lock().entry(path).or_insert(self.storage.env().clock().now());
+    }
+
+    /// Passes on the result of writing files for another process to commit, and deletes them if it is an error.
+    pub async fn unless_failed<T>(&self, result: Result<T>) -> Result<T> {
+        if let Err(error) = &result {
+            self.sweep(&self.storage, Some(error)).await;
+        }
+        result
+    }
+
+    pub(super) fn oldest(&self) -> Option<SystemTime> {
+        self.lock().values().min().copied()
+    }
+
+    /// A version that has landed names these files, and all that are in these directories.
+    pub(super) fn hand_over(&self, named: &BTreeSet<Path>) {
+        self.lock().retain(|path, _| !named.contains(path) && !path.parent().is_some_and(|up| named.contains(&up)));
+    }
+
+    /// Deletes what has not been handed over to a version, unless one may yet name it. Tells whether it did.
+    pub(super) async fn sweep(&self, table: &Storage, failure: Option<&Error>) -> bool {
+        if failure.is_some_and(Error::may_have_committed) {
+            return false;
+        }
+        let unused: Vec<Path> = std::mem::take(&mut *self.lock()).into_keys().collect();
+        table.discard(&unused).await;
+        let indices = table.join([INDICES_DIR]);
+        for segment in unused.iter().filter_map(Path::parent).filter(|up| up.parent().as_ref() == Some(&indices)) {
+            table.remove_empty_directories(&segment).await.ok();
+        }
+        true
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<Path, SystemTime>> {
+        self.files.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The data files and index directories that `change` brings into a version.
+pub(super) fn named_by(table: &Storage, change: &Change) -> Result<BTreeSet<Path>> {
+    let (mut named, mut new): (BTreeSet<Path>, Vec<&Fragment>) = Default::default();
+    match change {
+        Change::Overwrite { fragments, .. } | Change::Append { fragments } | Change::Update { fragments, .. } => {
+            new.extend(fragments);
+        }
+        Change::Rewrite { groups } => new.extend(groups.iter().flat_map(|(_, new)| new)),
+        Change::AddColumns { files, .. } => {
+            named.extend(files.values().flatten().map(|file| table.data_path(&file.path)))
+        }
+        Change::CreateIndex(update) => {
+            for segment in &update.added {
+                named.insert(table.join([INDICES_DIR, &segment.uuid()?.to_string()]));
+            }
+        }
+        Change::Delete { .. }
+        | Change::Project { .. }
+        | Change::Restore { .. }
+        | Change::ReserveFragments { .. }
+        | Change::UpdateConfig(_) => {}
+    }
+    for fragment in new {
+        named.extend(fragment.decode()?.files.iter().map(|file| table.data_path(&file.path)));
+    }
+    Ok(named)
+}

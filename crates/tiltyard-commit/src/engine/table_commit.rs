@@ -1,0 +1,297 @@
+//! One table's part in a commit: what it knows of the head, and the files it has written.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use object_store::PutPayload;
+use object_store::path::Path;
+use prost::Message;
+use tiltyard_format::names::{DETACHED_BIT, is_detached, transaction_file_name};
+use tiltyard_format::pb::transaction::Operation as Recorded;
+use tiltyard_format::{Index, Manifest, Naming, WRITER_NAME, pb};
+use uuid::Uuid;
+
+use super::manifest::apply::{apply, edit, keep_high_water_marks};
+use super::manifest::upgrade::upgraded;
+use super::manifest::{record, validate};
+use super::{StagedFiles, Staging, publish, replay, sweep};
+use crate::conflict::Rebase;
+use crate::conflict::deletions::{Deletions, Merged};
+use crate::head::{Observed, Purpose};
+use crate::storage::PARALLEL_READS;
+use crate::storage::layout::MAX_STAGED_AGE;
+use crate::table::{ancestry, retention};
+use crate::transaction::operation::{Change, IfExists};
+use crate::{
+    Committed, Conflict, Error, Intent, Overlap, Proposal, Result, Snapshot, Storage, Subject, Table, Transaction,
+    commit_log,
+};
+
+/// Lance does not put a larger transaction inside the manifest either.
+const MAX_INLINE_TRANSACTION: usize = 20 << 20;
+
+pub(super) struct TableCommit {
+    pub(super) table: Table,
+    pub(super) transaction: Transaction,
+    id: Uuid,
+    staged_at: SystemTime,
+    rebase: Option<Rebase>,
+    deletions: Deletions,
+    record_name: String,
+    /// What the transaction's file holds, or will once the first round of requests is over.
+    record: Option<Bytes>,
+    /// The version being restored, which is pinned.
+    restored: Option<Snapshot>,
+    reserved: Range<u64>,
+    files: StagedFiles,
+    /// The files that the version would name, but for those of its deletions.
+    named: BTreeSet<Path>,
+    deletion_files: Vec<Path>,
+}
+
+impl TableCommit {
+    pub(super) fn new(staging: &Staging, transaction: Transaction, id: Uuid) -> Result<Self> {
+        let (table, transaction) = (staging.table.clone(), transaction.with_options(staging.options.clone()));
+        validate::transaction(&table, &transaction)?;
+        let (storage, base) = (table.storage(), transaction.base.clone());
+        let record_name = transaction_file_name(base.as_ref().map_or(0, Snapshot::version), id);
+        let mut named = sweep::named_by(storage, &transaction.operation.0)?;
+        named.insert(storage.transaction_path(&record_name)?);
+        let now = storage.env().clock().now();
+        let mut part = Self {
+            id,
+            staged_at: transaction.staged_at.into_iter().chain(staging.files.oldest()).fold(now, SystemTime::min),
+            deletions: Deletions::new(transaction.files.clone()),
+            record_name,
+            rebase: base.map(Rebase::new),
+            record: None,
+            restored: None,
+            reserved: staging.reserved.clone(),
+            files: staging.files.clone(),
+            named,
+            deletion_files: Vec::new(),
+            table,
+            transaction,
+        };
+        part.record = record::in_advance(&part.transaction.operation.0)?.map(|record| part.encode(Some(record)));
+        Ok(part)
+    }
+
+    pub(super) fn storage(&self) -> &Storage {
+        self.table.storage()
+    }
+
+    /// Everything that does not depend on the head, side by side.
+    pub(super) async fn prepare(&self, intent: Intent) -> Result<()> {
+        let record = self.record.iter().map(|record| self.register_record(record.clone()));
+        let files = self.transaction.attachments.iter().cloned().map(Ok).chain(record).collect::<Result<_>>()?;
+        let (admitted, uploaded) = futures::join!(self.table.admit(intent), upload(self.storage(), files));
+        admitted.and(uploaded)
+    }
+
+    fn register_record(&self, record: Bytes) -> Result<(Path, Bytes)> {
+        let path = self.storage().transaction_path(&self.record_name)?;
+        self.files.add(path.clone());
+        Ok((path, record))
+    }
+
+    /// Looks for the head. `guess` is the latest version that this commit has come across.
+    pub(super) async fn observe(&self, guess: Option<Snapshot>) -> Result<Observed> {
+        let base = self.transaction.base.as_ref();
+        let read_version = base.map_or(u64::MAX, Snapshot::version);
+        let guess = guess.or_else(|| self.table.last_head().filter(|head| head.version() >= read_version));
+        // A version that only the manifest store knows of costs no more than a lost race, which puts it in place.
+        if base.is_some() || self.table.handler().store_handler().is_none() {
+            let observed = self.table.observe(guess.or(base.cloned()), Purpose::Race).await?;
+            let behind = observed.head.as_ref().is_none_or(|head| head.version() < read_version);
+            if !behind || self.table.handler().store_handler().is_none() {
+                return Ok(observed);
+            }
+        }
+        self.table.observe_decided().await
+    }
+
+    /// Checks that `head` is of the transaction's table, and can be built on.
+    pub(super) async fn terms_on<'a>(&'a self, head: Option<&'a Snapshot>) -> Result<replay::Terms<'a>> {
+        if let Some(rebase) = &self.rebase {
+            ancestry::check_same_table(self.storage(), &rebase.reached, head.ok_or_else(|| self.table.not_found())?)
+                .await?;
+        }
+        head.map_or(Ok(()), |head| self.table.check_writable(head))?;
+        Ok((&self.table, &self.transaction.options, head))
+    }
+
+    /// Checks for conflicts, writes what the new version needs, and proposes it. The snapshot is what it would be.
+    pub(super) async fn propose(&mut self, head: Option<&Snapshot>) -> Result<(Proposal, Snapshot)> {
+        let storage = self.storage().clone();
+        self.check_terms(head)?;
+        if let (Some(rebase), Some(head)) = (&mut self.rebase, head) {
+            rebase.advance(&storage, head, &self.transaction.operation.0, &mut self.deletions).await?;
+        }
+        if let (Change::Restore { version }, None) = (&self.transaction.operation.0, &self.restored) {
+            self.restored = Some(self.pin(*version).await?);
+        }
+
+        let change = change_for(&storage, &self.transaction.operation.0, head)?;
+        let before = self.starting_point(&change, head).await?;
+        let merged = match &*change {
+            Change::Delete { rows, .. } | Change::Update { rows, .. } => {
+                self.deletions.merge(&storage, &before, rows).await?
+            }
+            _ => Merged::default(),
+        };
+        let mut manifest = before.clone();
+        let base = self.transaction.base.as_ref().map(Snapshot::manifest);
+        apply(&change, &mut manifest, base, &merged.fragments, self.reserved.clone())?;
+        let record = self.encode(record::once_applied(&change, &before, &manifest, &merged.fragments)?);
+        self.keep_books(&mut manifest, head).await?;
+        self.stamp(&mut manifest, head, &change, &record)?;
+
+        let mut uploads = merged.uploads;
+        if self.record.replace(record.clone()).as_ref() != Some(&record) {
+            uploads.push(self.register_record(record)?);
+        }
+        merged.paths.iter().for_each(|path| self.files.add(path.clone()));
+        self.deletion_files = merged.paths;
+        upload(&storage, uploads).await?;
+
+        let naming = head.map_or(Naming::V2, Snapshot::naming);
+        let (pieces, manifest) = manifest.into_stored()?;
+        let proposal = Proposal::new(&storage, naming, manifest.version, PutPayload::from_iter(pieces));
+        let snapshot = Snapshot::proposed(&storage, naming, manifest, proposal.size());
+        Ok((proposal, snapshot))
+    }
+
+    fn check_terms(&self, head: Option<&Snapshot>) -> Result<()> {
+        replay::check_expected(&self.table, &self.transaction.options, head)?;
+        if self.storage().env().clock().now().duration_since(self.staged_at).is_ok_and(|age| age > MAX_STAGED_AGE) {
+            return Err(Error::invalid_input(
+                "the transaction's files were written more than 6 days ago, so cleanup may remove them: write them again",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The manifest that `change` edits.
+    async fn starting_point(&self, change: &Change, head: Option<&Snapshot>) -> Result<Manifest> {
+        let files = &*self.transaction.files;
+        let dropped = |segment: &Index| matches!(change, Change::CreateIndex(update) if update.removes(segment));
+        match (change, head, &self.restored) {
+            (Change::Overwrite { schema, file_version, .. }, None, _) => {
+                Ok(Manifest::new(schema.clone(), file_version))
+            }
+            (_, None, _) => Err(self.table.not_found()),
+            (Change::Overwrite { .. }, Some(head), _) => Ok(head.manifest().clone()),
+            (_, Some(head), None) => upgraded(self.storage(), head, files, dropped).await,
+            (_, Some(head), Some(restored)) => {
+                self.table.check_writable(restored)?;
+                if is_detached(restored.version()) {
+                    // Its fragment ids may have been handed out again since.
+                    return Err(Error::invalid_input("a detached version cannot be restored"));
+                }
+                let mut manifest = upgraded(self.storage(), restored, files, dropped).await?;
+                keep_high_water_marks(&mut manifest, head.manifest());
+                Ok(manifest)
+            }
+        }
+    }
+
+    async fn keep_books(&self, manifest: &mut Manifest, head: Option<&Snapshot>) -> Result<()> {
+        let Some(bookkeeper) = &self.transaction.bookkeeper else { return Ok(()) };
+        let entries = bookkeeper.entries(head).await?;
+        if let Some(key) = entries.keys().find(|key| commit_log::owns(key)) {
+            return Err(Error::invalid_input(format!("the table metadata key {key:?} is reserved")));
+        }
+        edit(&mut manifest.table_metadata, &entries);
+        Ok(())
+    }
+
+    fn stamp(&self, manifest: &mut Manifest, head: Option<&Snapshot>, change: &Change, record: &Bytes) -> Result<()> {
+        let env = self.storage().env();
+        if self.transaction.options.detached {
+            manifest.version = env.random() | DETACHED_BIT;
+        } else {
+            manifest.version = head.map_or(0, Snapshot::version) + 1;
+            if is_detached(manifest.version) {
+                return Err(Error::unsupported(format!("{} has used up its version numbers", self.storage())));
+            }
+            commit_log::record(manifest, self.id, change.kind(), &self.transaction.options, env.uuid());
+        }
+        manifest.timestamp = Some(env.clock().now());
+        let version = env!("CARGO_PKG_VERSION").into();
+        manifest.writer = Some(pb::WriterVersion { library: WRITER_NAME.into(), version, ..Default::default() });
+        manifest.transaction_file.clone_from(&self.record_name);
+        manifest.inline_transaction = (record.len() <= MAX_INLINE_TRANSACTION).then(|| record.clone());
+        Ok(())
+    }
+
+    fn encode(&self, operation: Option<Recorded>) -> Bytes {
+        let record = pb::Transaction {
+            read_version: self.transaction.base.as_ref().map_or(0, Snapshot::version),
+            uuid: self.id.to_string(),
+            tag: self.transaction.options.tag.clone(),
+            transaction_properties: self.transaction.options.properties.clone(),
+            operation,
+        };
+        record.encode_to_vec().into()
+    }
+
+    async fn pin(&self, version: u64) -> Result<Snapshot> {
+        let (snapshot, pin) = retention::pin(&self.table, version).await?;
+        self.files.add(pin);
+        Ok(snapshot)
+    }
+
+    /// A detached version has a random number, so there is no other writer to beat.
+    pub(super) async fn detach(&mut self) -> Result<Committed> {
+        let base = self.transaction.base.clone().ok_or_else(|| self.table.not_found())?;
+        if base.naming() != Naming::V2 {
+            return Err(Error::unsupported(
+                "Lance cannot open a table that has V1 manifest names and a detached version",
+            ));
+        }
+        self.prepare(Intent::Maintain).await?;
+        self.terms_on(Some(&self.pin(base.version()).await?)).await?;
+        let (proposal, snapshot) = self.propose(Some(&base)).await?;
+        match self.storage().fill(&proposal.path, &proposal.payload).await {
+            Ok(_) => Ok(Committed { version: proposal.version, snapshot, already_applied: false }),
+            Err(cause) => Err(publish::outcome_unknown(&self.table, self.id, proposal.version, cause)),
+        }
+    }
+
+    /// The last proposal has landed.
+    pub(super) fn hand_files_over(&self) {
+        self.files.hand_over(&self.named.iter().chain(&self.deletion_files).cloned().collect());
+    }
+}
+
+/// What a creation turns into when the table exists.
+fn change_for<'a>(table: &Storage, change: &'a Change, head: Option<&Snapshot>) -> Result<Cow<'a, Change>> {
+    let (Change::Overwrite { schema, file_version, fragments, if_exists }, Some(head)) = (change, head) else {
+        return Ok(Cow::Borrowed(change));
+    };
+    let existing = head.manifest();
+    match if_exists {
+        IfExists::Replace => Ok(Cow::Borrowed(change)),
+        IfExists::Fail => Err(Error::already_exists(Subject::Table, table)),
+        IfExists::Conflict => Err(Conflict::retryable(table, head.version(), "it created the table").into()),
+        IfExists::Append if existing.schema.fields == schema.fields && existing.file_version()? == *file_version => {
+            Ok(Cow::Owned(Change::Append { fragments: fragments.clone() }))
+        }
+        IfExists::Append => {
+            Err(Conflict::retryable(table, head.version(), "the table was created with another schema")
+                .over(Overlap::Schema))
+        }
+    }
+}
+
+/// Waits for every write even if one fails, so that none lands after the files have been tidied away.
+async fn upload(storage: &Storage, files: Vec<(Path, Bytes)>) -> Result<()> {
+    let writes: Vec<_> =
+        files.into_iter().map(|(path, bytes)| async move { storage.write(&path, bytes).await.map(drop) }).collect();
+    stream::iter(writes).buffer_unordered(PARALLEL_READS).fold(Ok(()), |all, one| async { all.and(one) }).await
+}

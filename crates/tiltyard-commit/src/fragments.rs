@@ -1,0 +1,32 @@
+//! Compares fragments, of two versions or of one.
+
+use std::collections::BTreeMap;
+
+use tiltyard_format::{Fragment, Manifest, pb};
+
+use crate::{Error, Result, Storage};
+
+pub(crate) fn by_id(manifest: &Manifest, wanted: impl Fn(u64) -> bool) -> BTreeMap<u64, Fragment> {
+    manifest.fragments.iter().filter(|fragment| wanted(fragment.id())).map(|found| (found.id(), found)).collect()
+}
+
+/// The data files that `new` has and `old` has not. Data files never change, so no other value can have.
+pub(crate) fn gained_files(old: &Fragment, new: &Fragment) -> Result<Vec<pb::DataFile>> {
+    if old == new {
+        return Ok(Vec::new());
+    }
+    let (old, mut new) = (old.decode()?.files, new.decode()?.files);
+    new.retain(|file| old.iter().all(|known| known.path != file.path));
+    Ok(new)
+}
+
+/// Data files have random names, so two fragments never share one by chance.
+pub(crate) fn share_a_file(old: &Fragment, new: &Fragment) -> Result<bool> {
+    Ok(gained_files(old, new)?.len() < new.decode()?.files.len())
+}
+
+pub(crate) fn check_consistent(table: &Storage, manifest: &Manifest) -> Result<()> {
+    let Some(fault) = manifest.contradiction()? else { return Ok(()) };
+    let remedy = "overwrite the table with the rows that Tiltyard reads from it, or restore an earlier version";
+    Err(Error::corrupt(format_args!("version {} of {table}", manifest.version), format!("{fault}; {remedy}")))
+}

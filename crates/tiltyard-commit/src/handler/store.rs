@@ -1,0 +1,199 @@
+//! Commits through a manifest store: stage, reserve, finalize, tidy.
+
+use std::slice;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::{join_all, try_join_all};
+
+use super::{CommitHandler, Proposal};
+use crate::env::Moment;
+use crate::retry::retry_transient;
+use crate::store::finish::{complete, place};
+use crate::{Attempt, Claim, Error, ManifestStore, Name, Record, Reservation, Result, Storage, TableRef};
+
+/// Makes a [`CommitHandler`] of any [`ManifestStore`].
+///
+/// A manifest is written under a staging name, the store records it, and it is then copied to its final name, by a
+/// conditional put where the storage has one. The record is the commit point: if the writer dies after it, the next
+/// client to come along does the rest.
+#[derive(Clone, Debug)]
+pub struct StoreHandler {
+    store: Arc<dyn ManifestStore>,
+    name: Option<Name>,
+}
+
+impl StoreHandler {
+    /// A handler on `store`. Tables whose handlers share one `Arc` can be committed together.
+    pub fn new(store: Arc<dyn ManifestStore>) -> Self {
+        Self { store, name: None }
+    }
+
+    /// Tells the store the table's name in a catalog.
+    pub fn named(self, name: Name) -> Self {
+        Self { name: Some(name), ..self }
+    }
+
+    /// The store.
+    pub fn store(&self) -> &Arc<dyn ManifestStore> {
+        &self.store
+    }
+
+    /// How the store is told about the table at `storage`.
+    pub fn table_ref(&self, storage: &Storage) -> TableRef {
+        TableRef::new(storage.clone(), self.name.clone())
+    }
+
+    /// The table's highest record, after trying to put its manifest in place. A client that cannot write gets the
+    /// staged record.
+    pub(crate) async fn recover(&self, storage: &Storage) -> Result<Option<Record>> {
+        let table = self.table_ref(storage);
+        let Some(record) = self.latest(&table).await? else { return Ok(None) };
+        match complete(&*self.store, &table, &record).await {
+            Err(error @ (Error::Denied(_) | Error::Unsupported(_) | Error::Unavailable(_) | Error::Storage(_))) => {
+                tracing::debug!(%error, version = record.version, "the manifest stays under its staging name");
+                Ok(Some(record))
+            }
+            other => other.map(|()| Some(record)),
+        }
+    }
+
+    /// Removes the records up to `through`.
+    pub(crate) async fn forget(&self, storage: &Storage, through: u64) -> Result<()> {
+        let table = self.table_ref(storage);
+        retry_transient(storage.env(), || self.store.delete(&table, through)).await
+    }
+
+    pub(crate) async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
+        retry_transient(table.storage.env(), || self.store.latest(table)).await
+    }
+
+    /// One answer per proposal.
+    pub(super) async fn publish_all(&self, proposals: Vec<(TableRef, &Proposal)>) -> Result<Vec<Attempt>> {
+        let (tables, proposals): (Vec<TableRef>, Vec<&Proposal>) = proposals.into_iter().unzip();
+        let everywhere = |attempt: Attempt| Ok(vec![attempt; proposals.len()]);
+        let mut claims: Vec<Claim> =
+            tables.into_iter().zip(&proposals).map(|(table, proposal)| claim(table, proposal)).collect();
+
+        let began: Vec<Moment> = claims.iter().map(|claim| claim.table.storage.env().moment()).collect();
+        let staging = claims.iter_mut().zip(&proposals).map(|(claim, proposal)| self.stage(claim, proposal));
+        let are_next = join_all(staging).await.into_iter().collect::<Result<Vec<bool>>>();
+        if !are_next.as_ref().is_ok_and(|are_next| !are_next.contains(&false)) {
+            join_all(claims.iter().map(unstage)).await;
+            return are_next.and(everywhere(Attempt::Taken));
+        }
+
+        let answer = match claims.as_slice() {
+            [claim] => self.store.create(claim).await,
+            all => self.store.create_all(all).await,
+        };
+        let outcome = match answer {
+            Ok(Reservation::Reserved) => {
+                let placing = claims.iter().zip(&proposals).zip(began).map(|((claim, proposal), began)| async move {
+                    // Cleanup has the store forget no version sooner than this.
+                    let may_be_stale = !claim.table.storage.is_fresh(began);
+                    let placed =
+                        place(&*self.store, &claim.table, &claim.record, &proposal.payload, may_be_stale).await;
+                    placed.unwrap_or_else(Attempt::InDoubt)
+                });
+                return Ok(join_all(placing).await);
+            }
+            Ok(Reservation::Finalized) => return everywhere(Attempt::Landed { e_tag: None }),
+            Ok(Reservation::Taken) => everywhere(Attempt::Taken),
+            Err(error) if error.is_refusal() => Err(error),
+            Err(error) => return everywhere(Attempt::InDoubt(error)),
+        };
+        match try_join_all(claims.iter().map(|claim| self.complete_holder(claim))).await {
+            Ok(_) => outcome,
+            // The store does not take this table at all, so no copy of the request can have got through.
+            Err(error @ Error::InvalidInput(_)) => Err(error),
+            Err(error) => everywhere(Attempt::InDoubt(error)),
+        }
+    }
+
+    /// Writes the staged manifest, and meanwhile finds out whether the claimed version is still the next one.
+    async fn stage(&self, claim: &mut Claim, proposal: &Proposal) -> Result<bool> {
+        let Claim { table, record, follows, .. } = claim;
+        let check = async {
+            if self.store.checks_storage() {
+                return Ok(true);
+            }
+            let latest = self.latest(table).await?;
+            if let Some(latest) = &latest {
+                complete(&*self.store, table, latest).await?;
+            }
+            *follows = latest.as_ref().map(|latest| latest.version);
+            Ok(*follows < Some(proposal.version) && is_next_in_storage(&table.storage, proposal, latest).await?)
+        };
+        let (staged, is_next) = futures::join!(table.storage.write(&record.path, proposal.payload.clone()), check);
+        staged.and(is_next)
+    }
+
+    /// Puts in place the manifest of whoever holds the claimed version, which may be an earlier copy of this claim.
+    async fn complete_holder(&self, claim: &Claim) -> Result<()> {
+        let Claim { table, record, .. } = claim;
+        let holder = retry_transient(table.storage.env(), || self.store.get(table, record.version)).await?;
+        if holder.as_ref().is_none_or(|holder| holder.path != record.path) {
+            unstage(claim).await;
+        }
+        match holder {
+            Some(holder) => complete(&*self.store, table, &holder).await,
+            None => Ok(()),
+        }
+    }
+}
+
+fn claim(table: TableRef, proposal: &Proposal) -> Claim {
+    let staged = table.storage.staging_path(proposal.naming, proposal.version);
+    let record = Record::new(proposal.version, staged, Some(proposal.size()));
+    Claim { basis: proposal.basis.clone(), ..Claim::new(table, record, None) }
+}
+
+async fn unstage(claim: &Claim) {
+    claim.table.storage.discard(slice::from_ref(&claim.record.path)).await;
+}
+
+/// The store's records say nothing of a drop, of versions that it forgot, or of writers that went around it. So
+/// storage is asked too, and after the store: whatever happens in between then takes away the record that we follow.
+async fn is_next_in_storage(storage: &Storage, proposal: &Proposal, latest: Option<Record>) -> Result<bool> {
+    let mut paths = vec![proposal.path.clone()];
+    if proposal.version > 1 {
+        paths.push(storage.manifest_path(proposal.naming, proposal.version - 1));
+    }
+    let needed = paths.len();
+    let latest = latest.filter(Record::is_final);
+    paths.extend(latest.as_ref().map(|latest| latest.path.clone()));
+    paths.dedup();
+
+    let files = storage.head_all(&paths).await?;
+    if let (Some(latest), Some(Some(file))) = (latest, files.last())
+        && latest.size.is_some_and(|size| size != file.size)
+    {
+        return Err(Error::Corrupt(format!(
+            "the manifest store's record of version {} of {storage} is of another manifest than the one there. If a \
+             table with the same key in another bucket shares the store, give each bucket a store of its own. If the \
+             table's files were replaced, `tiltyard verify --repair` clears the store's records",
+            latest.version
+        )));
+    }
+    Ok(matches!(files.get(..needed), Some([None] | [None, Some(_)])))
+}
+
+#[async_trait]
+impl CommitHandler for StoreHandler {
+    fn name(&self) -> &str {
+        "store"
+    }
+
+    async fn publish(&self, table: &Storage, proposal: &Proposal) -> Result<Attempt> {
+        let table = self.table_ref(table);
+        match &proposal.rendezvous {
+            Some(rendezvous) => rendezvous.arrive(table, proposal).await,
+            None => Ok(self.publish_all(vec![(table, proposal)]).await?.pop().unwrap_or(Attempt::Taken)),
+        }
+    }
+
+    fn store_handler(&self) -> Option<&StoreHandler> {
+        Some(self)
+    }
+}

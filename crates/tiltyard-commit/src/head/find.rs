@@ -1,0 +1,193 @@
+//! Finds the newest manifest in storage, with requests that do not grow with the table's history.
+
+use std::sync::{Mutex, PoisonError};
+
+use object_store::ObjectMeta;
+use tiltyard_format::Naming;
+use tiltyard_format::names::is_detached;
+
+use super::floor;
+use crate::env::Moment;
+use crate::snapshot::Slot;
+use crate::storage::layout::FAIRNESS_HINT;
+use crate::storage::relative;
+use crate::{Error, Result, Storage};
+
+/// Room for a few staged and foreign files ahead of the newest manifest.
+const FIRST_PAGE: usize = 24;
+/// A directory with fewer names than this is simply read whole.
+const SAMPLE: usize = 128;
+
+/// What `_versions/` held at some moment during a search.
+#[derive(Default)]
+pub(crate) struct Found {
+    pub(crate) newest: Option<(Slot, ObjectMeta)>,
+    /// The manifest before the newest, if the search came across it anyway.
+    pub(crate) previous: Option<ObjectMeta>,
+    /// The file by which a starving writer asks the others to wait.
+    pub(crate) turn: Option<ObjectMeta>,
+    /// The search came across manifests of both namings.
+    has_two_histories: bool,
+}
+
+impl Found {
+    pub(crate) fn of_one_history(self, storage: &Storage) -> Result<Self> {
+        if self.has_two_histories { Err(two_histories(storage)) } else { Ok(self) }
+    }
+}
+
+fn mix_namings(slots: &[Slot]) -> bool {
+    slots.iter().zip(slots.iter().skip(1)).any(|(one, next)| one.naming != next.naming)
+}
+
+fn two_histories(storage: &Storage) -> Error {
+    Error::corrupt(
+        storage.describe(&storage.versions_dir()),
+        "it holds two histories, one with V1 manifest names (1.manifest) and one with V2 names (20 digits), as when \
+         one table is copied over another. Move the manifests of one of them away. If a migration to V2 names was \
+         interrupted, finish it with pylance",
+    )
+}
+
+/// Searches one table, again and again.
+#[derive(Debug, Default)]
+pub(crate) struct HeadFinder {
+    /// When a sample last showed the directory to be a large one, which makes sampling the dearest step.
+    sampled_large: Mutex<Option<Moment>>,
+}
+
+impl HeadFinder {
+    /// `known` is a version that the table once had.
+    pub(crate) async fn find(&self, storage: &Storage, known: Option<Slot>) -> Result<Found> {
+        if storage.has_ordered_listing() {
+            return find_by_listing(storage).await;
+        }
+        let (mut start, has_two_histories) = self.guess(storage, known).await?;
+        let mut floor_before_listing = None;
+        loop {
+            let found = match start {
+                Some(start) => climb(storage, start).await?,
+                None => Found::default(),
+            };
+            // A free slot ends the history only if cleanup did not empty it. Cleanup raises its floor first.
+            let floor = floor::read(storage).await?;
+            let vanished = start.is_some() && found.newest.is_none();
+            let reached = found.newest.as_ref().map_or(0, |(slot, _)| slot.version);
+            // A floor that a whole listing falls short of is left over from an earlier table.
+            if !vanished && (floor <= reached || floor_before_listing == Some(floor)) {
+                return Ok(Found { has_two_histories, ..found });
+            }
+            floor_before_listing = Some(floor);
+            start = list_slots(storage).await?.pop();
+        }
+    }
+
+    /// A version to search upwards from, and whether there are two histories. The sample finds what a hint that lags
+    /// behind a gap would hide.
+    async fn guess(&self, storage: &Storage, known: Option<Slot>) -> Result<(Option<Slot>, bool)> {
+        let sampled = *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = Vec::new();
+        if known.is_none() || sampled.is_none_or(|moment| !storage.is_fresh(moment)) {
+            let names = storage.names(&storage.versions_dir(), SAMPLE).await?;
+            seen.extend(names.iter().filter_map(|name| Slot::of(name)));
+            if names.len() < SAMPLE {
+                return Ok((seen.iter().max().copied(), mix_namings(&seen)));
+            }
+            *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner) = Some(storage.env().moment());
+        }
+        let Some(best) = seen.iter().max().copied().max(known) else {
+            let all = list_slots(storage).await?;
+            return Ok((all.last().copied(), mix_namings(&all)));
+        };
+        // A sample can miss a short second history, so a first look also tries where that would begin.
+        let other = Slot { version: 1, naming: if best.naming == Naming::V1 { Naming::V2 } else { Naming::V1 } };
+        let other_begins = async { Ok(known.is_none() && storage.head(&other.path(storage)).await?.is_some()) };
+        let (hint, other_begins) = futures::try_join!(read_hint(storage), other_begins)?;
+        Ok((Some(Slot { version: best.version.max(hint), ..best }), other_begins || mix_namings(&seen)))
+    }
+}
+
+/// V2 names list newest first, so the start of the listing is enough.
+async fn find_by_listing(storage: &Storage) -> Result<Found> {
+    let directory = storage.versions_dir();
+    let slot_of = |file: &ObjectMeta| Slot::of(relative(&file.location, &directory)?);
+
+    let (mut files, mut complete) = storage.first_page(&directory, FIRST_PAGE).await?;
+    let mut limit = FIRST_PAGE;
+    while !complete {
+        let in_order = files.is_sorted_by_key(|file| file.location.clone());
+        limit = match files.iter().find_map(slot_of) {
+            Some(Slot { naming: Naming::V2, .. }) if in_order => break,
+            Some(_) => usize::MAX,
+            None => limit.saturating_mul(32),
+        };
+        files = storage.list_some(&directory, limit).await?;
+        complete = files.len() < limit;
+    }
+    let newest = files.iter().filter_map(|file| Some((slot_of(file)?, file))).max_by_key(|(slot, _)| *slot);
+    let is_previous = |file: &&ObjectMeta| slot_of(file).map(|slot| slot.plus(1)) == newest.map(|(slot, _)| slot);
+    Ok(Found {
+        newest: newest.map(|(slot, file)| (slot, file.clone())),
+        previous: newest.and_then(|_| files.iter().find(is_previous)).cloned(),
+        turn: files.iter().find(|file| file.location.filename() == Some(FAIRNESS_HINT)).cloned(),
+        has_two_histories: mix_namings(&files.iter().filter_map(slot_of).collect::<Vec<_>>()),
+    })
+}
+
+/// A manifest from `start` on whose successor is absent. Finds none if `start` is absent.
+async fn climb(storage: &Storage, start: Slot) -> Result<Found> {
+    let paths = [start.plus(1).path(storage), start.path(storage), storage.fairness_hint_path()];
+    let mut answers = storage.head_all(&paths).await?.into_iter();
+    let [next, first, turn] = [(); 3].map(|()| answers.next().flatten());
+    let Some(mut file) = next else {
+        return Ok(Found { newest: first.map(|file| (start, file)), turn, ..Found::default() });
+    };
+
+    // Steps double until one overshoots, and then halve.
+    let (mut present, mut absent, mut step) = (start.plus(1), None, 1u64);
+    while absent != Some(present.version.saturating_add(1)) && !is_detached(present.version) {
+        let probe = present.plus(absent.map_or(step, |absent| (absent - present.version) / 2));
+        match storage.head(&probe.path(storage)).await? {
+            Some(found) => (present, file, step) = (probe, found, step.saturating_mul(2)),
+            None => absent = Some(probe.version),
+        }
+    }
+    Ok(Found { newest: Some((present, file)), turn, ..Found::default() })
+}
+
+/// Every version in storage, oldest first.
+pub(crate) async fn all_slots(storage: &Storage) -> Result<Vec<Slot>> {
+    let slots = list_slots(storage).await?;
+    if mix_namings(&slots) { Err(two_histories(storage)) } else { Ok(slots) }
+}
+
+async fn list_slots(storage: &Storage) -> Result<Vec<Slot>> {
+    let names = storage.names(&storage.versions_dir(), usize::MAX).await?;
+    let mut slots: Vec<Slot> = names.iter().filter_map(|name| Slot::of(name)).collect();
+    slots.sort_unstable();
+    Ok(slots)
+}
+
+/// The hinted version, or 0. The file is overwritten in place, so garbage in it means nothing.
+async fn read_hint(storage: &Storage) -> Result<u64> {
+    let hint = storage
+        .read_if_present(&storage.hint_path())
+        .await?
+        .and_then(|(bytes, _)| serde_json::from_slice::<serde_json::Value>(&bytes).ok()?.get("version")?.as_u64());
+    Ok(hint.filter(|version| !is_detached(*version)).unwrap_or(0))
+}
+
+/// Tells Lance's writers, and ours, where to start looking. Storage that lists in order has no hint.
+pub(crate) async fn write_hint(storage: &Storage, version: u64) -> Result<()> {
+    if storage.has_ordered_listing() {
+        return Ok(());
+    }
+    storage.write_advisory(&storage.hint_path(), format!(r#"{{"version":{version}}}"#).into()).await
+}
+
+impl Storage {
+    /// The highest version whose manifest is in place in the table here. No manifest store is asked.
+    pub async fn latest_version(&self) -> Result<Option<u64>> {
+        Ok(HeadFinder::default().find(self, None).await?.newest.map(|(slot, _)| slot.version))
+    }
+}

@@ -1,0 +1,8 @@
+//! A table's latest version: where it is, what it holds, and how far back cleanup may have gone.
+
+mod find;
+pub(crate) mod floor;
+mod observe;
+
+pub(crate) use find::{all_slots, write_hint};
+pub(crate) use observe::{Basis, HeadTracker, Observed, Purpose};

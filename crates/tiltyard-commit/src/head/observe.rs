@@ -1,0 +1,113 @@
+//! Gets hold of a table's latest manifest.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use object_store::ObjectMeta;
+
+use super::find::{Found, HeadFinder};
+use crate::env::Moment;
+use crate::snapshot::Slot;
+use crate::{Error, Result, Snapshot, Storage};
+
+/// A table's head, as seen by one search.
+#[derive(Clone, Debug)]
+pub(crate) struct Observed {
+    pub(crate) head: Option<Snapshot>,
+    /// A manifest older than `head` that was seen in place.
+    pub(crate) previous: Option<ObjectMeta>,
+    pub(crate) turn: Option<ObjectMeta>,
+    /// No later version than `head` existed yet at this moment.
+    pub(crate) at: Moment,
+}
+
+/// The version that a proposal was built on.
+#[derive(Clone, Debug)]
+pub(crate) struct Basis {
+    pub(crate) heads: Arc<HeadTracker>,
+    pub(crate) head: Option<Snapshot>,
+}
+
+impl Basis {
+    /// Whether it is still the newest manifest in place, and not merely of the same number.
+    pub(crate) async fn is_newest(&self, storage: &Storage) -> Result<bool> {
+        Ok(match (self.heads.observe(storage, self.head.clone(), Purpose::Read).await?.head, &self.head) {
+            (Some(now), Some(then)) => now.is_same_commit(then),
+            (now, then) => now.is_none() && then.is_none(),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Read,
+    /// The head is wanted as fresh as can be, to race for the slot after it.
+    Race,
+    /// A manifest of ours may be out of place, even under the other naming, and has to be found to be taken back.
+    Settle,
+}
+
+/// Follows one table's head, for all clones of a handle.
+#[derive(Debug, Default)]
+pub(crate) struct HeadTracker {
+    finder: HeadFinder,
+    /// Only ever a guess, which storage confirms before it is used.
+    last_seen: Mutex<Option<Observed>>,
+}
+
+impl HeadTracker {
+    pub(crate) fn last_seen(&self) -> Option<Observed> {
+        self.last_seen.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn remember(&self, observed: Observed) {
+        *self.last_seen.lock().unwrap_or_else(PoisonError::into_inner) = Some(observed);
+    }
+
+    /// The place of the newest manifest, which is not read.
+    pub(crate) async fn newest_slot(&self, storage: &Storage) -> Result<Option<Slot>> {
+        Ok(self.finder.find(storage, None).await?.of_one_history(storage)?.newest.map(|(slot, _)| slot))
+    }
+
+    /// The newest manifest that is in place. `known` is not read again if it turns out to be that one.
+    pub(crate) async fn observe(
+        &self,
+        storage: &Storage,
+        mut known: Option<Snapshot>,
+        purpose: Purpose,
+    ) -> Result<Observed> {
+        let mut just_read = false;
+        let mut backoff = crate::RetryPolicy::TRANSIENT.start(storage.env());
+        let observed = loop {
+            let at = storage.env().moment();
+            let found = self.finder.find(storage, known.as_ref().map(Snapshot::slot)).await?;
+            let Found { newest, previous, turn, .. } =
+                if purpose == Purpose::Settle { found } else { found.of_one_history(storage)? };
+            let Some((slot, file)) = newest else { break Observed { head: None, previous, turn, at } };
+            // Without matching ETags, being the newest both before and after it was read vouches for a manifest.
+            if known.as_ref().is_some_and(|known| known.was_read_from(&file) || just_read && known.slot() == slot) {
+                break Observed { head: known, previous, turn, at };
+            }
+
+            // Against a writer that commits every two round trips, a head that is two round trips old always loses.
+            let look_ahead = async {
+                let wanted = purpose == Purpose::Race && !storage.capabilities().cheap_requests;
+                if wanted { Snapshot::read(storage, slot.plus(1)).await.ok().flatten() } else { None }
+            };
+            let (head, next) = futures::join!(Snapshot::read(storage, slot), look_ahead);
+            // After a long pause a slot may hold an orphan: a manifest written there once cleanup had emptied it.
+            match head? {
+                Some(head) if storage.is_fresh(at) => break Observed { head: next.or(Some(head)), previous, turn, at },
+                Some(head) if head.was_read_from(&file) => break Observed { head: Some(head), previous, turn, at },
+                Some(head) => (known, just_read) = (Some(head), true),
+                None => (known, just_read) = (None, false),
+            }
+            if !backoff.wait().await {
+                return Err(Error::unavailable(format!(
+                    "the newest manifest of {storage} is listed but keeps vanishing"
+                )));
+            }
+        };
+        self.remember(observed.clone());
+        Ok(observed)
+    }
+}

@@ -1,0 +1,74 @@
+//! The terms of a commit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The terms of a commit, whatever its operation.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CommitOptions {
+    pub(crate) tag: String,
+    pub(crate) properties: BTreeMap<String, String>,
+    pub(crate) keys: BTreeSet<String>,
+    pub(crate) sequences: BTreeMap<String, u64>,
+    pub(crate) expected_version: Option<u64>,
+    pub(crate) detached: bool,
+}
+
+impl CommitOptions {
+    /// A label in the transaction's record. It has nothing to do with the tags that name versions.
+    pub fn tag(self, tag: impl Into<String>) -> Self {
+        Self { tag: tag.into(), ..self }
+    }
+
+    /// A note in the transaction's record.
+    pub fn property(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.properties.insert(key.into(), value.into());
+        self
+    }
+
+    /// An idempotency key: if the table has it, the commit does nothing and reports "already applied". A table
+    /// remembers its latest [`REMEMBERED_KEYS`](crate::REMEMBERED_KEYS).
+    ///
+    /// A commit may have several keys and sequence numbers. If the table has only some, that is a retryable conflict.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.keys.insert(key.into());
+        self
+    }
+
+    /// Like a key, for a streaming writer: the commit is already applied if `application` has committed this number or
+    /// a higher one. Sequences never expire.
+    pub fn sequence(mut self, application: impl Into<String>, number: u64) -> Self {
+        self.sequences.insert(application.into(), number);
+        self
+    }
+
+    /// Compare-and-set: commit on top of exactly this version, or fail with a conflict. 0 means that there is no table.
+    pub fn expect_version(self, version: u64) -> Self {
+        Self { expected_version: Some(version), ..self }
+    }
+
+    /// Commits beside the table's history, on top of the read version, under a random number. Such a version can be
+    /// checked out, is never the latest, and is kept by cleanup.
+    pub fn detached(self) -> Self {
+        Self { detached: true, ..self }
+    }
+
+    /// The idempotency keys.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().map(String::as_str)
+    }
+
+    /// The sequence numbers, by application.
+    pub fn sequences(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.sequences.iter().map(|(application, number)| (application.as_str(), *number))
+    }
+
+    /// The version that the commit must land on, if any.
+    pub fn expected_version(&self) -> Option<u64> {
+        self.expected_version
+    }
+
+    /// Whether the commit stays outside the table's history.
+    pub fn is_detached(&self) -> bool {
+        self.detached
+    }
+}

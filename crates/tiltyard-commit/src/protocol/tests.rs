@@ -1,0 +1,89 @@
+use std::time::Duration;
+
+use super::decide::{Applied, Attempt, Head, InSlot, Replay, Sent, Standing, Verdict};
+use super::{decide, guard};
+use crate::{Error, Subject};
+
+#[test]
+fn a_failed_write_is_in_doubt_unless_it_was_refused() {
+    let attempt = |error, is_synchronous| decide::attempt(Err(error), is_synchronous);
+    assert!(matches!(attempt(Error::already_exists(Subject::File, ""), false), Ok(Attempt::Taken)));
+    assert!(matches!(attempt(Error::unavailable(""), false), Ok(Attempt::InDoubt(_))));
+    assert!(attempt(Error::denied(""), false).is_err() && attempt(Error::storage(""), true).is_err());
+    let facts = [(0, 0, false), (1, 0, false), (2, 1, false), (1, 1, false), (2, 2, false), (0, 0, true)];
+    let no_effect = facts.map(|(sent, refused, is_synchronous)| decide::had_no_effect(sent, refused, is_synchronous));
+    assert_eq!(no_effect, [false, false, false, true, true, true]);
+}
+
+#[test]
+fn only_a_prompt_answer_spares_reading_the_head() {
+    for (millis, is_strict, expected) in [
+        (249, false, [Some(Standing::Landed), Some(Standing::Lost), None]),
+        (249, true, [None, Some(Standing::Lost), None]),
+        (250, false, [None, None, None]),
+    ] {
+        let standing = |slot| guard::standing_by_slot(slot, Duration::from_millis(millis), is_strict);
+        assert_eq!([InSlot::Ours, InSlot::Another, InSlot::Nothing].map(standing), expected);
+    }
+    let reuses = [(124, false), (125, false), (0, true)];
+    assert_eq!(
+        reuses.map(|(age, strict)| guard::may_reuse_head(Duration::from_millis(age), strict)),
+        [true, false, false]
+    );
+    assert!(!guard::is_fresh(guard::REMOVAL_DELAY));
+}
+
+#[test]
+fn the_head_shows_where_a_proposal_stands() {
+    use Standing::*;
+    for (head, when_sure, in_doubt) in [
+        (Head::Later { descends_from_ours: true }, Landed, Landed),
+        (Head::Later { descends_from_ours: false }, Lost, Lost),
+        (Head::Ours { on_dropped_table: false }, Landed, Landed),
+        (Head::Ours { on_dropped_table: true }, Lost, Lost),
+        (Head::Rival, Lost, Lost),
+        (Head::Predecessor, Open, Open),
+        (Head::Gone, Lost, Unknown),
+    ] {
+        assert_eq!([false, true].map(|doubt| decide::standing_by_head(head, doubt)), [when_sure, in_doubt], "{head:?}");
+    }
+}
+
+#[test]
+fn a_commit_fails_only_if_no_request_can_still_land() {
+    use {Standing as S, Verdict::*};
+    let (answered, in_doubt) = (Sent::default(), Sent { in_doubt: true, ..Sent::default() });
+    let sent = [
+        answered,
+        Sent { unanswered: true, ..in_doubt },
+        Sent { refused: true, ..answered },
+        Sent { refused: true, ..in_doubt },
+    ];
+    for (standings, expected) in [
+        ([S::Landed, S::Landed], [Landed; 4]),
+        ([S::Landed, S::Lost], [Partial; 4]),
+        ([S::Landed, S::Open], [Resend; 4]),
+        ([S::Landed, S::Unknown], [Unknown; 4]),
+        ([S::Lost, S::Lost], [Lost; 4]),
+        ([S::Lost, S::Open], [Lost, Resend, Failed, Resend]),
+        ([S::Open, S::Open], [Resend, Resend, Failed, Resend]),
+    ] {
+        assert_eq!(sent.map(|sent| decide::verdict(&standings, sent)), expected, "{standings:?}");
+    }
+}
+
+#[test]
+fn a_commit_is_a_replay_only_if_no_table_lacks_its_keys() {
+    use Applied::*;
+    for (tables, expected) in [
+        ([None, NoTable], Replay::New),
+        ([Forgotten, Forgotten], Replay::New),
+        ([All(2), All(7)], Replay::AlreadyApplied),
+        ([All(2), Forgotten], Replay::AlreadyApplied),
+        ([All(2), None], Replay::SomeTables),
+        ([All(2), NoTable], Replay::MissingTable(1)),
+        ([All(2), Some(3)], Replay::SomeKeys { table: 1, version: 3 }),
+    ] {
+        assert_eq!(decide::replay(&tables), expected, "{tables:?}");
+    }
+}

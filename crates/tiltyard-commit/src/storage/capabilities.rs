@@ -1,0 +1,57 @@
+//! What a storage can do beyond the requests of an [`ObjectStore`](object_store::ObjectStore).
+
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use crate::{Error, Result};
+
+/// How a storage behaves. The default claims nothing, and a wrong claim can lose commits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Listings come in the order of their names.
+    pub ordered_listing: bool,
+    /// A request takes no effect after it has returned, and waiting mends no failure.
+    pub synchronous: bool,
+    /// A request costs so little that a commit always reads the head again, and nothing is read ahead.
+    pub cheap_requests: bool,
+    /// Several paths can lead to one directory, by links or by letter case.
+    pub aliases: bool,
+}
+
+/// The calls of a file system that an object store has no need of. `tiltyard-local` implements it.
+#[async_trait]
+pub trait FileSystem: Send + Sync {
+    /// Up to `limit` names of files in `directory`, without examining them.
+    async fn file_names(&self, directory: &Path, limit: usize) -> Result<Vec<String>>;
+
+    /// Describes each of `paths` that is there.
+    async fn head_all(&self, paths: &[Path]) -> Result<Vec<Option<ObjectMeta>>>;
+
+    /// Overwrites a hint, which need be neither whole nor durable.
+    async fn write_in_place(&self, path: &Path, bytes: Bytes) -> Result<()>;
+
+    /// Makes the entries of `directory` durable, whoever wrote them.
+    async fn fsync_directory(&self, directory: &Path) -> Result<()>;
+
+    /// Removes the temporary files below `root` that were last written before `before`, and returns them.
+    async fn remove_leftovers(&self, root: &Path, before: SystemTime, dry_run: bool) -> Result<Vec<ObjectMeta>>;
+
+    /// Removes the directories that hold no file, from `root` down.
+    async fn remove_empty_directories(&self, root: &Path) -> Result<()>;
+
+    /// Takes the exclusive lock on `directory`, until the result is dropped.
+    async fn lock(&self, _directory: &Path) -> Result<Box<dyn Send>> {
+        Err(Error::unsupported("this file system has no locks"))
+    }
+
+    /// Runs `work`, which makes many small calls, as cheaply as it can.
+    async fn drive(&self, work: BoxFuture<'static, ()>) {
+        work.await;
+    }
+}

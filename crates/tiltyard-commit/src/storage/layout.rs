@@ -1,0 +1,54 @@
+//! Where a table keeps what, and the time limits that writers and cleaners agree on.
+
+use std::time::Duration;
+
+use object_store::path::Path;
+use tiltyard_format::Naming;
+use tiltyard_format::names::{DATA_DIR, TRANSACTIONS_DIR, VERSION_HINT, VERSIONS_DIR};
+
+use super::Storage;
+
+/// Tiltyard's own directory in a table. Other programs ignore it, and the table is whole without it.
+pub(crate) const OWN_DIR: &str = "_tiltyard";
+
+/// Sorts before every V2 name, so that the listing which finds the latest version shows it for free.
+pub(crate) const FAIRNESS_HINT: &str = "0.turn";
+
+/// How long cleanup spares a file that no version names, since a commit in flight may be about to.
+pub(crate) const UNNAMED_FILE_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// How long after they were written files can be committed. Cleanup spares them for a day longer.
+pub const MAX_STAGED_AGE: Duration = Duration::from_secs(6 * 24 * 3600);
+
+impl Storage {
+    pub(crate) fn versions_dir(&self) -> Path {
+        self.join([VERSIONS_DIR])
+    }
+
+    /// The key of a version's manifest in the table at this place.
+    pub fn manifest_path(&self, naming: Naming, version: u64) -> Path {
+        self.join([VERSIONS_DIR, &naming.file_name(version)])
+    }
+
+    /// A fresh key under which a manifest can wait to become `version`.
+    pub fn staging_path(&self, naming: Naming, version: u64) -> Path {
+        self.join([VERSIONS_DIR, &naming.staging_name(version, self.env().uuid())])
+    }
+
+    pub(crate) fn hint_path(&self) -> Path {
+        self.join([VERSIONS_DIR, VERSION_HINT])
+    }
+
+    pub(crate) fn fairness_hint_path(&self) -> Path {
+        self.join([VERSIONS_DIR, FAIRNESS_HINT])
+    }
+
+    /// The key of the data file that a fragment calls `name`. Lance escapes the name as one segment, slashes included.
+    pub fn data_path(&self, name: &str) -> Path {
+        self.join([DATA_DIR, name])
+    }
+
+    pub(crate) fn transaction_path(&self, file_name: &str) -> crate::Result<Path> {
+        self.path(&format!("{TRANSACTIONS_DIR}/{file_name}"))
+    }
+}

@@ -1,0 +1,166 @@
+//! Finds out whether a manifest is part of its table's history.
+//!
+//! Being in its slot is not enough: a conditional put also succeeds in a slot that cleanup has emptied, or in a
+//! table that was dropped meanwhile. Such a manifest is an *orphan*. Nor does an empty slot mean failure, since a
+//! version can land and be cleaned up before its writer looks.
+
+use tiltyard_format::names::is_detached;
+use uuid::Uuid;
+
+use super::Table;
+use super::intervening::{self, Intervening};
+use super::tags::is_spared;
+use crate::fragments::{by_id, share_a_file};
+use crate::head::{Purpose, floor};
+use crate::snapshot::Slot;
+use crate::{Conflict, Error, OperationKind, Result, Snapshot, Storage, commit_log};
+
+/// What became of a commit whose outcome was unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Resolution {
+    /// It is in the table.
+    Committed,
+    /// It is not in the table and never will be.
+    NotCommitted,
+    /// Its version is still free, so a delayed request could yet land. Any further commit to the table settles it.
+    Pending,
+    /// Cleanup has removed every trace of that version.
+    Forgotten,
+}
+
+impl Table {
+    /// Settles an [`Error::OutcomeUnknown`], given the transaction id and the version that it carries. Any client can
+    /// ask, at any time.
+    pub async fn resolve(&self, transaction_id: Uuid, version: u64) -> Result<Resolution> {
+        let storage = self.storage();
+        let head = match self.observe_decided().await?.head {
+            _ if version == 0 => return Err(Error::invalid_input("there is no version 0: the first is 1")),
+            None if version > 1 => return Err(self.not_found()),
+            Some(head) if head.version() >= version || is_detached(version) => head,
+            _ => return Ok(Resolution::Pending),
+        };
+        // No commit log has a detached commit, or one whose manifest another program built.
+        let occupant = match Snapshot::read(storage, Slot { version, ..head.slot() }).await {
+            Err(Error::Corrupt(_)) => None,
+            read => read?.filter(|occupant| occupant.transaction_id() == Some(transaction_id)),
+        };
+        let found = match occupant {
+            None if is_detached(version) => return Ok(Resolution::Pending),
+            Some(_) if is_detached(version) => Some(true),
+            Some(foreign) if !foreign.written_by_tiltyard() => (floor::read(storage).await? <= version).then_some(true),
+            _ => in_history(storage, &head, version, transaction_id).await?,
+        };
+        if found == Some(true) {
+            storage.fsync_directory_of(head.path()).await?;
+        }
+        Ok(found.map_or(Resolution::Forgotten, |found| match found {
+            true => Resolution::Committed,
+            false => Resolution::NotCommitted,
+        }))
+    }
+
+    /// Whether a manifest that was just read from its slot is an orphan, or may be one and is being cleaned up anyway.
+    pub(crate) async fn is_orphan(&self, snapshot: &Snapshot) -> Result<bool> {
+        let (storage, version) = (self.storage(), snapshot.version());
+        let Some(id) = snapshot.transaction_id().filter(|_| snapshot.written_by_tiltyard()) else { return Ok(false) };
+        let is_vouched_for = self.last_head().is_some_and(|head| head.vouches_for(snapshot));
+        if is_vouched_for || is_detached(version) || floor::read(storage).await? <= version {
+            return Ok(false);
+        }
+        let found = async {
+            match self.observe(self.last_head(), Purpose::Read).await?.head {
+                Some(head) if head.version() > version => in_history(storage, &head, version, id).await,
+                // The floor is left over from an earlier table.
+                _ => Ok(Some(true)),
+            }
+        };
+        match found.await {
+            Ok(Some(true)) => Ok(false),
+            // Another program can wipe a version from the commit log, so a tag or a branch counts for more.
+            Ok(_) => Ok(!is_spared(storage, version).await?),
+            Err(Error::Corrupt(_)) if is_spared(storage, version).await? => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Whether `head` descends from Tiltyard's transaction `id` as `version`, if the table still tells.
+pub(crate) async fn in_history(table: &Storage, head: &Snapshot, version: u64, id: Uuid) -> Result<Option<bool>> {
+    // Each commit log reaches back some way. Follow them to the one that covers `version`.
+    let mut witness = head.clone();
+    loop {
+        let start = commit_log::start(witness.manifest());
+        if start <= version {
+            break;
+        }
+        let earlier = Snapshot::read(table, Slot { version: start, ..head.slot() }).await?;
+        match earlier.filter(|earlier| earlier.version() < witness.version() && witness.vouches_for(earlier)) {
+            Some(earlier) => witness = earlier,
+            None => return Ok(None),
+        }
+    }
+    if let Some(entry) = commit_log::recent_commits(witness.manifest()).find(|entry| entry.version == version) {
+        return Ok(Some(entry.fingerprint == commit_log::fingerprint(id)));
+    }
+
+    // Another program made that version, unless one has wiped our entry since: by a restore, by replacing the table's
+    // metadata, or by being too old to carry it.
+    let later = intervening::since(table, version, &witness).await?;
+    let reaches_past = commit_log::recent_commits(witness.manifest()).any(|entry| entry.version < version);
+    let may_wipe = |rival: &Intervening| match rival {
+        Intervening::Did(kind) => matches!(kind, OperationKind::Restore | OperationKind::UpdateConfig),
+        Intervening::Unreadable => true,
+        Intervening::Cleaned => !reaches_past,
+    };
+    if !later.values().any(may_wipe) && !predates_table_metadata(&witness) {
+        return Ok(Some(false));
+    }
+    if let Some(occupant) = Snapshot::read(table, Slot { version, ..head.slot() }).await?
+        && !occupant.written_by_tiltyard()
+    {
+        return Ok(Some(false));
+    }
+    let Some(successor) = Snapshot::read(table, Slot { version, ..head.slot() }.plus(1)).await? else {
+        return Ok(None);
+    };
+    let found = commit_log::version_of(successor.manifest(), id) == Some(version);
+    let wiped = later.get(&successor.version()).is_some_and(may_wipe) || predates_table_metadata(&successor);
+    Ok((found || !wiped).then_some(found))
+}
+
+fn predates_table_metadata(snapshot: &Snapshot) -> bool {
+    let writer = snapshot.manifest().writer.as_ref();
+    writer.is_none_or(|writer| writer.library == "lance" && writer.version.starts_with("0."))
+}
+
+/// Fails unless `head` descends from `known`, as opposed to belonging to a new table at the same place.
+pub(crate) async fn check_same_table(table: &Storage, known: &Snapshot, head: &Snapshot) -> Result<()> {
+    let id = commit_log::table_id(known.manifest());
+    let same = if head.version() <= known.version() {
+        head.is_same_commit(known)
+    } else if id.is_some() && id == commit_log::table_id(head.manifest()) {
+        true
+    } else if let Some(stored) = Snapshot::read(table, known.slot()).await? {
+        stored.is_same_commit(known)
+    } else {
+        shares_data(known, head)? || id.is_none() && known.manifest().fragments.is_empty()
+    };
+    if same {
+        return Ok(());
+    }
+    let reason = format!("version {} is not in its history: it was dropped and created again", known.version());
+    Err(Conflict::incompatible(table, head.version(), reason).into())
+}
+
+fn shares_data(earlier: &Snapshot, later: &Snapshot) -> Result<bool> {
+    let earlier = by_id(earlier.manifest(), |_| true);
+    for fragment in later.manifest().fragments.iter() {
+        if let Some(old) = earlier.get(&fragment.id())
+            && share_a_file(old, &fragment)?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

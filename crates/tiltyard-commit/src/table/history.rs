@@ -1,0 +1,144 @@
+//! A table's past versions.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Table;
+use crate::fragments::share_a_file;
+use crate::head::{all_slots, floor};
+use crate::snapshot::Slot;
+use crate::storage::PARALLEL_READS;
+use crate::{Error, OperationKind, Result, Snapshot, Storage, commit_log};
+
+/// Who made a version, when and how.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// The version's number.
+    pub version: u64,
+    /// When it was committed, by its writer's clock.
+    pub timestamp: Option<SystemTime>,
+    /// The program that wrote it and its version, such as `lance 15.0.0`.
+    pub writer: Option<String>,
+    /// What it did. `None` if its transaction cannot be read or is newer than this release.
+    pub operation: Option<OperationKind>,
+    /// Its transaction's id.
+    pub transaction_id: Option<String>,
+    /// The version its work was based on.
+    pub read_version: Option<u64>,
+    /// Its transaction's label.
+    pub tag: Option<String>,
+    /// Its transaction's notes.
+    pub properties: BTreeMap<String, String>,
+}
+
+impl Table {
+    /// The versions that have not been cleaned up, newest first. They are read as the stream is.
+    pub async fn history(&self) -> Result<BoxStream<'static, Result<HistoryEntry>>> {
+        let unplaced = match self.handler().store_handler() {
+            Some(_) => self.observe_decided().await?.head,
+            None => None,
+        };
+        let slots = all_slots(self.storage()).await?;
+        let unplaced = unplaced.filter(|head| Some(&head.slot()) > slots.last());
+        if slots.is_empty() && unplaced.is_none() {
+            return Err(self.not_found());
+        }
+        let storage = self.storage().clone();
+        let placed = read_each(&storage, slots.into_iter().rev().collect());
+        let snapshots = stream::iter(unplaced.map(Ok)).chain(placed.try_filter_map(|(_, read)| async { Ok(read) }));
+        let mut later: Option<Snapshot> = None;
+        let snapshots = snapshots.try_filter(move |snapshot| {
+            let is_orphan = later.as_ref().is_some_and(|later| later.disowns(snapshot));
+            if !is_orphan {
+                later = Some(snapshot.clone());
+            }
+            std::future::ready(!is_orphan)
+        });
+        let entries = snapshots.map_ok(move |snapshot| describe(storage.clone(), snapshot));
+        Ok(entries.try_buffered(PARALLEL_READS).boxed())
+    }
+
+    /// Fails if the manifests are known to be of two tables, as when one was copied over another. Reads them all.
+    #[doc(hidden)]
+    pub async fn check_one_history(&self) -> Result<()> {
+        let (mut manifests, mut previous) = (read_each(self.storage(), all_slots(self.storage()).await?), None);
+        while let Some(read) = manifests.next().await {
+            let later = match read {
+                Ok((_, None)) | Err(Error::Corrupt(_)) => continue,
+                Ok((_, Some(later))) => later,
+                Err(error) => return Err(error),
+            };
+            if let Some(earlier) = previous.replace(later.clone()) {
+                self.check_descent(&earlier, &later).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn check_descent(&self, earlier: &Snapshot, later: &Snapshot) -> Result<()> {
+        let (storage, id) = (self.storage(), commit_log::table_id(earlier.manifest()));
+        if id.is_some() && id == commit_log::table_id(later.manifest()) {
+            return Ok(());
+        }
+        let is_alien = later.disowns(earlier) || lost_first_fragment(storage, earlier, later).await?;
+        // A version 1 below the floor is an orphan: a creation that came too late.
+        if !is_alien || earlier.version() == 1 && floor::read(storage).await? > 1 {
+            return Ok(());
+        }
+        Err(Error::corrupt(
+            storage.describe(&storage.versions_dir()),
+            format_args!(
+                "it holds two histories, since version {} does not descend from version {}, as when one table is \
+                 copied over another. Move the manifests of one of them away",
+                later.version(),
+                earlier.version()
+            ),
+        ))
+    }
+}
+
+/// Whether the very next version has done to the first fragment of `earlier` what its operation cannot do.
+async fn lost_first_fragment(storage: &Storage, earlier: &Snapshot, later: &Snapshot) -> Result<bool> {
+    use OperationKind::{Append, CreateIndex, Delete, ReserveFragments, Rewrite, UpdateConfig};
+
+    let first = earlier.manifest().fragments.iter().next().filter(|_| later.version() - 1 == earlier.version());
+    let Some(first) = first else { return Ok(false) };
+    let namesake = later.manifest().fragments.get(first.id());
+    if first.decode()?.files.is_empty() || namesake.as_ref().map_or(Ok(false), |kept| share_a_file(&first, kept))? {
+        return Ok(false);
+    }
+    Ok(match later.transaction(storage).await?.as_ref().and_then(OperationKind::of) {
+        Some(Append | CreateIndex | ReserveFragments | UpdateConfig) => true,
+        Some(Delete | Rewrite) => namesake.is_some(),
+        _ => false,
+    })
+}
+
+/// The manifests in `slots`, in that order. Those that are gone are `None`.
+pub(crate) fn read_each(storage: &Storage, slots: Vec<Slot>) -> BoxStream<'static, Result<(Slot, Option<Snapshot>)>> {
+    let storage = storage.clone();
+    let read = move |slot| {
+        let storage = storage.clone();
+        async move { Ok((slot, Snapshot::read(&storage, slot).await?)) }
+    };
+    stream::iter(slots).map(read).buffered(PARALLEL_READS).boxed()
+}
+
+async fn describe(storage: Storage, snapshot: Snapshot) -> Result<HistoryEntry> {
+    let record = snapshot.transaction(&storage).await?;
+    let manifest = snapshot.manifest();
+    Ok(HistoryEntry {
+        version: manifest.version,
+        timestamp: manifest.timestamp,
+        writer: manifest.writer.as_ref().map(|writer| format!("{} {}", writer.library, writer.version)),
+        operation: record.as_ref().and_then(OperationKind::of),
+        transaction_id: manifest.transaction_id().map(str::to_owned),
+        read_version: record.as_ref().map(|record| record.read_version),
+        tag: record.as_ref().map(|record| record.tag.clone()).filter(|tag| !tag.is_empty()),
+        properties: record.map(|record| record.transaction_properties).unwrap_or_default(),
+    })
+}

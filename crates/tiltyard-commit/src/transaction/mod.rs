@@ -1,0 +1,102 @@
+//! An operation, and the version that it was worked out on.
+
+pub(crate) mod operation;
+mod table_files;
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use object_store::path::Path;
+pub use table_files::{BitmapFiles, KeyCheck, TableFiles};
+
+use self::operation::Operation;
+use crate::{CommitOptions, Result, Snapshot};
+
+/// A layer that keeps its own books in a table's metadata, as a catalog does in `__manifest`.
+#[async_trait]
+pub trait Bookkeeper: Debug + Send + Sync {
+    /// The keys to set, or with `None` to remove, in the version after `head`. Every attempt asks anew, so the last
+    /// answer is the one that lands, and it lands on exactly that head. An error ends the commit.
+    async fn entries(&self, head: Option<&Snapshot>) -> Result<BTreeMap<String, Option<String>>>;
+}
+
+/// One change to one table, ready for [`Table::commit`](crate::Table::commit).
+#[derive(Clone, Debug)]
+pub struct Transaction {
+    pub(crate) base: Option<Snapshot>,
+    pub(crate) operation: Operation,
+    pub(crate) options: CommitOptions,
+    pub(crate) attachments: Vec<(Path, Bytes)>,
+    pub(crate) bookkeeper: Option<Arc<dyn Bookkeeper>>,
+    pub(crate) files: Arc<dyn TableFiles>,
+    pub(crate) staged_at: Option<SystemTime>,
+}
+
+impl Transaction {
+    /// `base` is the read version: the one that `operation` was worked out on, or `None` if there was no table.
+    pub fn new(base: Option<&Snapshot>, operation: Operation) -> Self {
+        Self {
+            base: base.cloned(),
+            operation,
+            options: CommitOptions::default(),
+            attachments: Vec::new(),
+            bookkeeper: None,
+            files: Arc::new(BitmapFiles),
+            staged_at: None,
+        }
+    }
+
+    /// Sets the terms of the commit.
+    pub fn with_options(self, options: CommitOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Has a small file written before the manifest, side by side with the commit's first requests. That saves a round
+    /// trip. The engine removes it after a failure only if it is among the [`StagedFiles`](crate::StagedFiles).
+    pub fn attach(mut self, path: Path, bytes: Bytes) -> Self {
+        self.attachments.push((path, bytes));
+        self
+    }
+
+    /// Lets `bookkeeper` edit the table's metadata in the same version, whatever the operation.
+    pub fn with_bookkeeper(self, bookkeeper: Arc<dyn Bookkeeper>) -> Self {
+        Self { bookkeeper: Some(bookkeeper), ..self }
+    }
+
+    /// Lets the commit read deletion files of any kind, and bring old tables up to date.
+    pub fn with_table_files(self, files: Arc<dyn TableFiles>) -> Self {
+        Self { files, ..self }
+    }
+
+    /// When the oldest of the operation's files was written, if that was not just now. Past
+    /// [`MAX_STAGED_AGE`](crate::MAX_STAGED_AGE) the commit is refused, since cleanup may remove them.
+    pub fn staged_at(self, time: SystemTime) -> Self {
+        Self { staged_at: Some(time), ..self }
+    }
+
+    /// The terms of the commit.
+    pub fn options(&self) -> &CommitOptions {
+        &self.options
+    }
+
+    /// The change.
+    pub fn operation(&self) -> &Operation {
+        &self.operation
+    }
+}
+
+/// A commit that is in the table, durably.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Committed {
+    /// The version that holds the change.
+    pub version: u64,
+    /// That version, or a later one if the change was already applied.
+    pub snapshot: Snapshot,
+    /// An earlier commit had the same key or sequence number. This one changed nothing, and its files are unused.
+    pub already_applied: bool,
+}

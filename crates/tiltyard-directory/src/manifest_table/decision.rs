@@ -1,0 +1,168 @@
+//! What one commit of `__manifest` makes of the requests that share it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tiltyard_commit::{Error, Name, Properties, Result, Snapshot, Subject};
+
+use super::pending::Pending;
+use super::request::Located;
+use super::{ManifestTable, READER_FLAGS, Request, WRITER_FLAGS};
+use crate::names::Names;
+use crate::naming;
+use crate::rows::{NAMESPACE, Row, RowEdit, TABLE};
+use crate::side_by_side;
+
+/// For how many commits a record is left to its own writer, who retires it for free.
+const GRACE_VERSIONS: u64 = 16;
+
+/// Holds for exactly the version after the head that it was made on.
+#[derive(Debug)]
+pub(super) struct Decision {
+    /// One per request: whether it is granted or overtaken, or why it is refused.
+    pub(super) answers: Vec<Result<bool>>,
+    pub(super) edit: RowEdit,
+    /// The names after `edit`.
+    pub(super) names: Arc<Names>,
+    pub(super) entries: BTreeMap<String, Option<String>>,
+}
+
+impl ManifestTable {
+    pub(super) async fn decide(&self, requests: &[Request], head: Option<&Snapshot>) -> Result<Decision> {
+        self.check_flags(head, READER_FLAGS).and(self.check_flags(head, WRITER_FLAGS))?;
+        let names = self.names(head).await?;
+        let checks = side_by_side(requests.iter().map(|request| self.check(request, head, &names)).collect());
+        let (checks, ()) = futures::join!(checks, self.settle_older_than(head, GRACE_VERSIONS));
+
+        let retired = Pending::all(head).filter(|pending| self.is_settled(pending));
+        let entries = retired.map(|pending| (Pending::key(pending.location), None)).collect();
+        let mut decision = Decision { answers: Vec::new(), edit: RowEdit::default(), names, entries };
+        // What storage said of a table no longer holds once a request before has changed that table.
+        let mut changed = BTreeSet::new();
+        for (request, check) in requests.iter().zip(checks) {
+            let locations = request.locations();
+            let answer = match check {
+                Ok(true) if locations.iter().any(|location| changed.contains(location)) => Ok(false),
+                Ok(true) => decision.grant(request, head),
+                other => other,
+            };
+            if matches!(answer, Ok(true)) {
+                changed.extend(locations);
+            }
+            decision.answers.push(answer);
+        }
+        Ok(decision)
+    }
+}
+
+impl Decision {
+    pub(super) fn grants_any(&self) -> bool {
+        self.answers.iter().any(|answer| matches!(answer, Ok(true)))
+    }
+
+    /// Changes nothing unless it returns `true`.
+    fn grant(&mut self, request: &Request, head: Option<&Snapshot>) -> Result<bool> {
+        match request {
+            Request::Record(claims) => {
+                self.enrol_all(claims)?;
+                let decided_in = head.map_or(0, Snapshot::version) + 1;
+                for Located { claim, location } in claims {
+                    self.entries.insert(Pending::key(location), Some(Pending::value(&claim.record, decided_in)));
+                }
+            }
+            Request::Enrol(claims) => self.enrol_all(claims)?,
+            Request::Forget { location, through } => {
+                if Pending::of(head, location)?.is_some_and(|pending| pending.version <= *through) {
+                    self.entries.insert(Pending::key(location), None);
+                }
+            }
+            Request::AddNamespace { name, properties } => {
+                self.names.check_free(name, None)?;
+                self.add(Row::new(self.names.id(name)?, NAMESPACE, None, properties));
+            }
+            Request::RemoveNamespace { name } => {
+                self.names.check_empty(name)?;
+                self.remove(&self.names.id(name)?);
+            }
+            Request::AddTable { name, location, properties } => {
+                self.names.check_free(name, None)?;
+                if self.names.overlapping(location).is_some() {
+                    return Ok(false);
+                }
+                self.add(Row::new(self.names.id(name)?, TABLE, Some(location.clone()), properties));
+            }
+            Request::RenameTable { from, to, location } => {
+                let Some(row) = self.table_at(from, location)? else { return Ok(false) };
+                self.names.check_free(to, Some(&row.id))?;
+                let id = self.names.id(to)?;
+                self.remove(&row.id);
+                self.add(Row { id, ..row });
+            }
+            Request::RemoveTable { name, location } => {
+                let Some(row) = self.table_at(name, location)? else { return Ok(false) };
+                self.remove(&row.id);
+                self.entries.insert(Pending::key(location), None);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The table's row, or the one that a plain folder would have, if the name still stands for this location.
+    fn table_at(&self, name: &Name, location: &str) -> Result<Option<Row>> {
+        let id = self.names.id(name)?;
+        Ok(match self.names.get(&id) {
+            Some(row) => Some(row.clone()).filter(|row| row.kind == TABLE && row.location.as_deref() == Some(location)),
+            None if naming::plain_folder(name).as_deref() == Some(location) && self.names.owner(location).is_none() => {
+                Some(Row::new(id, TABLE, Some(location.into()), &Properties::new()))
+            }
+            None => None,
+        })
+    }
+
+    fn enrol_all(&mut self, claims: &[Located]) -> Result<()> {
+        let before = self.edit.added.len();
+        let result = claims.iter().try_for_each(|one| self.enrol(one));
+        if result.is_err() {
+            for row in self.edit.added.split_off(before) {
+                Arc::make_mut(&mut self.names).remove(&row.id);
+            }
+        }
+        result
+    }
+
+    /// Gives a row to a table that the claim creates, or that has been a plain folder so far.
+    fn enrol(&mut self, one: &Located) -> Result<()> {
+        let Located { claim, location } = one;
+        if self.names.owner(location).is_some() {
+            return Ok(());
+        }
+        let belongs = |name: &&Name| claim.record.version == 1 || naming::plain_folder(name).as_ref() == Some(location);
+        let name = claim.table.name.as_ref().filter(belongs).ok_or_else(|| one.not_in_catalog())?;
+        self.names.check_free(name, None).map_err(|error| match error {
+            // A handle cannot move to another folder, so trying again would not help, as "already exists" suggests.
+            Error::AlreadyExists { what: Subject::Table, .. } => {
+                Error::invalid_input(format!("the name {name} has been given to another table: open it again"))
+            }
+            other => other,
+        })?;
+        if let Some(other) = self.names.overlapping(location) {
+            let other = self.names.name(other);
+            return Err(Error::invalid_input(format!("the folder {location} of {name} clashes with that of {other}")));
+        }
+        self.add(Row::new(self.names.id(name)?, TABLE, Some(location.clone()), &Properties::new()));
+        Ok(())
+    }
+
+    fn add(&mut self, row: Row) {
+        Arc::make_mut(&mut self.names).insert(row.clone());
+        self.edit.added.push(row);
+    }
+
+    fn remove(&mut self, id: &str) {
+        if self.names.get(id).is_some() {
+            Arc::make_mut(&mut self.names).remove(id);
+            self.edit.added.retain(|row| row.id != id);
+            self.edit.removed.insert(id.into());
+        }
+    }
+}

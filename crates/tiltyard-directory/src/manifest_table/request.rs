@@ -1,0 +1,138 @@
+//! What callers ask of `__manifest`, and what storage has to say about it.
+
+use tiltyard_commit::{Claim, Error, Name, Properties, Result, Snapshot, Subject};
+
+use super::ManifestTable;
+use super::pending::Pending;
+use crate::folder::{self, Owner};
+use crate::names::Names;
+use crate::side_by_side;
+
+/// One atomic change. It is granted, refused with an error, or *overtaken*: what it was based on has changed, and its
+/// sender has to look again.
+#[derive(Debug)]
+pub(crate) enum Request {
+    /// Decides the versions, and gives a row to each table that lacks one.
+    Record(Vec<Located>),
+    /// Only gives the rows, ahead of a commit that another store decides.
+    Enrol(Vec<Located>),
+    Forget {
+        location: String,
+        through: u64,
+    },
+    AddNamespace {
+        name: Name,
+        properties: Properties,
+    },
+    RemoveNamespace {
+        name: Name,
+    },
+    AddTable {
+        name: Name,
+        location: String,
+        properties: Properties,
+    },
+    RenameTable {
+        from: Name,
+        to: Name,
+        location: String,
+    },
+    RemoveTable {
+        name: Name,
+        location: String,
+    },
+}
+
+/// A claim, and its table's location.
+#[derive(Debug)]
+pub(crate) struct Located {
+    pub(super) claim: Claim,
+    pub(super) location: String,
+}
+
+impl Located {
+    pub(super) fn not_in_catalog(&self) -> Error {
+        match &self.claim.table.name {
+            Some(name) => Error::not_found(Subject::Table, name),
+            None => Error::not_found(Subject::Table, &self.location),
+        }
+    }
+}
+
+impl Request {
+    /// The tables that it is about.
+    pub(super) fn locations(&self) -> Vec<&str> {
+        match self {
+            Self::Record(claims) | Self::Enrol(claims) => claims.iter().map(|one| &*one.location).collect(),
+            Self::Forget { location, .. }
+            | Self::AddTable { location, .. }
+            | Self::RenameTable { location, .. }
+            | Self::RemoveTable { location, .. } => vec![location],
+            Self::AddNamespace { .. } | Self::RemoveNamespace { .. } => Vec::new(),
+        }
+    }
+
+    /// Whether granting it may change rows.
+    pub(crate) fn edits_rows(&self, names: &Names) -> bool {
+        match self {
+            Self::Record(claims) | Self::Enrol(claims) => claims.iter().any(|one| names.owner(&one.location).is_none()),
+            Self::Forget { .. } => false,
+            _ => true,
+        }
+    }
+}
+
+impl ManifestTable {
+    pub(crate) fn locate(&self, claims: &[Claim]) -> Result<Vec<Located>> {
+        let locate =
+            |claim: &Claim| Ok(Located { location: self.places.location(&claim.table.storage)?, claim: claim.clone() });
+        claims.iter().map(locate).collect()
+    }
+
+    /// Whether the tables allow `request` on top of `head`. They are asked after `head` was read: whatever it no longer
+    /// records is in them by then, and whatever is decided later takes the version after `head`.
+    pub(super) async fn check(&self, request: &Request, head: Option<&Snapshot>, names: &Names) -> Result<bool> {
+        match request {
+            Request::Record(claims) | Request::Enrol(claims) => {
+                let decides = matches!(request, Request::Record(_));
+                let checks = claims.iter().map(|one| async move {
+                    let is_free = async { Ok(!decides || self.is_free(one, head).await?) };
+                    futures::try_join!(self.prepare_row(one, names), is_free).map(|((), is_free)| is_free)
+                });
+                side_by_side(checks.collect()).await.into_iter().try_fold(true, |all, one| Ok(one? && all))
+            }
+            Request::RenameTable { location, .. } if names.owner(location).is_none() => {
+                Ok(!folder::is_hidden(&self.places.open(location)?).await?)
+            }
+            // The table leaves with every version that was decided for it.
+            Request::RemoveTable { location, .. } => match Pending::of(head, location)? {
+                Some(pending) => self.settle(&pending).await.map(|()| true),
+                None => Ok(true),
+            },
+            _ => Ok(true),
+        }
+    }
+
+    async fn is_free(&self, Located { claim, location }: &Located, head: Option<&Snapshot>) -> Result<bool> {
+        if let Some(pending) = Pending::of(head, location)?
+            && pending.version >= claim.record.version
+            && self.live(&claim.table.storage, &pending).await?.is_some()
+        {
+            return Ok(false);
+        }
+        claim.is_next().await
+    }
+
+    async fn prepare_row(&self, one: &Located, names: &Names) -> Result<()> {
+        let table = &one.claim.table.storage;
+        if names.owner(&one.location).is_some() {
+            Ok(())
+        } else if folder::is_hidden(table).await? {
+            Err(one.not_in_catalog())
+        } else if one.claim.record.version == 1 && one.claim.is_next().await? {
+            Owner::write(table, &one.location, &self.places.root).await
+        } else {
+            Ok(())
+        }
+    }
+}

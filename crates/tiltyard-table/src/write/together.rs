@@ -1,0 +1,278 @@
+//! One commit over several tables of a catalog.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::{BoxFuture, try_join_all};
+use futures::{FutureExt, StreamExt, stream};
+use serde::Serialize;
+use tiltyard_commit::{
+    Catalog, CommitOptions, Conflict, Error, Job, Plan, Result, Staging, Subject, Table, Transaction,
+};
+
+use crate::{Change, Dataset, Outcome, RowCounts, Rows, Staged, Update};
+
+/// How many tables have their files written at once. Each holds rows in memory meanwhile.
+const STAGED_AT_ONCE: usize = 16;
+
+/// Changes to several tables that land together or not at all. Add them, then `.await` it.
+///
+/// Each table gets one new version, however many changes it has, and is rebased as if it were alone. After a retryable
+/// conflict on any table, the work is done again on the latest versions. If the transaction fails, no table has changed
+/// and its files are removed, unless [`Error::may_have_committed`] says otherwise.
+///
+/// The result has one entry per table, in the order in which the tables were first given.
+#[derive(Debug)]
+#[must_use = "a transaction does nothing until it is awaited"]
+pub struct CatalogTransaction {
+    catalog: Arc<dyn Catalog>,
+    steps: Vec<(Target, Step)>,
+    options: CommitOptions,
+    redo: bool,
+}
+
+#[derive(Debug)]
+enum Step {
+    Change(Change),
+    Expect(u64),
+}
+
+/// A table in a [`CatalogTransaction`]: its dotted name, or a [`Dataset`] that was opened through the same catalog.
+///
+/// Changes to a name are worked out on the table's latest version. Those to a dataset are worked out on its version,
+/// which saves looking the table up, and the dataset moves forward when they commit.
+#[derive(Clone, Debug)]
+pub struct Target(Handle);
+
+#[derive(Clone, Debug)]
+enum Handle {
+    Named(String),
+    Open(Dataset),
+}
+
+impl From<&str> for Target {
+    fn from(name: &str) -> Self {
+        name.to_owned().into()
+    }
+}
+
+impl From<&String> for Target {
+    fn from(name: &String) -> Self {
+        name.clone().into()
+    }
+}
+
+impl From<String> for Target {
+    fn from(name: String) -> Self {
+        Self(Handle::Named(name))
+    }
+}
+
+impl From<&Dataset> for Target {
+    fn from(dataset: &Dataset) -> Self {
+        Self(Handle::Open(dataset.clone()))
+    }
+}
+
+/// One table's part in a transaction that has committed, durably.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TableOutcome {
+    /// The table's dotted name.
+    pub table: String,
+    /// The version that holds the transaction.
+    pub version: u64,
+    /// An earlier transaction had the same key or sequence number, so this one changed nothing.
+    pub already_applied: bool,
+    /// What it did to the rows. All zero if it was already applied.
+    pub rows: RowCounts,
+}
+
+impl CatalogTransaction {
+    /// A transaction on tables of `catalog`, with no change yet.
+    pub fn new(catalog: Arc<dyn Catalog>) -> Self {
+        Self { catalog, steps: Vec::new(), options: CommitOptions::default(), redo: true }
+    }
+
+    /// Adds changes of any kind to a table, after those that it has. [`Change`] says which can share a version.
+    pub fn apply(mut self, table: impl Into<Target>, changes: impl IntoIterator<Item = Change>) -> Self {
+        let table = table.into();
+        self.steps.extend(changes.into_iter().map(|change| (table.clone(), Step::Change(change))));
+        self
+    }
+
+    /// Adds rows, and creates the table if it is missing. See [`Change::append`].
+    pub fn append(self, table: impl Into<Target>, rows: impl Into<Rows>) -> Self {
+        self.apply(table, Change::append(rows))
+    }
+
+    /// Deletes the rows for which a SQL expression is true.
+    pub fn delete(self, table: impl Into<Target>, filter: impl Into<String>) -> Self {
+        self.apply(table, Change::delete(filter))
+    }
+
+    /// Sets columns to the values of SQL expressions. See [`Change::update`].
+    pub fn update(self, table: impl Into<Target>, update: Update) -> Self {
+        self.apply(table, Change::update(update))
+    }
+
+    /// Replaces the rows that have the given rows' keys, and inserts the rest. See [`Change::upsert`].
+    pub fn upsert(
+        self,
+        table: impl Into<Target>,
+        rows: impl Into<Rows>,
+        keys: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.apply(table, Change::upsert(rows, keys))
+    }
+
+    /// Commits on top of exactly this version of a table that the transaction changes, or fails with a conflict.
+    /// 0 means that there is no such table.
+    pub fn expect_version(mut self, table: impl Into<Target>, version: u64) -> Self {
+        self.steps.push((table.into(), Step::Expect(version)));
+        self
+    }
+
+    /// Does nothing if the tables have seen this idempotency key. See [`CommitOptions::key`].
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { options: self.options.key(key), ..self }
+    }
+
+    /// Sets the terms that hold for every table, in place of any set so far.
+    pub fn options(self, options: CommitOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Fails with a retryable conflict instead of doing the work again.
+    ///
+    /// Use it when you have computed the changes from rows that you read: doing them again would write values that
+    /// are out of date. Read again, and start a new transaction.
+    pub fn without_redo(self) -> Self {
+        Self { redo: false, ..self }
+    }
+
+    async fn run(self) -> Result<Vec<TableOutcome>> {
+        let Self { catalog, steps, options, redo } = self;
+        if options.is_detached() {
+            return Err(Error::invalid_input("a transaction through a catalog cannot be detached"));
+        }
+        if options.expected_version().is_some() {
+            return Err(Error::invalid_input("each table has its own expected version: use `expect_version`"));
+        }
+        let mut job = Together { tables: by_table(&*catalog, steps).await?, redo };
+        let tables = job.tables.iter().map(|work| work.staging(&options)).collect();
+        let committed = tiltyard_commit::run(&mut job, tables).await?;
+        let outcomes = job.tables.into_iter().zip(committed).map(|(work, committed)| {
+            work.datasets.iter().for_each(|dataset| dataset.advance(&committed.snapshot));
+            let Outcome { version, already_applied, rows } = Outcome::of(&committed, work.staged.rows());
+            TableOutcome { table: work.name, version, already_applied, rows }
+        });
+        Ok(outcomes.collect())
+    }
+}
+
+impl IntoFuture for CatalogTransaction {
+    type Output = Result<Vec<TableOutcome>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run().boxed()
+    }
+}
+
+struct Together {
+    tables: Vec<TableWork>,
+    redo: bool,
+}
+
+struct TableWork {
+    name: String,
+    table: Table,
+    staged: Staged,
+    expected: Option<u64>,
+    /// The caller's handles, which move forward with the commit.
+    datasets: Vec<Dataset>,
+}
+
+#[async_trait]
+impl Job for Together {
+    async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
+        // Every table is waited for even if one fails, so that no file is written after the sweep.
+        let staging: Vec<_> = self.tables.iter_mut().zip(&*tables).map(|(work, table)| work.stage(table)).collect();
+        stream::iter(staging).buffered(STAGED_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+    }
+
+    fn can_stage_again(&self) -> bool {
+        self.tables.iter().all(|work| work.staged.can_stage_again())
+    }
+
+    fn retries(&self, conflict: &Conflict) -> bool {
+        self.redo && conflict.retryable
+    }
+}
+
+async fn by_table(catalog: &(dyn Catalog + 'static), steps: Vec<(Target, Step)>) -> Result<Vec<TableWork>> {
+    // Each name is looked up once, so that it means one table throughout.
+    let names = steps
+        .iter()
+        .filter_map(|(Target(handle), _)| if let Handle::Named(name) = handle { Some(name.clone()) } else { None });
+    let names: BTreeSet<String> = names.collect();
+    let plan = |name| catalog.on_table(name, move |name| async move { catalog.plan_table(&name).await });
+    let planned = try_join_all(names.iter().map(String::as_str).map(plan)).await?;
+    let named: BTreeMap<String, Table> = names.into_iter().zip(planned).collect();
+
+    let (mut all, mut positions) = (Vec::<TableWork>::new(), BTreeMap::new());
+    for (Target(handle), step) in steps {
+        let (table, name, dataset) = match handle {
+            Handle::Named(name) => (named[&name].clone(), Some(name), None),
+            Handle::Open(open) => (open.table().clone(), open.table().name().map(|name| name.to_string()), Some(open)),
+        };
+        let position = *positions.entry(table.storage().url().clone()).or_insert(all.len());
+        if position == all.len() {
+            let by_path =
+                || Error::invalid_input(format!("{} was opened by path, not through the catalog", table.storage()));
+            let staged = dataset.as_ref().map_or_else(|| Staged::new([]), |dataset| Staged::for_dataset(dataset, []));
+            all.push(TableWork {
+                name: name.ok_or_else(by_path)?,
+                table,
+                staged,
+                expected: None,
+                datasets: Vec::new(),
+            });
+        }
+        let work = &mut all[position];
+        work.datasets.extend(dataset);
+        match step {
+            Step::Change(change) => work.staged.push(change),
+            Step::Expect(version) if *work.expected.get_or_insert(version) == version => {}
+            Step::Expect(_) => return Err(Error::invalid_input(format!("{} has two expected versions", work.name))),
+        }
+    }
+    match all.iter().find(|work| work.staged.changes.is_empty()) {
+        Some(idle) => Err(Error::invalid_input(format!("{} has an expected version, but no change", idle.name))),
+        None if all.is_empty() => Err(Error::invalid_input("the transaction has no change to commit")),
+        None => Ok(all),
+    }
+}
+
+impl TableWork {
+    /// Of several handles the oldest counts, since the caller may have read from any of them.
+    fn staging(&self, options: &CommitOptions) -> Staging {
+        let options = self.expected.into_iter().fold(options.clone(), CommitOptions::expect_version);
+        let oldest = self.datasets.iter().map(Dataset::snapshot).min_by_key(|snapshot| snapshot.version());
+        oldest
+            .into_iter()
+            .fold(Staging::new(self.table.clone()).with_options(options), |table, base| table.at(Some(base)))
+    }
+
+    async fn stage(&mut self, table: &Staging) -> Result<Transaction> {
+        // Boxed, or proving that the whole future is `Send` exceeds the compiler's limit on recursion.
+        self.staged.stage_on(table).boxed().await.map_err(|error| match error {
+            Error::InvalidInput(fault) => Error::invalid_input(format!("table {}: {fault}", self.name)),
+            Error::NotFound { what: Subject::Table, .. } => Error::not_found(Subject::Table, &self.name),
+            Error::AlreadyExists { what: Subject::Table, .. } => Error::already_exists(Subject::Table, &self.name),
+            error => error,
+        })
+    }
+}
