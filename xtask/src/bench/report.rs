@@ -1,6 +1,6 @@
 //! The figures as the Markdown tables of `docs/benchmarks.md`.
 
-use super::rows::{Row, Side, Target, Work};
+use super::rows::{Row, Side, Work};
 use super::trial::Trial;
 
 pub(super) struct Measured {
@@ -12,13 +12,13 @@ pub(super) fn markdown(measured: &[Measured]) -> String {
     let speed = measured.iter().map(|it| {
         let [pylance, ours, synced] = [Side::Pylance, Side::Tiltyard, Side::TiltyardSynced].map(|side| it.figure(side));
         let speedup = it.speedup().map(times).unwrap_or_default();
-        vec![it.row.label.clone(), pylance, ours, speedup, it.verdict(), synced, it.distance_from_floor()]
+        vec![it.row.label.clone(), pylance, ours, speedup, synced, it.distance_from_floor()]
     });
     let tails = measured.iter().filter(|it| it.row.is_rate() || it.tail_matters()).map(|it| {
         let [pylance, ours] = [Side::Pylance, Side::Tiltyard].map(|side| it.tail(side));
         vec![it.row.label.clone(), pylance, ours]
     });
-    let speed_headings = ["Work", "pylance", "Tiltyard", "Faster by", "Target", "Tiltyard, synced", "From the floor"];
+    let speed_headings = ["Work", "pylance", "Tiltyard", "Faster by", "Tiltyard, synced", "From the floor"];
     [table(&speed_headings, speed), table(&["Work", "pylance", "Tiltyard"], tails)].join("\n")
 }
 
@@ -49,8 +49,7 @@ impl Measured {
     }
 
     fn memory(&self, side: Side) -> Option<f64> {
-        self.row.memory_within_manifests?;
-        Some(self.spread(side, |trial| trial.memory_in_manifests)?.high)
+        Some(self.spread(side, |trial| trial.memory_in_manifests).filter(|_| self.row.reports_memory)?.high)
     }
 
     fn failed(&self, side: Side) -> usize {
@@ -68,31 +67,6 @@ impl Measured {
         if count == 1 { format!("{median} (one run)") } else { format!("{median} ({from} to {to})") }
     }
 
-    fn verdict(&self) -> String {
-        let ours = Side::Tiltyard;
-        let mut goals = vec![match self.row.target {
-            Target::TimesFaster(goal) => (format!("{goal}x"), self.speedup().map(|speedup| speedup >= goal)),
-            Target::PerSecond(goal) => (format!("{goal}/s"), self.seconds(ours).map(|it| it.median <= 1.0 / goal)),
-            // A run that does not finish ends the benchmark.
-            Target::Finishes => ("finishes".to_owned(), Some(true)),
-        }];
-        if let Some(goal) = self.row.slowest_under_seconds {
-            goals.push((format!("slowest under {goal} s"), self.slowest(ours).map(|slowest| slowest < goal)));
-        }
-        if let Some(goal) = self.row.memory_within_manifests {
-            goals.push((format!("memory {goal}x"), self.memory(ours).map(|memory| memory <= goal)));
-        }
-        if self.failed(ours) + self.failed(Side::TiltyardSynced) > 0 {
-            goals.push(("none failed".to_owned(), Some(false)));
-        }
-        let verdicts = goals.into_iter().map(|(goal, met)| match met {
-            Some(true) => format!("{goal}: met"),
-            Some(false) => format!("{goal}: **missed**"),
-            None => format!("{goal}: not measured"),
-        });
-        verdicts.collect::<Vec<_>>().join("; ")
-    }
-
     fn distance_from_floor(&self) -> String {
         let floor = self.spread(Side::Tiltyard, |trial| trial.floor_seconds_each);
         let Some((floor, ours)) = floor.zip(self.seconds(Side::Tiltyard)) else { return String::new() };
@@ -102,7 +76,7 @@ impl Measured {
 
     fn tail_matters(&self) -> bool {
         let has_rivals = matches!(self.row.work, Work::Compact | Work::Index);
-        has_rivals || self.row.memory_within_manifests.is_some() || self.trials.iter().any(|it| !it.errors.is_empty())
+        has_rivals || self.row.reports_memory || self.trials.iter().any(|it| !it.errors.is_empty())
     }
 
     fn tail(&self, side: Side) -> String {
@@ -162,7 +136,7 @@ mod tests {
     use crate::bench::rows;
 
     #[test]
-    fn a_row_shows_medians_and_each_goal() {
+    fn a_row_shows_medians_and_failures() {
         let trial = |side, seconds_each, slowest_seconds| Trial {
             side,
             seconds_each,
@@ -180,8 +154,7 @@ mod tests {
             Trial { errors: vec!["too many retries".into()], ..trial(Side::Pylance, 0.2, 30.0) },
         ];
         let tables = markdown(&[Measured { row, trials }]);
-        let speed = "| 5.00/s (one run) | 20.0/s (10.0/s to 25.0/s) | 4.00x | 3x: met; slowest under 5 s: **missed** |  | \
-                     2.50x (50.0/s) |";
+        let speed = "| 5.00/s (one run) | 20.0/s (10.0/s to 25.0/s) | 4.00x |  | 2.50x (50.0/s) |";
         assert!(tables.contains(speed), "{tables}");
         assert!(tables.contains("| 1 of 160 failed, slowest 30.0 s | 0 of 480 failed, slowest 6.00 s |"), "{tables}");
     }

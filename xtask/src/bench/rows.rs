@@ -1,4 +1,4 @@
-//! What is measured, and what each figure is held against.
+//! What is measured.
 
 use serde::Serialize;
 
@@ -11,11 +11,9 @@ pub(super) struct Row {
     /// Which rows a scan returns.
     pub(super) filter: Option<String>,
     pub(super) processes: u64,
-    pub(super) target: Target,
     /// On S3, the round trips that one operation costs at best, once all writers' work overlaps as far as it can.
     pub(super) round_trips: Option<f64>,
-    pub(super) slowest_under_seconds: Option<f64>,
-    pub(super) memory_within_manifests: Option<f64>,
+    pub(super) reports_memory: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,18 +66,11 @@ pub(super) enum Work {
     Index,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Target {
-    TimesFaster(f64),
-    PerSecond(f64),
-    Finishes,
-}
-
 pub(super) const BUSY_APPENDERS: u64 = 8;
 pub(super) const BUSY_WORK: Work = Work::Append { tasks: 1, times: None, rows: 10, group: false };
 
 impl Row {
-    fn new(name: &'static str, label: &str, work: Work, target: Target) -> Self {
+    fn new(name: &'static str, label: &str, work: Work) -> Self {
         let (place, prefix) = if name.starts_with("s3") { (Place::S3, "S3") } else { (Place::Local, "local") };
         Self {
             name,
@@ -89,10 +80,8 @@ impl Row {
             work,
             filter: None,
             processes: 1,
-            target,
             round_trips: None,
-            slowest_under_seconds: None,
-            memory_within_manifests: None,
+            reports_memory: false,
         }
     }
 
@@ -113,8 +102,6 @@ impl Row {
 }
 
 pub(super) fn all(smoke: bool) -> Vec<Row> {
-    use Target::{Finishes, PerSecond, TimesFaster};
-
     let size = |full: u64, tiny: u64| if smoke { tiny } else { full };
     let (processes, tasks) = (size(8, 2), size(64, 4));
     let append = |tasks, times| Work::Append { tasks, times: Some(size(times, 2)), rows: 10, group: false };
@@ -128,47 +115,36 @@ pub(super) fn all(smoke: bool) -> Vec<Row> {
     let rows = long.fragments * long.rows_per_fragment;
     let bulk = Work::Append { tasks: 1, times: Some(1), rows, group: false };
 
-    let on_huge = |row| Row { seed: huge, memory_within_manifests: Some(3.0), ..row };
+    let on_huge = |row| Row { seed: huge, reports_memory: true, ..row };
     // The seed's ids run up to -1, and each row's text is its id.
     let filtered = |name, what: &str, filter: String, found| {
         let work = Work::Scan { times: size(10, 2), rows: found };
-        Row { seed: long, filter: Some(filter), ..Row::new(name, &format!("filter by {what}"), work, TimesFaster(1.0)) }
+        Row { seed: long, filter: Some(filter), ..Row::new(name, &format!("filter by {what}"), work) }
     };
     let listed: Vec<_> = (1..=rows / 50).map(|number| format!("-{}", number * 50)).collect();
     let beside_appenders = |name, what: &str, work| {
         let label = format!("{what} beside {BUSY_APPENDERS} appenders");
-        Row { seed: scattered, ..Row::new(name, &label, work, Finishes) }
+        Row { seed: scattered, ..Row::new(name, &label, work) }
     };
     vec![
-        Row::new("local-serial", "1,000 appends in a row", append(1, 1000), TimesFaster(3.0)),
-        Row { processes, ..Row::new("local-processes", "8 processes", append(1, 100), TimesFaster(3.0)) },
-        Row::new("local-tasks", "64 tasks, one version each", append(tasks, 10), TimesFaster(20.0)),
-        Row { round_trips: Some(2.0), ..Row::new("s3-serial", "one writer", append(1, 30), TimesFaster(1.8)) },
-        Row { round_trips: Some(2.0), ..Row::new("s3-open", "open", open(20), TimesFaster(1.4)) },
-        Row {
-            processes,
-            round_trips: Some(1.0),
-            slowest_under_seconds: Some(5.0),
-            ..Row::new("s3-processes", "8 processes", append(1, 20), TimesFaster(3.0))
-        },
-        Row {
-            round_trips: Some(2.0 / tasks as f64),
-            ..Row::new("s3-group", "64 tasks, group commit", grouped, TimesFaster(100.0))
-        },
-        on_huge(Row::new("local-huge-append", "append to 100,000 fragments", append(1, 10), TimesFaster(10.0))),
-        on_huge(Row::new("local-huge-open", "open 100,000 fragments", open(10), TimesFaster(10.0))),
-        Row {
-            seed: long,
-            ..Row::new("local-scan", "scan 5 million rows", Work::Scan { times: size(10, 2), rows }, TimesFaster(1.0))
-        },
+        Row::new("local-serial", "1,000 appends in a row", append(1, 1000)),
+        Row { processes, ..Row::new("local-processes", "8 processes", append(1, 100)) },
+        Row::new("local-tasks", "64 tasks, one version each", append(tasks, 10)),
+        Row { round_trips: Some(2.0), ..Row::new("s3-serial", "one writer", append(1, 30)) },
+        Row { round_trips: Some(2.0), ..Row::new("s3-open", "open", open(20)) },
+        Row { processes, round_trips: Some(1.0), ..Row::new("s3-processes", "8 processes", append(1, 20)) },
+        Row { round_trips: Some(2.0 / tasks as f64), ..Row::new("s3-group", "64 tasks, group commit", grouped) },
+        on_huge(Row::new("local-huge-append", "append to 100,000 fragments", append(1, 10))),
+        on_huge(Row::new("local-huge-open", "open 100,000 fragments", open(10))),
+        Row { seed: long, ..Row::new("local-scan", "scan 5 million rows", Work::Scan { times: size(10, 2), rows }) },
         filtered("local-filter-range", "a range", format!("id >= -{} AND id < -{}", rows / 5, rows / 10), rows / 10),
         filtered("local-filter-text", "a pattern", "text LIKE '%77'".to_owned(), rows / 100),
         filtered("local-filter-list", "a list of 100,000", format!("id IN ({})", listed.join(", ")), rows / 50),
         filtered("local-filter-computed", "arithmetic", "id % 100 = 0 AND lower(text) != 'a'".to_owned(), rows / 100),
-        Row::new("local-bulk", "write 5 million rows", bulk, TimesFaster(1.0)),
+        Row::new("local-bulk", "write 5 million rows", bulk),
         Row {
             round_trips: Some(3.0 / tasks as f64),
-            ..Row::new("s3-transact", "64 tasks, two-table transactions", transact, PerSecond(100.0))
+            ..Row::new("s3-transact", "64 tasks, two-table transactions", transact)
         },
         beside_appenders("local-compact", "compaction", Work::Compact),
         beside_appenders("local-index", "index build", Work::Index),
