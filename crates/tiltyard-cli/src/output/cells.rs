@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result};
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::DataType;
 use arrow::json::writer::NullableEncoder;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -18,7 +17,7 @@ pub(super) fn for_each_row(batch: &RecordBatch, mut each: impl FnMut(&[Option<&s
     let mut columns = Vec::new();
     for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let values = array.as_any_dictionary_opt().map_or(array, |coded| coded.values()).data_type();
-        let spelling = if values.is_nested() || matches!(values, DataType::Duration(_)) {
+        let spelling = if values.is_nested() || values.is_temporal() {
             Spelling::Json(json::encoder(field, array, &json)?)
         } else {
             Spelling::Plain(ArrayFormatter::try_new(array, &plain)?)
@@ -43,7 +42,8 @@ pub(super) fn for_each_row(batch: &RecordBatch, mut each: impl FnMut(&[Option<&s
                 Spelling::Json(encoder) => {
                     encoded.clear();
                     encoder.encode(row, &mut encoded);
-                    text.push_str(std::str::from_utf8(&encoded)?);
+                    // A date or a time comes as a JSON string.
+                    text.push_str(std::str::from_utf8(&encoded)?.trim_matches('"'));
                 }
             }
             spans.push(Some(start..text.len()));

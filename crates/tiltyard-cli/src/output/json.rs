@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use arrow::array::{Array, AsArray, Float64Array, Int64Array, MapArray, StringArray};
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use super::moments;
 
 /// A column's values as JSON.
 pub(super) fn encoder<'a>(
@@ -49,11 +51,7 @@ impl EncoderFactory for Lossless {
                 let coded = array.as_any_dictionary();
                 Box::new(Coded { keys: coded.normalized_keys(), values: make_encoder(field, coded.values(), options)? })
             }
-            temporal if temporal.is_temporal() => {
-                let strict =
-                    CastOptions { safe: false, format_options: FormatOptions::new().with_display_error(false) };
-                Box::new(Moments(cast_with_options(array, &DataType::Utf8, &strict)?.as_string().clone()))
-            }
+            temporal if temporal.is_temporal() => Box::new(Moments(moments::spell(array)?)),
             float if float.is_floating() => {
                 let values = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
                 if values.values().iter().all(|value| value.is_finite()) {

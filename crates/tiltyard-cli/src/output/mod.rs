@@ -5,6 +5,7 @@ mod csv;
 mod escape;
 mod grid;
 mod json;
+mod moments;
 pub(crate) mod progress;
 mod rows;
 mod unfinished;

@@ -6,6 +6,7 @@ mod encodings;
 mod failed_scans;
 mod filter_files;
 mod mixed_types;
+mod moments;
 mod parquet;
 mod round_trip;
 mod upserts;

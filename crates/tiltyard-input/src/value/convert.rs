@@ -206,7 +206,8 @@ impl Column<'_> {
             let name = type_name(self.data_type);
             return Err(format!("may be a spreadsheet's count of days since 1900; if so, pass --type COLUMN={name}"));
         }
-        let moment = Moment::parse(text).or_else(|| Moment::parse_compact(text)).or(serial);
+        let (near, cycles) = with_near_year(text).unzip();
+        let moment = Moment::parse(near.as_deref().unwrap_or(text)).or_else(|| Moment::parse_compact(text)).or(serial);
         let moment =
             moment.ok_or_else(|| format!("{}; write it like 2024-01-31 or 2024-01-31T12:00:00", self.misfit()))?;
         let date = moment.date(self.options.date_order, self.spelling.date_order).map_err(|doubt| match doubt {
@@ -223,7 +224,8 @@ impl Column<'_> {
             _ => (written, 86_400 * SECOND),
         };
         let instant = instant.and_utc();
-        let nanos = i128::from(instant.timestamp()) * SECOND + i128::from(instant.timestamp_subsec_nanos());
+        let seconds = i128::from(instant.timestamp()) + i128::from(cycles.unwrap_or(0)) * 146_097 * 86_400;
+        let nanos = seconds * SECOND + i128::from(instant.timestamp_subsec_nanos());
         if nanos % unit != 0 {
             return Err(self.too_precise());
         }
@@ -248,6 +250,14 @@ impl Column<'_> {
             }
         }
     }
+}
+
+/// Moves a signed year, as in `+10183-09-21`, to one of four digits. Says by how many of the calendar's 400-year cycles.
+fn with_near_year(text: &str) -> Option<(String, i64)> {
+    let (digits, rest) = text.strip_prefix(['+', '-'])?.split_once('-').filter(|(digits, _)| digits.len() > 3)?;
+    let year: i64 = text[..=digits.len()].parse().ok()?;
+    let (cycle, near) = (year.div_euclid(400), year.div_euclid(400).clamp(3, 24));
+    Some((format!("{}-{rest}", 400 * near + year.rem_euclid(400)), cycle - near))
 }
 
 fn nanoseconds(unit: &TimeUnit) -> i128 {

@@ -42,19 +42,6 @@ fn int96_keeps_both_far_dates_and_nanoseconds() {
 
 #[test]
 #[ignore = "needs pylance"]
-fn a_date_too_far_to_spell_fails_the_scan() {
-    let shell = Shell::new();
-    let script = r#"
-        lance.write_dataset(pa.table({"at": pa.array([9 * 10**18], pa.timestamp("us"))}), "t")
-    "#;
-    pyarrow(&shell, script);
-    for format in ["jsonl", "csv"] {
-        shell.run(&format!("scan t --format {format}")).fails(1, &["column \"at\""]);
-    }
-}
-
-#[test]
-#[ignore = "needs pylance"]
 fn rows_are_counted_and_not_taken_from_the_footer() {
     let shell = Shell::new();
     // In the footer, 0x16 starts a count, which is stored doubled. 0x19 starts the list of row groups.
