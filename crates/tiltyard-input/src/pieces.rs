@@ -30,7 +30,9 @@ pub(crate) fn cut(mut chunks: Chunks, mapping: Arc<Mapping>) -> Batches {
         // Unlike a slice, a copy leaves the items of other rows' lists behind.
         let copy = || take_arrays(&chunk, &UInt64Array::from_iter_values(start as u64..(start + size) as u64), None);
         let piece = if size == rows { chunk.clone() } else { copy()? };
-        let bytes: usize = piece.iter().map(|column| bytes(&column.to_data())).sum();
+        let stays_coded = |own: &ArrayRef, to| wide_keys(to).equals_datatype(own.data_type()) && cast(own, to).is_ok();
+        let columns = piece.iter().zip(mapping.present().map(|(_, field)| field.data_type()));
+        let bytes: usize = columns.map(|(column, to)| bytes(&column.to_data(), stays_coded(column, to))).sum();
         match (size == 1 || bytes <= 2 * limits::BATCH_BYTES).then(|| mapping.assemble(&piece)) {
             Some(batch) if batch.is_ok() || size == 1 => {
                 (start, step) = (start + size, step.saturating_add(step / 8 + 1));
@@ -43,9 +45,12 @@ pub(crate) fn cut(mut chunks: Chunks, mapping: Arc<Mapping>) -> Batches {
 }
 
 /// The bytes that an array takes once each row has its own copy of its value, which views and dictionaries share.
-fn bytes(data: &ArrayData) -> usize {
-    if data.data_type().is_nested() {
-        return data.child_data().iter().map(bytes).sum();
+/// A dictionary that `stays_coded` counts only its keys: the table would store all its values again for each piece.
+fn bytes(data: &ArrayData, stays_coded: bool) -> usize {
+    if stays_coded && matches!(data.data_type(), DataType::Dictionary(..)) {
+        return data.len() * size_of::<i32>();
+    } else if data.data_type().is_nested() {
+        return data.child_data().iter().map(|child| bytes(child, stays_coded)).sum();
     }
     match length(&make_array(data.clone())).and_then(|lengths| cast(&lengths, &DataType::Int64)) {
         Ok(lengths) => lengths.as_primitive::<Int64Type>().iter().flatten().sum::<i64>() as usize,

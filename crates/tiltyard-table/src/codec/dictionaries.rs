@@ -19,6 +19,9 @@ use super::FileVersion;
 use crate::scan::unworkable;
 use crate::schema::conform;
 
+/// Coding rows anew gives each its own copy of its value, so only this much is done at a time.
+const RECODED_BYTES: usize = 16 << 20;
+
 /// The fields of `schema` that are such dictionaries, at any depth.
 pub(crate) fn narrow_dictionaries(schema: &Schema) -> impl Iterator<Item = &Field> {
     schema.fields_pre_order().filter(|field| field.children.is_empty() && capacity(&field.data_type()).is_some())
@@ -82,7 +85,7 @@ impl Vocabulary {
             return Ok(Some(batch.clone()));
         }
         let plain = Arc::new(ArrowSchema::new(batch.schema_ref().fields().iter().map(plain).collect::<Fields>()));
-        let mut rows = batch.num_rows();
+        let mut rows = batch.num_rows().min((RECODED_BYTES / self.widest_row(batch)?.max(1)).max(1));
         loop {
             // Coded anew, a dictionary has only the values that its rows use.
             let first = conform(&conform(&batch.slice(0, rows), &plain)?, batch.schema_ref())?;
@@ -94,6 +97,21 @@ impl Vocabulary {
             }
             rows /= 2;
         }
+    }
+
+    /// The bytes of each dictionary's longest value, added up.
+    fn widest_row(&self, batch: &RecordBatch) -> Result<usize> {
+        let longest = |coded: &Coded| {
+            Ok(coded
+                .distinct_values()
+                .map_err(unworkable)?
+                .iter()
+                .flatten()
+                .map(|value| value.len())
+                .max()
+                .unwrap_or(0))
+        };
+        Coded::all_in(batch, self.version).iter().map(longest).sum()
     }
 
     fn add_if_room(&mut self, batch: &RecordBatch) -> Result<bool> {

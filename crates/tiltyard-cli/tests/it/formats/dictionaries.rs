@@ -86,3 +86,23 @@ fn an_upsert_keeps_more_categories_than_one_batch_holds() {
     let expected = (0..300).map(|id| json!({"id": id, "c": format!("{}{id}", if id % 2 == 0 { "v" } else { "w" })}));
     assert_eq!(shell.rows("scan t"), Vec::from_iter(expected));
 }
+
+#[test]
+#[ignore = "needs pylance"]
+fn a_dictionary_is_stored_once_however_often_its_values_are_used() {
+    let shell = Shell::new();
+    let script = r#"
+        import random
+        values = pa.array([random.Random(seed).randbytes(5000).hex() for seed in range(1000)])
+        keys = pa.array([row % 1000 for row in range(8000)], pa.int16())
+        rows = pa.table({"c": pa.DictionaryArray.from_arrays(keys, values)})
+        with pa.ipc.new_file("rows.arrow", rows.schema) as file:
+            file.write(rows)
+        result = values.nbytes
+    "#;
+    let dictionary_bytes = pyarrow(&shell, script).as_u64().unwrap();
+    shell.ok("write t rows.arrow");
+    let stored: u64 =
+        shell.path("t/data").read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
+    assert!(stored < 2 * dictionary_bytes, "{stored}");
+}

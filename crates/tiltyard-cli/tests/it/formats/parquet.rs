@@ -89,8 +89,16 @@ fn a_repeated_value_is_not_repeated_in_memory() {
         pq.write_table(pa.table({"texts": lists}), "lists.parquet", store_schema=False)
         with pa.ipc.new_file("coded.arrow", pa.schema({"text": text.type})) as file:
             file.write(pa.table({"text": text}))
+        # These outgrow the table's keys, so their rows are coded anew.
+        coded = lambda key, rows, values: pa.table({"text": pa.DictionaryArray.from_arrays(
+            pa.array([row * len(values) // rows for row in range(rows)], key), [f"{n:50000}" for n in values])})
+        with pq.ParquetWriter("groups.parquet", coded("int8", 1, [0]).schema) as file:
+            file.write(coded("int8", 100, range(100))), file.write(coded("int8", 8000, range(100, 200)))
+        with pa.ipc.new_file("wide.arrow", pa.schema({"text": text.type})) as file:
+            file.write(coded("int32", 8000, range(200)))
         result = []
-        for table, name in [("flat", "flat.parquet"), ("lists", "lists.parquet"), ("plain", "coded.arrow")]:
+        for table, name in [("flat", "flat.parquet"), ("lists", "lists.parquet"), ("plain", "coded.arrow"),
+                            ("narrow", "groups.parquet"), ("narrow", "wide.arrow")]:
             child, peak = subprocess.Popen([args["binary"], "write", table, name], stdout=subprocess.DEVNULL), 0
             while child.poll() is None:
                 marks = [line.split()[1] for line in open(f"/proc/{child.pid}/status") if line.startswith("VmHWM")]
@@ -100,8 +108,8 @@ fn a_repeated_value_is_not_repeated_in_memory() {
     "#;
     let megabytes = pyarrow(&shell, script);
     assert_eq!(
-        ["flat", "lists", "plain"].map(|table| shell.ok(&format!("count {table}"))),
-        ["2000\n", "1000\n", "2001\n"]
+        ["flat", "lists", "plain", "narrow"].map(|table| shell.ok(&format!("count {table}"))),
+        ["2000\n", "1000\n", "2001\n", "16100\n"]
     );
     assert!(megabytes.as_array().unwrap().iter().all(|peak| peak.as_u64().unwrap() < 350), "{megabytes}");
 }
