@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 
+use arrow::datatypes::FieldRef;
+
 use super::layout::Layout;
 use super::records::{Field, Record, Records};
 use crate::error::{Error, Result, quoted};
 use crate::options::Options;
 use crate::text::TextFile;
+use crate::types::plain;
 
 /// The rows of data: those below the header and above the footer that are not blank.
 pub(crate) struct Rows {
@@ -37,7 +40,10 @@ impl Rows {
         let quotes_are_forced =
             header.len() > 0 && header.fields().all(|name| name.quoted && !name.has_needless_quotes());
         let header_quoted = !quotes_are_forced && header.fields().all(|name| name.quoted);
-        let skips_repeats = header.width() > 1 && options.skip_rows != Some(0) && !quotes_are_forced;
+        // Only a table of nothing but text can hold such a row.
+        let is_text = |field: &FieldRef| plain(field.data_type()).is_string();
+        let may_be_data = quotes_are_forced && options.schema.as_ref().is_some_and(|s| s.fields().iter().all(is_text));
+        let skips_repeats = header.width() > 1 && options.skip_rows != Some(0) && !may_be_data;
         let rows = Self {
             records,
             header: if skips_repeats { header.clone() } else { Record::default() },

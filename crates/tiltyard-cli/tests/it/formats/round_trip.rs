@@ -53,6 +53,15 @@ fn rows_that_look_like_something_else_read_back() {
     }
 }
 
+#[test]
+fn joined_files_lose_their_second_header_also_where_every_name_needs_quotes() {
+    let shell = Shell::new();
+    shell.file("joined.csv", "\"a,b\",\"c,d\"\nx,1\n".repeat(2));
+    shell.ok("write t joined.csv");
+    shell.ok("write t joined.csv");
+    assert_eq!(shell.rows("scan t"), vec![json!({"a,b": "x", "c,d": 1}); 4]);
+}
+
 fn table() -> impl Strategy<Value = (Vec<String>, Vec<Vec<Value>>)> {
     let name = text().prop_filter("a column needs a name", |name| !name.is_empty());
     (prop::collection::btree_set(name, 1..4), any::<bool>()).prop_flat_map(|(names, with_floats): (BTreeSet<_>, _)| {
