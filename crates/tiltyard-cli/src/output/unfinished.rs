@@ -8,10 +8,10 @@ pub(super) struct Spoiler(pub(super) Vec<u8>);
 impl Spoiler {
     /// Readers differ in what they refuse: too few fields, too many, a quote that never closes, or invalid UTF-8.
     pub(super) fn csv(columns: usize) -> Vec<u8> {
-        [b"error\n", ",".repeat(columns.max(1)).as_bytes(), b"error\n\"the rows are incomplete \xff"].concat()
+        [b"error\n", ",".repeat(columns.max(1)).as_bytes(), b"error\n\"the rows are incomplete \xff\n"].concat()
     }
 
-    pub(super) const JSON: &[u8] = b"{\"error\":\"the rows are incomplete";
+    pub(super) const JSON: &[u8] = b"{\"error\":\"the rows are incomplete\n";
     /// The start of a message of 255 bytes.
     pub(super) const ARROW: &[u8] = b"\xff\xff\xff\xff\xff\0\0\0the rows are incomplete";
     pub(super) const PARQUET: &[u8] = b"PAR1\0the rows are incomplete";

@@ -27,6 +27,8 @@ fn failed_outputs(shell: &Shell) -> Vec<String> {
     let save = |(number, scan), format| {
         let output = shell.command(&format!("{scan} --format {format}")).output().unwrap();
         assert_eq!(output.status.code(), Some(1), "{scan}");
+        // In a log that has both streams, the error then starts its own line.
+        assert!(matches!(format, "arrow" | "parquet") || output.stdout.ends_with(b"\n"), "{scan}");
         let name = format!("{number}.{format}");
         shell.file(&name, output.stdout);
         name
