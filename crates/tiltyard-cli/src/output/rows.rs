@@ -43,7 +43,7 @@ pub(crate) struct FormatFlags {
     /// In CSV, put ' before text that a spreadsheet would run as a formula [default]
     #[arg(long, overrides_with = "no_escape_formulas")]
     escape_formulas: bool,
-    /// In CSV, print all text as it is, for programs other than spreadsheets
+    /// In CSV, print all text as it is, for programs other than spreadsheets; read it back with --keep-apostrophes
     #[arg(long)]
     no_escape_formulas: bool,
 }
