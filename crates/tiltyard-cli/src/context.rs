@@ -30,7 +30,7 @@ pub(crate) struct GlobalFlags {
     /// Do not wait for the disk: faster, but a power cut can lose commits
     #[arg(long, global = true)]
     no_sync: bool,
-    /// How long a commit keeps trying against other writers, such as 30s
+    /// How long a commit keeps trying once its files are written, such as 30s
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     deadline: Option<Duration>,
     /// Print JSON

@@ -37,6 +37,7 @@ mod catalog;
 mod commit_log;
 mod conflict;
 #[cfg(feature = "conformance")]
+#[expect(clippy::disallowed_methods, reason = "the suites test real services, in real time")]
 pub mod conformance;
 mod engine;
 mod env;

@@ -22,8 +22,9 @@ impl RetryPolicy {
     /// For requests that fail in passing. Cloud clients retry underneath this too.
     pub(crate) const TRANSIENT: Self = Self { deadline: Duration::from_secs(30), max_attempts: 12 };
 
-    /// Nothing is tried again later than this after the commit's files were first written: no staging, no rebase, and
-    /// no request to a catalog or to storage. What is under way is seen through.
+    /// Counts from when the commit's files were first written. After it, the commit starts no staging, no rebase and no
+    /// round of a catalog, and repeats no request of theirs. A staging that is under way ends, and has as long again to
+    /// land. A manifest that has been sent is seen through, and a cloud client's own retries have their own limit.
     pub fn with_deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }

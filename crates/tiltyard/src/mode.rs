@@ -15,7 +15,7 @@ pub enum CommitMode {
     /// The manifest store that the location names, or else [`Self::Put`]. Never anything unsafe.
     #[default]
     Auto,
-    /// A create-only write, as Lance itself commits. Storage that does not honour one is refused.
+    /// A conditional put, as Lance itself commits. Storage that does not honour one is refused.
     Put,
     /// A rename that fails if the version exists. Storage that has none is refused.
     Rename,

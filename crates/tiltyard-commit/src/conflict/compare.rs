@@ -27,6 +27,9 @@ fn refuse(overlap: Overlap, reason: impl Into<String>) -> Result<Option<Clash>> 
     Ok(Some(Clash { overlap, reason: reason.into(), retryable: false }))
 }
 
+/// A fragment's id, and what was done to it.
+type Casualty = (u64, &'static str);
+
 /// Returns from the enclosing check with the first clash.
 macro_rules! check {
     ($verdict:expr) => {
@@ -130,7 +133,7 @@ impl Comparison<'_> {
     }
 
     /// The base's and the later version's form of each fragment, or the clash if one has gone or holds other values.
-    fn surviving(&self, ids: &BTreeSet<u64>) -> Result<Result<Vec<(Fragment, Fragment)>, (u64, &'static str)>> {
+    fn surviving(&self, ids: &BTreeSet<u64>) -> Result<Result<Vec<(Fragment, Fragment)>, Casualty>> {
         let (base, later) = self.manifests();
         let mut later = by_id(later, |id| ids.contains(&id));
         let mut pairs = Vec::new();

@@ -1,6 +1,6 @@
 //! Decides whether work done on one version is still right on a later one.
 //!
-//! The [`matrix`] judges each rival by its kind of operation alone. Whatever depends on details is judged by
+//! The [`matrix`] goes by the kind of each concurrent operation alone. Whatever depends on details is decided by
 //! [`compare`], from the two versions themselves, which also works when cleanup has removed those between them.
 
 mod compare;

@@ -77,8 +77,12 @@ async fn stage_until_committed(job: &mut dyn Job, tables: &mut [Staging]) -> Res
         if is_futile || !job.retries(conflict) || !backoff.wait().await {
             return Err(error);
         }
+        let mut has_moved = false;
+        for refreshed in join_all(tables.iter_mut().map(Staging::refresh)).await {
+            has_moved |= matches!(&refreshed, Err(Error::Conflict(recreated)) if job.retries(recreated)) || refreshed?;
+        }
         // On the same versions it would only happen again.
-        if !try_join_all(tables.iter_mut().map(Staging::refresh)).await?.contains(&true) {
+        if !has_moved {
             return Err(error);
         }
         tracing::debug!(%error, "staging again on the latest versions");
@@ -90,8 +94,10 @@ async fn attempt(job: &mut dyn Job, tables: &mut [Staging]) -> Result<Vec<Commit
         return Ok(committed);
     }
     tables.iter().try_for_each(|table| replay::check_expected(&table.table, &table.options, table.base()))?;
+    let Some(env) = tables.first().map(|first| first.table.storage().env().clone()) else { return Ok(Vec::new()) };
+    let started = env.moment();
     let plan = job.stage(tables).await;
-    tables.iter_mut().for_each(Staging::start_deadline);
+    tables.iter_mut().for_each(|table| table.start_deadline(env.since(started)));
     rebase::commit(plan?, tables).await
 }
 

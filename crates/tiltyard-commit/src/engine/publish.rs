@@ -11,11 +11,14 @@ use crate::env::Moment;
 use crate::handler::together;
 use crate::head::{Basis, Observed, write_hint};
 use crate::protocol::decide::{self, Sent, Standing, Verdict};
-use crate::{Attempt, Committed, Error, Proposal, Result, RetryPolicy, Snapshot, StoreHandler, Table};
+use crate::{Attempt, Committed, Error, Proposal, Result, RetryPolicy, Snapshot, Storage, StoreHandler, Table};
 
 /// One table's proposal, and what it was built on.
 pub(super) struct Candidate<'a> {
-    pub(super) table: &'a Table,
+    /// Without the deadline: what has been sent is seen through.
+    pub(super) table: Table,
+    /// With it, for the steps before the commit point.
+    bounded: &'a Storage,
     pub(super) proposal: Proposal,
     pub(super) snapshot: Snapshot,
     pub(super) predecessor: Option<Snapshot>,
@@ -26,7 +29,8 @@ pub(super) struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     pub(super) fn new(table: &'a Table, mut proposal: Proposal, snapshot: Snapshot, seen: &Observed) -> Self {
         proposal.basis = Some(Basis { heads: table.heads.clone(), head: seen.head.clone() });
-        Self { table, proposal, snapshot, predecessor: seen.head.clone(), seen_at: seen.at }
+        let (table, bounded) = (table.clone().without_deadline(), table.storage());
+        Self { table, bounded, proposal, snapshot, predecessor: seen.head.clone(), seen_at: seen.at }
     }
 
     pub(super) fn id(&self) -> Uuid {
@@ -59,7 +63,7 @@ pub(super) fn check_together(tables: &[&Table]) -> Result<()> {
 
 pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
     let Some(first) = candidates.first() else { return Ok(Race::Won(Vec::new())) };
-    let unknown = |cause| outcome_unknown(first.table, first.id(), first.proposal.version, cause);
+    let unknown = |cause| outcome_unknown(&first.table, first.id(), first.proposal.version, cause);
     let mut backoff = RetryPolicy::TRANSIENT.start(first.table.storage().env());
     // Set once any request of ours may still take effect.
     let mut doubt = None;
@@ -79,8 +83,7 @@ pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
             candidates.iter().zip(attempts).map(|(candidate, attempt)| verify(candidate, attempt, sent.in_doubt));
         let findings = try_join_all(findings).await.map_err(unknown)?;
 
-        let cause =
-            || refusal.or(doubt.clone()).unwrap_or_else(|| Error::unavailable("the version is taken, but not there"));
+        let cause = refusal.or(doubt).unwrap_or_else(|| Error::unavailable("the version is taken, but not there"));
         match decide::verdict(&findings.iter().map(|finding| finding.standing).collect::<Vec<_>>(), sent) {
             Verdict::Landed => {
                 return Ok(Race::Won(
@@ -92,11 +95,12 @@ pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
                 tracing::debug!(version = first.proposal.version, "lost the race");
                 return Ok(Race::Lost(findings.into_iter().map(|finding| finding.later).collect()));
             }
-            Verdict::Failed => return Err(cause()),
+            Verdict::Failed => return Err(cause),
             Verdict::Partial => return Err(partially_applied(candidates, &findings)),
             Verdict::Unknown => return Err(unknown(first.table.not_found())),
-            Verdict::Resend if backoff.wait().await => {}
-            Verdict::Resend => return Err(unknown(cause())),
+            // Even "taken" leaves doubt: a bucket says so while an earlier copy of the request is under way.
+            Verdict::Resend if backoff.wait().await => doubt = Some(cause),
+            Verdict::Resend => return Err(unknown(cause)),
         }
     }
 }
@@ -104,12 +108,12 @@ pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
 /// One answer per candidate, from its own table's handler.
 async fn send(candidates: &[Candidate<'_>]) -> Result<Vec<Result<Attempt>>> {
     if let [candidate] = candidates {
-        return Ok(vec![candidate.table.handler().publish(candidate.table.storage(), &candidate.proposal).await]);
+        return Ok(vec![candidate.table.handler().publish(candidate.bounded, &candidate.proposal).await]);
     }
-    let store = shared_store(&candidates.iter().map(|candidate| candidate.table).collect::<Vec<_>>())?;
+    let store = shared_store(&candidates.iter().map(|candidate| &candidate.table).collect::<Vec<_>>())?;
     let all: Vec<_> = candidates
         .iter()
-        .map(|candidate| (&**candidate.table.handler(), candidate.table.storage(), &candidate.proposal))
+        .map(|candidate| (&**candidate.table.handler(), candidate.bounded, &candidate.proposal))
         .collect();
     Ok(together::publish(store, &all).await)
 }

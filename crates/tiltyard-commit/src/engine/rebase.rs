@@ -109,7 +109,11 @@ impl Commit {
         if let Some(committed) = self.replay(heads).await? {
             return Ok(Race::Won(committed));
         }
-        try_join_all(self.reads.iter().map(|read| read.check(heads))).await?;
+        let checked = try_join_all(self.reads.iter().map(|read| read.check(heads))).await;
+        if self.reads.iter().any(|read| read.check.is_moot()) {
+            return Ok(Race::Won(Vec::new()));
+        }
+        checked?;
         let proposals = self.parts.iter_mut().zip(&*heads).map(|(part, seen)| part.propose(seen.head.as_ref()));
         let (proposals, mut candidates) = (join_all(proposals).await, Vec::new());
         for ((part, seen), proposal) in self.parts.iter().zip(&*heads).zip(proposals) {

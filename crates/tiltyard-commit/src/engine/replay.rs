@@ -27,7 +27,9 @@ pub(super) async fn before_staging(tables: &mut [Staging]) -> Result<Option<Vec<
     fn terms(tables: &[Staging]) -> Vec<Terms<'_>> {
         tables.iter().map(|staging| (&staging.table, &staging.options, staging.base())).collect()
     }
-    if !is_suspected(&terms(tables))? {
+    // Only the plan can tell whether a table without keys is written.
+    let lacks_keys = |staging: &Staging| staging.options.keys.is_empty() && staging.options.sequences.is_empty();
+    if tables.iter().any(lacks_keys) || !is_suspected(&terms(tables))? {
         return Ok(None);
     }
     try_join_all(tables.iter().map(|staging| staging.table.admit(Intent::Commit))).await?;

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::StagedFiles;
+use crate::table::ancestry;
 use crate::transaction::operation::Change;
 use crate::{CommitOptions, Error, Operation, Result, Snapshot, Table, Transaction};
 
@@ -34,7 +36,8 @@ impl Staging {
         Self { base: Some(base), ..self }
     }
 
-    /// Sets the terms of the table's commit, in place of its transaction's own.
+    /// Sets the terms of the table's commit, which its transaction then need not have. A key among them spares a job
+    /// that was applied before its staging. A table that is only read takes none.
     pub fn with_options(self, options: CommitOptions) -> Self {
         Self { options, ..self }
     }
@@ -55,6 +58,7 @@ impl Staging {
     }
 
     /// Sets ids aside, in a version of their own. The new fragments of this staging's plan get them, in order.
+    /// So the plan lands two versions after its base at the earliest, and cannot have an expected version.
     pub async fn reserve_fragment_ids(&mut self, count: u32) -> Result<Range<u64>> {
         let reservation = Transaction::new(Some(self.existing()?), Operation(Change::ReserveFragments { count }));
         // Ids that may have been set aside are only never used, and say nothing about the job's own outcome.
@@ -75,30 +79,28 @@ impl Staging {
         Ok(())
     }
 
-    /// Moves to the latest version, and tells whether that is another one.
+    /// Moves to the latest version, and tells whether that is another one. It is a conflict if it is another table's.
     pub(super) async fn refresh(&mut self) -> Result<bool> {
-        let latest = match self.base() {
-            Some(known) => Some(self.table.latest_after(known).await?),
-            None => self.table.latest_if_exists().await?,
-        };
-        let has_moved = latest.as_ref().map(Snapshot::version) != self.base().map(Snapshot::version);
+        let (known, latest) = (self.base().cloned(), self.table.latest_if_exists().await?);
         (self.base, self.reserved) = (Some(latest), 0..0);
-        Ok(has_moved)
+        if let Some(known) = &known {
+            ancestry::check_same_table(self.table.storage(), known, self.existing()?).await?;
+        }
+        Ok(self.base().map(Snapshot::version) != known.as_ref().map(Snapshot::version))
     }
 
-    /// Only the first call counts, since a deadline is never put off.
-    pub(super) fn start_deadline(&mut self) {
-        self.table = self.table.clone().with_time_limit(self.table.retry_policy().deadline());
+    /// The first call starts it. Work that took long to stage again then has as long to land, so that it is not wasted.
+    pub(super) fn start_deadline(&mut self, staging_took: Duration) {
+        let limit = self.table.retry_policy().deadline();
+        let time_left = self.table.storage().env().time_left().max(staging_took).min(limit);
+        self.table = self.table.clone().without_deadline().with_time_limit(time_left);
     }
 
     pub(super) async fn sweep(&self, failure: Option<&Error>) {
-        let storage = self.table.storage();
+        let is_failed_creation = failure.is_some() && self.base().is_none();
         // pylance lists any folder called `*.lance` in a catalog as a table, even an empty one.
-        if self.files.sweep(storage, failure).await
-            && failure.is_some()
-            && self.base().is_none()
-            && self.table.name().is_some()
-        {
+        if self.files.sweep(failure).await && is_failed_creation && self.table.name().is_some() {
+            let storage = self.files.storage();
             storage.remove_empty_directories(storage.root()).await.ok();
         }
     }
@@ -109,6 +111,11 @@ impl Staging {
 pub trait ReadCheck: Debug + Send + Sync {
     /// Whether what was read in `base` is the same in `head`. `None` stands for there being no table.
     async fn holds(&self, base: Option<&Snapshot>, head: Option<&Snapshot>) -> Result<bool>;
+
+    /// Whether the last check has shown that there is nothing left to commit.
+    fn is_moot(&self) -> bool {
+        false
+    }
 }
 
 /// What a [`Job`](super::Job) has staged. Its tables are given by their positions. An empty plan commits nothing.

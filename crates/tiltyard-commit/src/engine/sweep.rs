@@ -22,7 +22,7 @@ pub struct StagedFiles {
 impl StagedFiles {
     /// For files that another process will commit. Within a job, [`Staging::files`](super::Staging::files) has them.
     pub fn new(table: &Storage) -> Self {
-        Self { storage: table.clone(), files: Arc::default() }
+        Self { storage: table.clone().without_deadline(), files: Arc::default() }
     }
 
     /// The table.
@@ -38,7 +38,7 @@ impl StagedFiles {
     /// Passes on the result of writing files for another process to commit, and deletes them if it is an error.
     pub async fn unless_failed<T>(&self, result: Result<T>) -> Result<T> {
         if let Err(error) = &result {
-            self.sweep(&self.storage, Some(error)).await;
+            self.sweep(Some(error)).await;
         }
         result
     }
@@ -53,11 +53,11 @@ impl StagedFiles {
     }
 
     /// Deletes what has not been handed over to a version, unless one may yet name it. Tells whether it did.
-    pub(super) async fn sweep(&self, table: &Storage, failure: Option<&Error>) -> bool {
+    pub(super) async fn sweep(&self, failure: Option<&Error>) -> bool {
         if failure.is_some_and(Error::may_have_committed) {
             return false;
         }
-        let unused: Vec<Path> = std::mem::take(&mut *self.lock()).into_keys().collect();
+        let (table, unused) = (&self.storage, Vec::from_iter(std::mem::take(&mut *self.lock()).into_keys()));
         table.discard(&unused).await;
         let indices = table.join([INDICES_DIR]);
         for segment in unused.iter().filter_map(Path::parent).filter(|up| up.parent().as_ref() == Some(&indices)) {
@@ -68,6 +68,13 @@ impl StagedFiles {
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Path, SystemTime>> {
         self.files.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Clones are equal.
+impl PartialEq for StagedFiles {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.files, &other.files)
     }
 }
 

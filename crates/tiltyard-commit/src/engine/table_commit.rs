@@ -27,8 +27,8 @@ use crate::storage::layout::MAX_STAGED_AGE;
 use crate::table::{ancestry, retention};
 use crate::transaction::operation::{Change, IfExists};
 use crate::{
-    Committed, Conflict, Error, Intent, Overlap, Proposal, Result, Snapshot, Storage, Subject, Table, Transaction,
-    commit_log,
+    CommitOptions, Committed, Conflict, Error, Intent, Overlap, Proposal, Result, Snapshot, Storage, Subject, Table,
+    Transaction, commit_log,
 };
 
 /// Lance does not put a larger transaction inside the manifest either.
@@ -54,8 +54,13 @@ pub(super) struct TableCommit {
 }
 
 impl TableCommit {
-    pub(super) fn new(staging: &Staging, transaction: Transaction, id: Uuid) -> Result<Self> {
-        let (table, transaction) = (staging.table.clone(), transaction.with_options(staging.options.clone()));
+    pub(super) fn new(staging: &Staging, mut transaction: Transaction, id: Uuid) -> Result<Self> {
+        let (table, none) = (staging.table.clone(), CommitOptions::default());
+        if transaction.options == none {
+            transaction.options = staging.options.clone();
+        } else if staging.options != none && staging.options != transaction.options {
+            return Err(Error::invalid_input("a transaction has other options than its table's staging"));
+        }
         validate::transaction(&table, &transaction)?;
         let (storage, base) = (table.storage(), transaction.base.clone());
         let record_name = transaction_file_name(base.as_ref().map_or(0, Snapshot::version), id);

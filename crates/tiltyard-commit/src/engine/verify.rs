@@ -19,7 +19,7 @@ pub(super) struct Finding {
 
 /// An error here means that the outcome is unknown. `in_doubt` says that a request of ours may still take effect.
 pub(super) async fn verify(candidate: &Candidate<'_>, attempt: Attempt, in_doubt: bool) -> Result<Finding> {
-    let (table, storage, version) = (candidate.table, candidate.table.storage(), candidate.proposal.version);
+    let (table, storage, version) = (&candidate.table, candidate.table.storage(), candidate.proposal.version);
     let (slot, occupant, e_tag) = match attempt {
         Attempt::Landed { e_tag } => (InSlot::Ours, Some(candidate.snapshot.with_e_tag(e_tag.clone())), e_tag),
         Attempt::Taken | Attempt::InDoubt(_) => {

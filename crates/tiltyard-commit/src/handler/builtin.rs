@@ -6,7 +6,7 @@ use object_store::PutMode;
 use super::{CommitHandler, Intent, Proposal, attempt};
 use crate::{Attempt, CreateOnly, Error, Result, Storage};
 
-/// Writes the manifest with a create-only request. The default, and what Lance itself does.
+/// Writes the manifest with a conditional put (`If-None-Match`). The default, and what Lance itself does.
 ///
 /// Storage that is not known to honour such requests is probed first, and refused if it does not.
 #[derive(Clone, Copy, Debug, Default)]

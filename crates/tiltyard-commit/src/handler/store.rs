@@ -87,6 +87,8 @@ impl StoreHandler {
             [claim] => self.store.create(claim).await,
             all => self.store.create_all(all).await,
         };
+        // The commit point may have passed, and what follows it is seen through.
+        claims.iter_mut().for_each(|claim| claim.table.storage = claim.table.storage.clone().without_deadline());
         let outcome = match answer {
             Ok(Reservation::Reserved) => {
                 let placing = claims.iter().zip(&proposals).zip(began).map(|((claim, proposal), began)| async move {

@@ -11,20 +11,23 @@ use crate::{Error, Result};
 
 /// Rides in the `extensions` of a write that decides a version, for the store to note each request that it sends.
 ///
-/// Tiltyard's cloud clients do. With a store that does not, a write that is denied has an unknown outcome, since an
+/// Tiltyard's cloud clients do for a put. With a store that does not, a write that is denied has an unknown outcome, since an
 /// earlier request for it may still be on its way.
 #[derive(Clone, Debug, Default)]
-pub struct Delivery(Arc<[AtomicU32; 2]>);
+pub struct Delivery {
+    sent: Arc<AtomicU32>,
+    refused: Arc<AtomicU32>,
+}
 
 impl Delivery {
     /// A request is about to leave.
     pub fn sending(&self) {
-        self.0[0].fetch_add(1, Ordering::SeqCst);
+        self.sent.fetch_add(1, Ordering::SeqCst);
     }
 
     /// That request never left, or the server has answered that it will not carry it out.
     pub fn refused(&self) {
-        self.0[1].fetch_add(1, Ordering::SeqCst);
+        self.refused.fetch_add(1, Ordering::SeqCst);
     }
 }
 
@@ -51,7 +54,7 @@ impl Storage {
     {
         let delivery = Delivery::default();
         send(delivery.clone()).await.map_err(|error| {
-            let [sent, refused] = delivery.0.each_ref().map(|count| count.load(Ordering::SeqCst));
+            let [sent, refused] = [&delivery.sent, &delivery.refused].map(|count| count.load(Ordering::SeqCst));
             let has_no_such_request =
                 matches!(error, StoreError::NotImplemented { .. } | StoreError::NotSupported { .. });
             let is_sure = has_no_such_request || decide::had_no_effect(sent, refused, self.capabilities.synchronous);

@@ -91,7 +91,7 @@ impl Storage {
         Self { file_system: Some(file_system), capabilities, probes, ..self }
     }
 
-    /// The same storage for handles that outlive the commit whose deadline this one has.
+    /// The same storage for work that outlasts the commit whose deadline this one has.
     pub fn without_deadline(mut self) -> Self {
         self.env.deadline = None;
         self

@@ -1,4 +1,4 @@
-//! The requests that a [`Storage`] sends. All but the create-only ones are repeated after passing errors.
+//! The requests that a [`Storage`] sends. All but conditional puts are repeated after passing errors.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
@@ -87,8 +87,8 @@ impl Storage {
         Ok(self.tracked(put).await?.e_tag)
     }
 
-    /// Makes sure that a file exists, replacing none as far as the store can see to that. Returns the file's entity
-    /// tag if it then holds `bytes`, and [`Error::AlreadyExists`] if it holds others. Any other refusal promises that
+    /// Makes sure that a file exists, replacing none as far as the store can see to that. Returns the file's
+    /// ETag if it then holds `bytes`, and [`Error::AlreadyExists`] if it holds others. Any other refusal promises that
     /// no write of this call has taken effect, or will.
     pub(crate) async fn fill(&self, path: &Path, bytes: &PutPayload) -> Result<Option<String>> {
         let in_doubt = AtomicBool::new(false);

@@ -60,10 +60,14 @@ impl Table {
         Self { strict, ..self }
     }
 
-    /// The same handle, which tries nothing again once `limit` has passed. See [`Env::with_time_limit`](crate::Env::with_time_limit).
+    /// The same handle, which tries nothing again once `limit` has passed.
     pub fn with_time_limit(self, limit: Duration) -> Self {
         let env = self.storage.env().clone().with_time_limit(limit);
         Self { storage: self.storage.with_env(env), ..self }
+    }
+
+    pub(crate) fn without_deadline(self) -> Self {
+        Self { storage: self.storage.without_deadline(), ..self }
     }
 
     /// The table's name, if it was opened through a catalog.

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tiltyard_commit::{
-    Attempt, CommitHandler, Error, Job, MemoryStore, Operation, Overlap, Plan, Proposal, ReadCheck, Result,
-    RetryPolicy, Snapshot, Staging, Storage, StoreHandler, Table, Transaction, commit_together, run,
+    Attempt, CommitHandler, CommitOptions, Error, Job, MemoryStore, Operation, Overlap, Plan, Proposal, ReadCheck,
+    Result, RetryPolicy, Snapshot, Staging, Storage, StoreHandler, Table, Transaction, commit_together, run,
 };
-use tiltyard_testkit::{Fault, When};
+use tiltyard_testkit::{Fault, Gate, Op, When};
 use tokio::time::Instant;
 
 use crate::kit::*;
@@ -62,6 +62,10 @@ fn staging(client: &Client) -> Staging {
     Staging::new(client.table.clone())
 }
 
+fn with_deadline(client: &Client, milliseconds: u64) -> Table {
+    client.table.clone().with_retry_policy(RetryPolicy::default().with_deadline(Duration::from_millis(milliseconds)))
+}
+
 fn overlap(error: Error) -> Overlap {
     let Error::Conflict(conflict) = error else { panic!("{error}") };
     conflict.overlap
@@ -107,15 +111,83 @@ async fn a_denial_is_a_failure_only_if_the_store_says_that_nothing_else_was_sent
 
 #[tokio::test(start_paused = true)]
 async fn the_deadline_ends_the_retries_of_requests_too() {
-    for when in [When::write().path("_transactions"), manifest_write(), When::read().path("_versions")] {
+    for when in [When::op(Op::Put).path("_transactions"), When::read().path("_versions")] {
         let (client, first) = Client::created().await;
         client.store.inject(when, Fault::FailBefore);
-        let table =
-            client.table.clone().with_retry_policy(RetryPolicy::default().with_deadline(Duration::from_millis(100)));
+        let table = with_deadline(&client, 100);
         let started = Instant::now();
         table.commit(appending(&client, &first, "late")).await.unwrap_err();
         assert!(started.elapsed() < Duration::from_millis(250), "{:?} on a paused clock", started.elapsed());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_manifest_that_has_been_sent_is_seen_through_after_the_deadline() {
+    for is_through_a_store in [false, true] {
+        let (mut client, first) = Client::created().await;
+        if is_through_a_store {
+            client = client.with_handler(Arc::new(StoreHandler::new(Arc::new(MemoryStore::default()))));
+        }
+        client.store.inject(manifest_write().once(), Fault::FailBefore);
+        assert_eq!(with_deadline(&client, 0).commit(appending(&client, &first, "late")).await.unwrap().version, 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_staging_that_ends_after_the_deadline_can_lose_a_race() {
+    /// Reads the table, which changes during its first staging.
+    struct Slow(Copy, Client, u32);
+
+    #[async_trait]
+    impl Job for Slow {
+        async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+            self.2 += 1;
+            if self.2 == 1 {
+                return self.0.stage(tables).await;
+            }
+            let gate = Gate::new();
+            self.1.store.inject(manifest_write().once(), Fault::Pause(gate.clone()));
+            let rival = self.1.other();
+            tokio::spawn(async move {
+                gate.reached().await;
+                append(&rival, "faster").await.unwrap();
+                gate.open();
+            });
+            Ok(Plan::default().write(0, appending(&self.1, tables[0].existing()?, "slow")))
+        }
+    }
+
+    let (client, _) = Client::created().await;
+    let mut job = Slow(Copy { meanwhile: Some(client.other().table), ..Copy::default() }, client.clone(), 0);
+    run(&mut job, vec![Staging::new(with_deadline(&client, 3000))]).await.unwrap();
+    assert_eq!(rows(&client).await, ["first", "rival", "faster", "slow"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_met_its_own_copy_under_way_is_in_doubt_when_it_is_then_denied() {
+    let (client, _) = Client::created().await;
+    let under_way = |_: &_| object_store::Error::AlreadyExists { path: "t".into(), source: "409".into() };
+    client.store.inject(manifest_write().once(), Fault::Error(under_way));
+    client.store.inject(manifest_write(), Fault::PermissionDenied);
+    assert!(run(&mut Copy::default(), vec![staging(&client)]).await.unwrap_err().may_have_committed());
+    assert_eq!(files(&client, "data").await.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_counts_on_the_transaction_or_on_its_staging_and_not_on_a_table_that_is_only_read() {
+    let ((client, first), (read, _)) = (Client::created().await, Client::created().await);
+    let key = |key: &str| CommitOptions::default().key(key);
+    for is_replay in [false, true] {
+        let mut job = vec![appending(&client, &first, "keyed").with_options(key("own"))];
+        assert_eq!(run(&mut job, vec![staging(&client)]).await.unwrap()[0].already_applied, is_replay);
+        let tables = vec![staging(&client).with_options(key("staged")), staging(&read)];
+        assert_eq!(run(&mut Copy::default(), tables).await.unwrap()[0].already_applied, is_replay);
+        add_versions(&read, 1).await;
+    }
+    let mut job = vec![appending(&client, &first, "both").with_options(key("one"))];
+    assert_says(&run(&mut job, vec![staging(&client).with_options(key("two"))]).await.unwrap_err(), &["options"]);
+    assert_eq!(rows(&client).await, ["first", "keyed", "saw-1"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tiltyard_commit::{Error, Result, Snapshot, Storage, Subject, Table};
+use tiltyard_commit::{Env, Error, Result, Snapshot, Storage, Subject, Table};
 use tokio::sync::OnceCell;
 
 pub(crate) use self::request::Request;
@@ -36,13 +36,13 @@ type Head = Option<Snapshot>;
 
 #[derive(Clone)]
 pub(crate) struct ManifestTable {
-    table: Table,
+    /// Has the caller's deadline, which holds for its commits. Reads are shared, and have none.
+    env: Env,
     shared: Arc<Shared>,
 }
 
 pub(crate) struct Shared {
-    /// Without any caller's deadline.
-    unbounded: Table,
+    table: Table,
     pub(crate) places: Places,
     codec: Arc<dyn RowCodec>,
     reads_begun: AtomicU64,
@@ -60,7 +60,7 @@ pub(crate) struct Shared {
 impl ManifestTable {
     pub(crate) fn new(places: Places, table: Table, codec: Arc<dyn RowCodec>) -> Self {
         let shared = Shared {
-            unbounded: table.clone(),
+            table,
             places,
             codec,
             reads_begun: AtomicU64::new(0),
@@ -71,12 +71,12 @@ impl ManifestTable {
             recovered: OnceCell::new(),
             queue: Queue::default(),
         };
-        Self { table, shared: Arc::new(shared) }
+        Self { env: shared.table.storage().env().clone(), shared: Arc::new(shared) }
     }
 
     /// The same, with the deadline of the caller whose table this is.
     pub(crate) fn on_behalf_of(&self, caller: &Storage) -> Self {
-        Self { table: self.table.clone().with_time_limit(caller.env().time_left()), shared: self.shared.clone() }
+        Self { env: self.env.clone().with_time_limit(caller.env().time_left()), shared: self.shared.clone() }
     }
 
     /// The names as they are now. A client's first call also finishes the commits of writers that may have died.

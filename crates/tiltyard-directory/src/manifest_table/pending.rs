@@ -123,7 +123,7 @@ impl ManifestStore for ManifestTable {
 
     async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
         let (storage, location) = (&table.storage, self.places.location(&table.storage)?);
-        let head = self.on_behalf_of(storage).head().await?;
+        let head = self.head().await?;
         let pending = Pending::of(head.as_ref(), &location)?;
         let Some(pending) = pending.filter(|pending| !self.is_settled(pending)) else { return Ok(None) };
         let place = storage.manifest_path(pending.naming, pending.version);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::channel::oneshot;
@@ -65,7 +66,7 @@ impl ManifestTable {
     pub(crate) async fn submit(&self, request: Request) -> Answer {
         let _caller = Caller::enter(&self.queue);
         let (reply, mut receiver) = oneshot::channel();
-        lock(&self.queue.waiting).push(Waiter { request, env: self.table.storage().env().clone(), reply });
+        lock(&self.queue.waiting).push(Waiter { request, env: self.env.clone(), reply });
         loop {
             match select(&mut receiver, pin!(self.queue.lead.lock())).await {
                 Either::Left((answer, _)) => return answer.map_err(|_| Error::unavailable("the commit broke off"))?,
@@ -82,9 +83,9 @@ impl ManifestTable {
     where
         F: Future<Output = Result<(Request, T)>>,
     {
-        let bounded =
-            Self { table: self.table.clone().with_time_limit(self.table.retry_policy().deadline()), ..self.clone() };
-        let mut backoff = self.table.retry_policy().start(bounded.table.storage().env());
+        let policy = self.table.retry_policy();
+        let bounded = Self { env: self.env.clone().with_time_limit(policy.deadline()), ..self.clone() };
+        let mut backoff = policy.start(&bounded.env);
         loop {
             let (request, result) = prepare().await?;
             if bounded.submit(request).await? {
@@ -105,24 +106,25 @@ impl ManifestTable {
         let Some(time_left) = waiting.iter().map(|waiter| waiter.env.time_left()).max() else { return };
         let (requests, senders): (Vec<_>, Vec<_>) =
             waiting.into_iter().map(|waiter| (waiter.request, waiter.reply)).unzip();
-        let bounded = Self { table: self.unbounded.clone().with_time_limit(time_left), ..self };
-        let answers = bounded.commit(requests.into()).await.unwrap_or_else(|error| vec![Err(error); senders.len()]);
+        let answers =
+            self.commit(requests.into(), time_left).await.unwrap_or_else(|error| vec![Err(error); senders.len()]);
         for (sender, answer) in senders.into_iter().zip(answers) {
             sender.send(answer).ok();
         }
     }
 
-    async fn commit(&self, requests: Arc<[Request]>) -> Result<Vec<Answer>> {
+    async fn commit(&self, requests: Arc<[Request]>, time_left: Duration) -> Result<Vec<Answer>> {
         let (guess, was_in_doubt) = (self.guess(), self.queue.in_doubt.swap(true, Ordering::SeqCst));
         let guessed = self.names(guess.as_ref()).await;
-        let mut round =
-            Round { manifest: self.clone(), requests, was_in_doubt, edit: RowEdit::default(), last: Arc::default() };
+        let (edit, last) = Default::default();
+        let mut round = Round { manifest: self.clone(), requests, was_in_doubt, stagings: 0, edit, last };
         let result = async {
             let base = match guess {
                 Some(guess) if guessed.is_ok_and(|names| !round.edits_rows(&names)) => Some(guess),
                 _ => self.read().await?.0,
             };
-            tiltyard_commit::run(&mut round, vec![Staging::new(self.table.clone()).at(base)]).await
+            let table = Staging::new(self.table.clone().with_time_limit(time_left)).at(base);
+            tiltyard_commit::run(&mut round, vec![table]).await
         };
         let result = result.await.map(|mut committed| committed.pop());
         let in_doubt = result.as_ref().is_err_and(|error| was_in_doubt || error.may_have_committed());
@@ -138,6 +140,8 @@ impl ManifestTable {
                 Ok(decision.answers.clone())
             }
             (_, Some(decision)) if round.is_idle() => Ok(decision.answers.clone()),
+            // The caller's tables have no part in it.
+            (Err(Error::Conflict(_)), _) => Err(Error::contended(&self.places.root, round.stagings)),
             (result, _) => Err(result.err().unwrap_or_else(|| Error::internal("the round decided nothing"))),
         }
     }
@@ -150,6 +154,7 @@ struct Round {
     manifest: ManifestTable,
     requests: Arc<[Request]>,
     was_in_doubt: bool,
+    stagings: u32,
     edit: RowEdit,
     last: Arc<Mutex<Option<Decided>>>,
 }
@@ -187,6 +192,7 @@ impl Round {
 impl Job for Round {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
         let (staging, base) = (&tables[0], tables[0].base());
+        self.stagings += 1;
         self.edit = match self.edits_rows(&*self.manifest.names(base).await?) {
             true => self.decision(base).await?.edit.clone(),
             false => RowEdit::default(),
@@ -202,10 +208,6 @@ impl Job for Round {
         Ok(Plan::default().write(0, transaction.with_bookkeeper(staged.clone())).read(0, staged))
     }
 
-    fn can_stage_again(&self) -> bool {
-        !self.is_idle()
-    }
-
     /// The requests are decided anew, so they make sense whatever happened. pylance overwrites the table at each change.
     fn retries(&self, _: &Conflict) -> bool {
         true
@@ -218,9 +220,11 @@ impl ReadCheck for Round {
     async fn holds(&self, base: Option<&Snapshot>, head: Option<&Snapshot>) -> Result<bool> {
         let same_names =
             base.zip(head).map_or(base.is_none() == head.is_none(), |(base, head)| have_same_names(base, head));
-        Ok((same_names || base.is_some() && self.edit.is_empty())
-            && self.decision(head).await?.edit == self.edit
-            && !self.is_idle())
+        Ok((same_names || base.is_some() && self.edit.is_empty()) && self.decision(head).await?.edit == self.edit)
+    }
+
+    fn is_moot(&self) -> bool {
+        self.is_idle()
     }
 }
 

@@ -14,7 +14,7 @@ use object_store::{
     RenameTargetMode, Result,
 };
 
-use tiltyard_commit::Delivery;
+use tiltyard_commit::{CreateOnly, Delivery};
 
 use super::bucket::{Cursor, not_found};
 use super::process::{Access, Reply};
@@ -79,6 +79,8 @@ impl ClientStore {
         let (path, world) = (request.1, &self.0.world);
         let delivery = extensions.get::<Delivery>().filter(|_| world.scenario.reports_delivery);
         let delivery = delivery.cloned().unwrap_or_default();
+        let honours_conditions = world.scenario.create_only == CreateOnly::Honoured;
+        let is_create = request.0 == "CREATE" && is_manifest(path) && honours_conditions;
         delivery.sending();
         let mut reply = self.send(write_of(path), request, effect).await;
         // The client tries again by itself, just as its credentials run out.
@@ -86,6 +88,12 @@ impl ClientStore {
         if matches!(reply, Reply::TimedOut) && may_be_denied && is_manifest(path) && world.percent(25) {
             delivery.sending();
             reply = Reply::Denied;
+        }
+        // Or the bucket turns that second request away, since another for the same key is under way.
+        if matches!(reply, Reply::TimedOut) && is_create && !world.scenario.on_disk && world.percent(25) {
+            delivery.sending();
+            delivery.refused();
+            return Err(Error::AlreadyExists { path: path.to_string(), source: "409".into() });
         }
         if matches!(reply, Reply::Denied | Reply::Throttled) {
             delivery.refused();

@@ -27,7 +27,7 @@ const FILES_SEALING: usize = 2;
 
 #[derive(Debug)]
 pub(crate) struct Scratch {
-    staged: StagedFiles,
+    pub(super) staged: StagedFiles,
     /// By name within the data directory.
     files: HashMap<String, WrittenFile>,
     unsent_bytes: u64,

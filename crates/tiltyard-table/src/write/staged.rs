@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use tiltyard_commit::{
@@ -22,6 +23,7 @@ use crate::table_files::transaction;
 use crate::view::{Uncommitted, View};
 
 /// Changes to one table, as a [`Job`] or as a part of one. Staged again, they reuse the data files that are still good.
+/// They can be run once.
 pub struct Staged {
     pub(super) changes: Vec<Change>,
     pub(super) options: WriteOptions,
@@ -30,6 +32,8 @@ pub struct Staged {
     /// A version seen before, whose schema need not be converted again.
     known: Option<View>,
     counts: RowCounts,
+    /// When the oldest of the fragment sets was begun.
+    started: Option<SystemTime>,
 }
 
 /// Changes of one group can share a version.
@@ -45,8 +49,8 @@ enum Group {
 impl Staged {
     /// Changes to a table that need not exist yet. Nothing is read or written until they are staged.
     pub fn new(changes: impl IntoIterator<Item = Change>) -> Self {
-        let (options, cache, counts) = Default::default();
-        Self { changes: changes.into_iter().collect(), options, scratch: None, cache, known: None, counts }
+        let (options, scratch, cache, known, counts, started) = Default::default();
+        Self { changes: changes.into_iter().collect(), options, scratch, cache, known, counts, started }
     }
 
     /// Like [`Self::new`], sharing the files that `dataset` has open.
@@ -67,13 +71,17 @@ impl Staged {
 
     /// Does the work on the table's base, and returns the transaction for the job's plan.
     pub async fn stage_on(&mut self, table: &Staging) -> Result<Transaction> {
-        let started = self.inputs().filter_map(Input::started).min();
+        if self.scratch.as_ref().is_some_and(|scratch| scratch.staged != *table.files()) {
+            return Err(Error::invalid_input("these changes have been run before, and their files may be gone"));
+        }
+        self.started = self.inputs().filter_map(Input::started).chain(self.started).min();
         let (operation, files) = self.work(table).await?;
         let mut seen = HashSet::new();
         if let Some(file) = files.iter().find(|file| !seen.insert(&file.path)) {
             return Err(Error::invalid_input(format!("a fragment set is given twice: it has data file {}", file.path)));
         }
-        let transaction = started.into_iter().fold(transaction(table, operation, &self.cache), Transaction::staged_at);
+        let transaction =
+            self.started.into_iter().fold(transaction(table, operation, &self.cache), Transaction::staged_at);
         Ok(self.scratch.iter().fold(transaction, |transaction, scratch| scratch.attach(transaction, &files)))
     }
 

@@ -210,3 +210,12 @@ async fn a_drop_leaves_other_peoples_files_in_the_tables_directories() {
     dataset.table().drop_table().await.unwrap();
     assert_eq!(Vec::from_iter(files(dataset.table(), "").await), theirs);
 }
+
+#[tokio::test]
+async fn staged_changes_are_not_run_again_once_their_files_may_have_been_swept() {
+    let (_, dataset) = table_of(1).await;
+    let mut staged = tiltyard_table::Staged::new([Change::append(rows([7]))]);
+    let table = || vec![tiltyard_commit::Staging::new(dataset.table().clone())];
+    tiltyard_commit::run(&mut staged, table()).await.unwrap();
+    fails(tiltyard_commit::run(&mut staged, table()).await, &["have been run before"]);
+}

@@ -114,7 +114,7 @@ pub(super) fn retry_config(options: &StorageOptions) -> Result<RetryConfig> {
     })
 }
 
-/// Whether requests go to the cloud vendor itself, whose create-only writes need no probe.
+/// Whether requests go to the cloud vendor itself, whose conditional puts need no probe.
 pub(super) fn is_vendor(endpoint: Option<&Url>, domains: &[&str]) -> bool {
     endpoint.is_none_or(|url| url.domain().is_some_and(|host| domains.iter().any(|domain| host.ends_with(domain))))
 }

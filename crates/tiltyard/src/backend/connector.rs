@@ -11,7 +11,8 @@ use tiltyard_commit::Delivery;
 
 const PRECONDITION_FAILED: u16 = 412;
 /// MinIO hangs up unannounced after refusing a conditional put. A request that follows at once often takes that
-/// connection, fails, and is repeated only after 100 ms. The end of the connection is sent right behind the answer, so this need not grow with the distance.
+/// connection, fails, and is repeated only after 100 ms. The end of the connection is sent right behind the answer, so
+/// this need not grow with the distance.
 const NOTICE: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
@@ -32,7 +33,7 @@ impl HttpService for Client {
         let delivery = request.extensions().get::<Delivery>().cloned().unwrap_or_default();
         delivery.sending();
         let answer = self.0.execute(request).await;
-        let is_refusal = |response: &HttpResponse| matches!(response.status().as_u16(), 400..=407 | 409..=499 | 501);
+        let is_refusal = |response: &HttpResponse| matches!(response.status().as_u16(), 400..=407 | 409..=498 | 501);
         if answer.as_ref().map_or_else(|error| error.kind() == HttpErrorKind::Connect, is_refusal) {
             delivery.refused();
         }
