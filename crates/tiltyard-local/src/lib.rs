@@ -47,5 +47,4 @@ mod store;
 mod sweep;
 
 pub use create::CreateMethod;
-pub use lock::DirectoryLock;
 pub use store::LocalStore;

@@ -14,10 +14,10 @@ use crate::error::{self, if_present};
 use crate::pool::blocking;
 use crate::{names, platform};
 
-/// Holds a directory's lock until it is dropped. See [`LocalStore::lock`](crate::LocalStore::lock).
+/// Holds a directory's lock until it is dropped.
 #[derive(Debug)]
 #[must_use = "the lock is released when this is dropped"]
-pub struct DirectoryLock {
+pub(crate) struct DirectoryLock {
     file: File,
     _turn: OwnedMutexGuard<()>,
 }

@@ -10,7 +10,9 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use tiltyard_commit::{Capabilities, FileSystem, Result, Storage};
 
-use crate::LocalStore;
+use crate::pool::{self, blocking};
+use crate::staged::write_failed;
+use crate::{LocalStore, error, list, lock, paths, platform, sweep};
 
 impl LocalStore {
     /// A directory on a local disk, which need not exist.
@@ -25,34 +27,71 @@ impl LocalStore {
 #[async_trait]
 impl FileSystem for LocalStore {
     async fn file_names(&self, directory: &Path, limit: usize) -> Result<Vec<String>> {
-        Ok(self.file_names(directory, limit).await?)
+        let dir = paths::resolve(directory);
+        Ok(blocking(move || list::file_names(&dir, limit).map_err(|cause| error::failed("list", &dir, cause))).await?)
     }
 
-    async fn head_all(&self, paths: &[Path]) -> Result<Vec<Option<ObjectMeta>>> {
-        Ok(self.head_all(paths).await?)
+    async fn head_all(&self, locations: &[Path]) -> Result<Vec<Option<ObjectMeta>>> {
+        let locations = locations.to_vec();
+        let head = |location: Path| {
+            let path = paths::resolve(&location);
+            list::describe_if_present(location, &path)
+        };
+        Ok(blocking(move || locations.into_iter().map(head).collect()).await?)
     }
 
+    /// There is no temporary file and no sync, so a reader may see a mix of old and new bytes.
     async fn write_in_place(&self, path: &Path, bytes: Bytes) -> Result<()> {
-        Ok(self.write_in_place(path, bytes).await?)
+        let path = paths::resolve_for_writing(path)?;
+        let written = self.run(move |store| {
+            // Truncating to nothing first would make ext4 flush the file when it is closed.
+            let write = || {
+                let file = store.disk.open_or_create_file(&path)?;
+                platform::write_at(&file, 0, &bytes)?;
+                if file.metadata()?.len() > bytes.len() as u64 { file.set_len(bytes.len() as u64) } else { Ok(()) }
+            };
+            store.disk.with_parents(&path, write).map_err(|cause| write_failed(&path, cause))
+        });
+        Ok(written.await?)
     }
 
+    /// Does nothing if syncing is off or `directory` is missing.
     async fn fsync_directory(&self, directory: &Path) -> Result<()> {
-        Ok(self.sync_directory(directory).await?)
+        if self.sync {
+            let directory = paths::resolve(directory);
+            self.run(move |store| store.make_durable(&directory)).await?;
+        }
+        Ok(())
     }
 
+    /// Crashed writers leave such files, Lance's too. Removing one that is still in use fails its write.
     async fn remove_leftovers(&self, root: &Path, before: SystemTime, dry_run: bool) -> Result<Vec<ObjectMeta>> {
-        Ok(self.remove_leftovers(root, before, dry_run).await?)
+        let root = root.clone();
+        Ok(self.run(move |store| sweep::leftovers(&store.disk, &root, before, dry_run)).await?)
     }
 
     async fn remove_empty_directories(&self, root: &Path) -> Result<()> {
-        Ok(self.remove_empty_directories(root).await?)
+        let root = paths::resolve(root);
+        let removed = self.run(move |store| {
+            let outcome = sweep::empty_directories(&store.disk, &root);
+            store.durable.forget();
+            outcome
+        });
+        Ok(removed.await?)
     }
 
+    /// Waits for the lock, creating the directory if need be.
+    ///
+    /// The lock binds the tasks and processes that ask for it, however they spell the path. It has no lease: it ends
+    /// when it is dropped or its process dies. Between machines it is as good as the mount's file locks.
     async fn lock(&self, directory: &Path) -> Result<Box<dyn Send>> {
-        Ok(Box::new(self.lock(directory).await?))
+        Ok(Box::new(lock::acquire(self.disk.clone(), paths::resolve(directory)).await?))
     }
 
+    /// A call that does not sync takes less time than its trip to the blocking pool. So with syncing off, `work` itself
+    /// is polled on the pool and makes its calls in place, one after the other. If the future is dropped, the call
+    /// under way is the last. With syncing on, calls gain more from overlapping, and `work` is simply awaited.
     async fn drive(&self, work: BoxFuture<'static, ()>) {
-        self.drive(work).await;
+        if self.sync { work.await } else { pool::drive(work).await }
     }
 }

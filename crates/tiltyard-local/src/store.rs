@@ -5,7 +5,6 @@ use std::fmt;
 use std::ops::Range;
 use std::path::{Path as FsPath, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -23,9 +22,9 @@ use crate::disk::Disk;
 use crate::durability::DurableDirectories;
 use crate::error::{self, if_present};
 use crate::multipart::Upload;
-use crate::pool::{self, blocking};
+use crate::pool::blocking;
 use crate::staged::{IfExists, StagedFile, write_failed};
-use crate::{CreateMethod, DirectoryLock, list, lock, names, paths, platform, read, sweep};
+use crate::{CreateMethod, list, names, paths, read};
 
 /// How many deletions share one trip to the blocking pool, and one sync of their directory.
 const DELETE_BATCH: usize = 256;
@@ -43,7 +42,7 @@ const DELETE_BATCH: usize = 256;
 pub struct LocalStore {
     pub(crate) disk: Disk,
     pub(crate) sync: bool,
-    durable: Arc<DurableDirectories>,
+    pub(crate) durable: Arc<DurableDirectories>,
 }
 
 impl LocalStore {
@@ -66,88 +65,10 @@ impl LocalStore {
         paths::locate(path)
     }
 
-    /// Runs `work`, which makes many small calls to this store, as cheaply as the store can.
-    ///
-    /// A call that does not sync takes less time than its trip to the blocking pool. So with syncing off, `work` itself
-    /// is polled on the pool and makes its calls in place, one after the other. If the future is dropped, the call
-    /// under way is the last. With syncing on, calls gain more from overlapping, and
-    /// `work` is simply awaited.
-    pub async fn drive<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
-        if self.sync { work.await } else { pool::drive(work).await }
-    }
-
-    /// Up to `limit` names of files in `dir`, in no order. Much cheaper than a listing, which examines each file.
-    pub async fn file_names(&self, dir: &Path, limit: usize) -> Result<Vec<String>> {
-        let dir = paths::resolve(dir);
-        blocking(move || list::file_names(&dir, limit).map_err(|cause| error::failed("list", &dir, cause))).await
-    }
-
-    /// Describes each of `paths`, one after the other. An absent file gives `None`.
-    pub async fn head_all(&self, paths: &[Path]) -> Result<Vec<Option<ObjectMeta>>> {
-        let locations = paths.to_vec();
-        let head = |location: Path| {
-            let path = paths::resolve(&location);
-            list::describe_if_present(location, &path)
-        };
-        blocking(move || locations.into_iter().map(head).collect()).await
-    }
-
-    /// Overwrites a small file without a temporary file or a sync. A reader may see a mix of old and new bytes, so
-    /// this is only for hints.
-    pub async fn write_in_place(&self, path: &Path, bytes: Bytes) -> Result<()> {
-        let path = paths::resolve_for_writing(path)?;
-        self.run(move |store| {
-            // Truncating to nothing first would make ext4 flush the file when it is closed.
-            let write = || {
-                let file = store.disk.open_or_create_file(&path)?;
-                platform::write_at(&file, 0, &bytes)?;
-                if file.metadata()?.len() > bytes.len() as u64 { file.set_len(bytes.len() as u64) } else { Ok(()) }
-            };
-            store.disk.with_parents(&path, write).map_err(|cause| write_failed(&path, cause))
-        })
-        .await
-    }
-
-    /// Makes the entries of `dir` durable, whoever wrote them. Does nothing if syncing is off or `dir` is missing.
-    pub async fn sync_directory(&self, dir: &Path) -> Result<()> {
-        if !self.sync {
-            return Ok(());
-        }
-        let dir = paths::resolve(dir);
-        self.run(move |store| store.make_durable(&dir)).await
-    }
-
-    /// Waits for the exclusive lock on `dir`, creating the directory if need be.
-    ///
-    /// The lock binds the tasks and processes that ask for it, however they spell the path. It has no lease: it ends
-    /// when it is dropped or its process dies. Between machines it is as good as the mount's file locks.
-    pub async fn lock(&self, dir: &Path) -> Result<DirectoryLock> {
-        lock::acquire(self.disk.clone(), paths::resolve(dir)).await
-    }
-
     /// Finds out how create-only writes work in `dir` by making one, creating the directory if need be.
     pub async fn create_method(&self, dir: &Path) -> Result<CreateMethod> {
         let target = paths::resolve(dir).join(names::temporary());
         self.run(move |store| StagedFile::create(store, target)?.rehearse()).await
-    }
-
-    /// Removes the temporary files below `root` that were last written before `before`, and returns them.
-    ///
-    /// Crashed writers leave such files, Lance's too. Removing one that is still in use fails its write.
-    pub async fn remove_leftovers(&self, root: &Path, before: SystemTime, dry_run: bool) -> Result<Vec<ObjectMeta>> {
-        let root = root.clone();
-        self.run(move |store| sweep::leftovers(&store.disk, &root, before, dry_run)).await
-    }
-
-    /// Removes the directories that hold no file, from `root` down.
-    pub async fn remove_empty_directories(&self, root: &Path) -> Result<()> {
-        let root = paths::resolve(root);
-        self.run(move |store| {
-            let outcome = sweep::empty_directories(&store.disk, &root);
-            store.durable.forget();
-            outcome
-        })
-        .await
     }
 
     /// Syncs `directory` after a change in it, unless syncing is off or the directory has gone since.
@@ -159,7 +80,10 @@ impl LocalStore {
         Ok(())
     }
 
-    async fn run<T: Send + 'static>(&self, call: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let store = self.clone();
         blocking(move || call(&store)).await
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
 use object_store::{Error, ObjectStoreExt};
+use tiltyard_commit::FileSystem;
 use tiltyard_local::faults::Call;
 use tiltyard_local::{CreateMethod, LocalStore};
 use tiltyard_testkit::Gate;

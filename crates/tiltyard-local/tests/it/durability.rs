@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 
 use object_store::{Error, ObjectStoreExt};
+use tiltyard_commit::FileSystem;
 use tiltyard_local::LocalStore;
 use tiltyard_local::faults::Call;
 use tiltyard_local::power_loss::{Moment, Recorder, Survivors};

@@ -6,6 +6,7 @@ use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt};
+use tiltyard_commit::FileSystem;
 use tiltyard_local::LocalStore;
 
 use crate::{Folder, create, read, unsynced};

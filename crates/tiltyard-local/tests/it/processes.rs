@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use object_store::Error;
+use tiltyard_commit::FileSystem;
 use tiltyard_local::LocalStore;
 use tokio::time::timeout;
 
