@@ -96,35 +96,27 @@ impl Suite {
     /// Checks each method of a manifest store, and then commits through it.
     pub async fn check_store(&self, clients: impl IntoIterator<Item = Arc<dyn ManifestStore>>) -> Report {
         let clients: Vec<_> = clients.into_iter().collect();
-        let mut report = Report::default();
-        for cases in [records::CASES, together::CASES, commits::STORE_CASES] {
-            self.run(cases, &clients, &mut report).await;
-        }
-        report
+        self.run(&[records::CASES, together::CASES, commits::STORE_CASES].concat(), &clients).await
     }
 
     /// Checks that a commit handler picks one winner for each version.
     pub async fn check_handler(&self, clients: impl IntoIterator<Item = Arc<dyn CommitHandler>>) -> Report {
         let clients: Vec<_> = clients.into_iter().collect();
-        let mut report = Report::default();
-        for cases in [handlers::CASES, commits::HANDLER_CASES] {
-            self.run(cases, &clients, &mut report).await;
-        }
-        report
+        self.run(&[handlers::CASES, commits::HANDLER_CASES].concat(), &clients).await
     }
 
     /// Checks a lock by itself, and then as a commit handler.
     pub async fn check_lock(&self, clients: impl IntoIterator<Item = Arc<dyn CommitLock>>) -> Report {
         let clients: Vec<_> = clients.into_iter().collect();
-        let mut report = Report::default();
-        self.run(locks::CASES, &clients, &mut report).await;
+        let mut report = self.run(locks::CASES, &clients).await;
         let handlers: Vec<_> =
             clients.into_iter().map(|lock| Arc::new(LockHandler::new(lock)) as Arc<dyn CommitHandler>).collect();
         report.cases.extend(self.check_handler(handlers).await.cases);
         report
     }
 
-    async fn run<C: ?Sized>(&self, cases: &[Case<C>], clients: &[Arc<C>], report: &mut Report) {
+    async fn run<C: ?Sized>(&self, cases: &[Case<C>], clients: &[Arc<C>]) -> Report {
+        let mut report = Report::default();
         for (name, case) in cases {
             let outcome = match Bench::new(clients, self.new_table.clone(), self.forgetful) {
                 _ if self.skipped.contains(*name) => Outcome::Skipped,
@@ -133,6 +125,7 @@ impl Suite {
             };
             report.cases.push((name, outcome));
         }
+        report
     }
 
     /// Runs a case as a task of its own, so that a panic or a hang fails that case alone.
