@@ -1,5 +1,7 @@
 //! The routes that create versions, of one table or of several at once.
 
+use std::sync::Arc;
+
 use axum::Json;
 use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
@@ -48,18 +50,9 @@ pub(super) async fn batch_commit(Batch { app, caller, body }: Batch<BatchCommit>
         return Err(Fault::unsupported(format_args!("only `{CREATE}` operations can be committed together")));
     };
     let Json(result) = match kind.as_str() {
-        "declare_table" => {
-            let (name, body) = parse(request)?;
-            tables::declare(Call { app, caller, name, body, query: Nothing {} }).await
-        }
-        "deregister_table" => {
-            let (name, body) = parse(request)?;
-            tables::deregister(Call { app, caller, name, body, query: Nothing {} }).await
-        }
-        "delete_table_versions" => {
-            let (name, body) = parse(request)?;
-            versions::delete(Call { app, caller, name, body, query: Nothing {} }).await
-        }
+        "declare_table" => tables::declare(as_call(app, caller, request)?).await,
+        "deregister_table" => tables::deregister(as_call(app, caller, request)?).await,
+        "delete_table_versions" => versions::delete(as_call(app, caller, request)?).await,
         _ => Err(Fault::unsupported(format_args!("the operation {kind:?} is not known"))),
     }?;
     Ok(Json(json!({ "results": [{ kind: result }] })))
@@ -71,6 +64,10 @@ fn only_member(operation: Map<String, Value>) -> Result<(String, Value), Fault> 
         (Some(member), None) => Ok(member),
         _ => Err(Fault::invalid("each operation must have exactly one member")),
     }
+}
+
+fn as_call<B: DeserializeOwned>(app: Arc<App>, caller: Caller, request: Value) -> Result<Call<B>, Fault> {
+    parse(request).map(|(name, body)| Call { app, caller, name, body, query: Nothing {} })
 }
 
 fn parse<B: DeserializeOwned>(request: Value) -> Result<(Name, B), Fault> {
