@@ -1,6 +1,5 @@
 //! The storage itself. Each request takes effect here at one instant.
 
-use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::time::SystemTime;
 
@@ -14,18 +13,10 @@ use super::State;
 use super::process::EPOCH;
 use crate::log::Change;
 use crate::rng::Rng;
-use crate::scenario::{Fault, Scenario};
-
-pub(super) struct Bucket {
-    files: BTreeMap<Path, File>,
-    create_only: CreateOnly,
-    ordered: bool,
-    page_size: usize,
-    e_tags: bool,
-}
+use crate::scenario::Fault;
 
 #[derive(Clone)]
-struct File {
+pub(super) struct File {
     bytes: Bytes,
     modified: SystemTime,
     /// Never the same for two writes.
@@ -37,38 +28,31 @@ struct File {
 /// Where a listing has got to.
 pub(super) type Cursor = (u64, Path);
 
-impl Bucket {
-    pub(super) fn new(scenario: &Scenario) -> Self {
-        let Scenario { create_only, ordered_listing, page_size, e_tags, .. } = *scenario;
-        Self { files: BTreeMap::new(), create_only, ordered: ordered_listing, page_size, e_tags }
-    }
-
-    fn describe(&self, path: &Path, file: &File) -> ObjectMeta {
-        ObjectMeta {
-            location: path.clone(),
-            last_modified: file.modified.into(),
-            size: file.bytes.len() as u64,
-            e_tag: self.e_tags.then(|| file.generation.to_string()),
-            version: None,
-        }
-    }
-}
-
 pub(super) fn not_found(path: &Path) -> Error {
     Error::NotFound { path: path.to_string(), source: "404".into() }
 }
 
 impl State {
+    fn describe(&self, path: &Path, file: &File) -> ObjectMeta {
+        ObjectMeta {
+            location: path.clone(),
+            last_modified: file.modified.into(),
+            size: file.bytes.len() as u64,
+            e_tag: self.scenario.e_tags.then(|| file.generation.to_string()),
+            version: None,
+        }
+    }
+
     pub(super) fn get(&self, path: &Path) -> Result<(Bytes, ObjectMeta)> {
-        let file = self.bucket.files.get(path).ok_or_else(|| not_found(path))?;
-        Ok((file.bytes.clone(), self.bucket.describe(path, file)))
+        let file = self.files.get(path).ok_or_else(|| not_found(path))?;
+        Ok((file.bytes.clone(), self.describe(path, file)))
     }
 
     /// Returns the ETag.
     pub(super) fn put(&mut self, path: &Path, bytes: Bytes, create_only: bool) -> Result<Option<String>> {
-        match self.bucket.create_only {
+        match self.scenario.create_only {
             CreateOnly::Unsupported if create_only => return Err(Error::NotSupported { source: "501".into() }),
-            CreateOnly::Honoured if create_only && self.bucket.files.contains_key(path) => {
+            CreateOnly::Honoured if create_only && self.files.contains_key(path) => {
                 return Err(Error::AlreadyExists { path: path.to_string(), source: "412".into() });
             }
             _ => {}
@@ -76,14 +60,14 @@ impl State {
         let generation = self.tick();
         self.note(format_args!("    + {path}"));
         self.log.changes.push(Change { at: generation, path: path.clone(), contents: Some(bytes.clone()) });
-        let shuffled = match self.bucket.files.get(path) {
-            _ if self.bucket.ordered => 0,
+        let shuffled = match self.files.get(path) {
+            _ if self.scenario.ordered_listing => 0,
             Some(earlier) => earlier.shuffled,
             None => Rng::new(generation).next(),
         };
         let modified = SystemTime::UNIX_EPOCH + EPOCH + self.now();
-        self.bucket.files.insert(path.clone(), File { bytes, modified, generation, shuffled });
-        Ok(self.bucket.e_tags.then(|| generation.to_string()))
+        self.files.insert(path.clone(), File { bytes, modified, generation, shuffled });
+        Ok(self.scenario.e_tags.then(|| generation.to_string()))
     }
 
     pub(super) fn copy(&mut self, from: &Path, to: &Path, create_only: bool) -> Result<()> {
@@ -91,7 +75,7 @@ impl State {
     }
 
     pub(super) fn delete(&mut self, path: &Path) {
-        if self.bucket.files.remove(path).is_some() {
+        if self.files.remove(path).is_some() {
             let at = self.tick();
             self.note(format_args!("    - {path}"));
             self.log.changes.push(Change { at, path: path.clone(), contents: None });
@@ -100,25 +84,25 @@ impl State {
 
     /// One page of the files below `directory`. Files can come and go between pages.
     pub(super) fn list(&mut self, directory: &Path, after: Option<&Cursor>) -> (Vec<ObjectMeta>, Option<Cursor>) {
-        if !self.bucket.ordered {
+        if !self.scenario.ordered_listing {
             self.count(Fault::UnorderedListing);
         }
-        let (bucket, prefix) = (&self.bucket, directory.as_ref());
-        let mut files: Vec<(&Path, &File)> = (bucket.files.range((Bound::Excluded(directory), Bound::Unbounded)))
+        let prefix = directory.as_ref();
+        let mut files: Vec<(&Path, &File)> = (self.files.range((Bound::Excluded(directory), Bound::Unbounded)))
             .take_while(|(path, _)| path.as_ref().starts_with(prefix))
             .filter(|(path, _)| prefix.is_empty() || path.as_ref()[prefix.len()..].starts_with('/'))
             .filter(|(path, file)| after.is_none_or(|(shuffled, last)| (file.shuffled, *path) > (*shuffled, last)))
             .collect();
         files.sort_by_key(|(_, file)| file.shuffled);
-        let more = files.len() > bucket.page_size;
-        files.truncate(bucket.page_size);
+        let more = files.len() > self.scenario.page_size;
+        files.truncate(self.scenario.page_size);
         let cursor = files.last().filter(|_| more).map(|(path, file)| (file.shuffled, Path::clone(path)));
-        (files.into_iter().map(|(path, file)| bucket.describe(path, file)).collect(), cursor)
+        (files.into_iter().map(|(path, file)| self.describe(path, file)).collect(), cursor)
     }
 
     /// Version hints are the only files that are written without a sync. Each may be lost, torn or an earlier one.
     pub(super) fn lose_unsynced_data(&mut self) {
-        let hints = self.bucket.files.keys().filter(|path| path.filename() == Some(VERSION_HINT));
+        let hints = self.files.keys().filter(|path| path.filename() == Some(VERSION_HINT));
         for hint in hints.cloned().collect::<Vec<_>>() {
             let writes = self.log.changes.iter().filter(|change| change.path == hint);
             let writes: Vec<Bytes> = writes.filter_map(|change| change.contents.clone()).collect();

@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::AbortHandle;
+use object_store::path::Path;
 use tiltyard_commit::{ManifestStore, MemoryStore};
 use tokio::sync::Notify;
 
@@ -48,9 +49,10 @@ pub(crate) struct State {
     pub(crate) busy: Vec<bool>,
     /// Counts the moments at which writers gave the other clients something new to look at.
     pub(crate) activity: u64,
+    scenario: Arc<Scenario>,
     ticks: Tick,
     time: time::Timeline,
-    bucket: bucket::Bucket,
+    files: BTreeMap<Path, bucket::File>,
     register: Box<dyn ManifestStore>,
     /// When each lock was taken, which tells its leases apart.
     locks: BTreeMap<String, Tick>,
@@ -59,6 +61,7 @@ pub(crate) struct State {
 
 impl World {
     pub(crate) fn new(scenario: Scenario, rng: Rng, options: Options) -> Self {
+        let scenario = Arc::new(scenario);
         let state = State {
             rng,
             log: Log::default(),
@@ -69,9 +72,10 @@ impl World {
             steps_left: vec![scenario.steps; scenario.roles.len()],
             busy: vec![true; scenario.roles.len()],
             activity: 0,
+            scenario: scenario.clone(),
             ticks: 0,
             time: time::Timeline::default(),
-            bucket: bucket::Bucket::new(&scenario),
+            files: BTreeMap::new(),
             register: match scenario.backend {
                 Backend::Store => Box::new(MemoryStore::default()),
                 _ => Box::new(bare_store::BareStore::default()),
@@ -79,12 +83,7 @@ impl World {
             locks: BTreeMap::new(),
             processes: Vec::new(),
         };
-        Self {
-            scenario: Arc::new(scenario),
-            bug: options.bug,
-            state: Arc::new(Mutex::new(state)),
-            news: Arc::default(),
-        }
+        Self { scenario, bug: options.bug, state: Arc::new(Mutex::new(state)), news: Arc::default() }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
