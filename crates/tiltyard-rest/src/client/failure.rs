@@ -29,7 +29,7 @@ enum Kind {
 
 impl Failure {
     pub(super) fn unanswered(url: &str, sent: bool, cause: String) -> Self {
-        // The HTTP client does not export the TLS library's error type.
+        // The HTTP client does not export the TLS library's error type. Either way nothing was sent.
         let unsent = if cause.contains("invalid peer certificate") { Kind::Untrusted } else { Kind::NotSent };
         Self { kind: if sent { Kind::Unanswered } else { unsent }, message: format!("{url}: {cause}") }
     }
@@ -56,6 +56,11 @@ impl Failure {
             None => format!("{url} answered {status}"),
         };
         Self { kind, message }
+    }
+
+    /// The failure of a request for versions. An internal error can come after they were granted, whatever it says.
+    pub(super) fn of_commit(self) -> Self {
+        if self.kind == Kind::Status(500) { Self { kind: Kind::Unanswered, ..self } } else { self }
     }
 
     pub(super) fn has_code(&self, code: u32) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use object_store::path::Path;
@@ -32,11 +33,25 @@ struct Versions {
 #[derive(Debug)]
 pub(super) struct RestStore {
     transport: Arc<Transport>,
+    takes_batches: AtomicBool,
 }
 
 impl RestStore {
     pub(super) fn new(transport: Arc<Transport>) -> Self {
-        Self { transport }
+        Self { transport, takes_batches: AtomicBool::new(false) }
+    }
+
+    /// Lance's own server lacks the route, and says so only in the text of an internal error, which would leave a real
+    /// commit in doubt. So an empty batch goes first.
+    async fn require_batches(&self) -> Result<()> {
+        if !self.takes_batches.load(Ordering::Relaxed) {
+            match self.transport.send::<IgnoredAny>(&batch(&[])).await {
+                Err(failure) if failure.is_missing_route() => return Err(no_batches(failure)),
+                Err(failure) if failure.is_transient() => {}
+                _ => self.takes_batches.store(true, Ordering::Relaxed),
+            }
+        }
+        Ok(())
     }
 
     /// Hands `visit` the records, highest first, until it returns `false`. The protocol promises no other order.
@@ -94,6 +109,15 @@ fn proposal(Claim { table, record, .. }: &Claim) -> Result<CreateVersion> {
     })
 }
 
+fn batch(entries: &[CreateVersion]) -> Request {
+    Request::batch("version/batch-create").with(json!({ "entries": entries }))
+}
+
+fn no_batches(failure: Failure) -> Error {
+    let cause = Error::from(failure);
+    Error::unsupported(format!("this catalog has no multi-table commit, so nothing was committed: {cause}"))
+}
+
 /// Most servers move the manifests into place, and say so by naming them. Some only keep the staged path.
 fn reservation(claims: &[Claim], answers: Vec<TableVersion>) -> Result<Reservation> {
     // The versions may have been granted, so no error here may sound like a refusal.
@@ -147,7 +171,7 @@ impl ManifestStore for RestStore {
     async fn create(&self, claim: &Claim) -> Result<Reservation> {
         let name = name_of(&claim.table)?;
         let request = Request::table(name, "version/create")?.with(json!(proposal(claim)?));
-        match self.transport.send::<OneVersion>(&request).await {
+        match self.transport.send::<OneVersion>(&request).await.map_err(Failure::of_commit) {
             Ok(answer) => reservation(std::slice::from_ref(claim), answer.version.into_iter().collect()),
             Err(failure) if failure.has_code(code::CONFLICT) => Ok(Reservation::Taken),
             Err(failure) => Err(failure.about(Subject::Table, name)),
@@ -164,14 +188,11 @@ impl ManifestStore for RestStore {
             return self.create(claim).await;
         }
         let entries = claims.iter().map(proposal).collect::<Result<Vec<_>>>()?;
-        let request = Request::batch("version/batch-create").with(json!({ "entries": entries }));
-        match self.transport.send::<Versions>(&request).await {
+        self.require_batches().await?;
+        match self.transport.send::<Versions>(&batch(&entries)).await.map_err(Failure::of_commit) {
             Ok(answer) => reservation(claims, answer.versions),
             Err(failure) if failure.has_code(code::CONFLICT) => Ok(Reservation::Taken),
-            Err(failure) if failure.is_missing_route() => Err(Error::unsupported(format!(
-                "this catalog has no multi-table commit, so nothing was committed: {}",
-                Error::from(failure)
-            ))),
+            Err(failure) if failure.is_missing_route() => Err(no_batches(failure)),
             Err(failure) => Err(failure.into()),
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tiltyard_commit::conformance::Suite;
-use tiltyard_commit::{Catalog, CleanupPolicy, Error, Name, Subject, TableRef};
+use tiltyard_commit::{Catalog, CleanupPolicy, Error, Name, Subject, TableRef, commit_together};
 use tiltyard_rest::RestCatalog;
 use tiltyard_testkit::python::Session;
 use tiltyard_testkit::{Gate, HttpFault, Proxy, When};
@@ -54,6 +54,24 @@ async fn a_commit_lands_once_whatever_is_lost() {
         assert_eq!(direct.manifest().fragments.len() as u64, version, "{fault:?}");
         assert!(rig.events().iter().any(|event| event.reason.is_none()), "{fault:?} led around the server");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_text_of_a_server_error_fails_no_commit() {
+    let rig = Rig::new().await;
+    let (client, proxy) = proxied(&rig);
+    let (a, b) = (table_with(&client, "a", 1).await, table_with(&client, "b", 1).await);
+    let both = async || commit_together(vec![appending(&a).await, appending(&b).await]).await.unwrap();
+    let fail = |route: &'static str| {
+        let reply = HttpFault::Reply(500, r#"{"error":"Not supported: copy","code":18}"#.into());
+        proxy.inject(When::method("POST").target(route).once(), reply)
+    };
+    both().await;
+
+    let injected = fail("version/batch-create");
+    assert_eq!((both().await[0].version, injected.hits()), (3, 1));
+    let injected = fail("version/create");
+    assert_eq!((append(&a).await.unwrap(), injected.hits()), (4, 1));
 }
 
 #[tokio::test(flavor = "multi_thread")]
