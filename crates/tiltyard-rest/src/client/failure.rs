@@ -60,7 +60,11 @@ impl Failure {
 
     /// The failure of a request for versions. An internal error can come after they were granted, whatever it says.
     pub(super) fn of_commit(self) -> Self {
-        if self.kind == Kind::Status(500) { Self { kind: Kind::Unanswered, ..self } } else { self }
+        if self.is_internal() { Self { kind: Kind::Unanswered, ..self } } else { self }
+    }
+
+    pub(super) fn is_internal(&self) -> bool {
+        self.kind == Kind::Status(500)
     }
 
     pub(super) fn has_code(&self, code: u32) -> bool {
@@ -75,7 +79,7 @@ impl Failure {
     /// Whether the server does not have the route. Lance's own says so with an internal error.
     pub(super) fn is_missing_route(&self) -> bool {
         matches!(self.kind, Kind::Code(code::UNSUPPORTED) | Kind::Status(404..=406 | 501))
-            || self.kind == Kind::Status(500) && self.message.starts_with("Not supported: ")
+            || self.is_internal() && self.message.starts_with("Not supported: ")
     }
 
     /// Whether the same request may work later, and has had no effect so far.

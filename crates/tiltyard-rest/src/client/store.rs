@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use object_store::path::Path;
@@ -33,25 +32,19 @@ struct Versions {
 #[derive(Debug)]
 pub(super) struct RestStore {
     transport: Arc<Transport>,
-    takes_batches: AtomicBool,
 }
 
 impl RestStore {
     pub(super) fn new(transport: Arc<Transport>) -> Self {
-        Self { transport, takes_batches: AtomicBool::new(false) }
+        Self { transport }
     }
 
-    /// Lance's own server lacks the route, and says so only in the text of an internal error, which would leave a real
-    /// commit in doubt. So an empty batch goes first.
-    async fn require_batches(&self) -> Result<()> {
-        if !self.takes_batches.load(Ordering::Relaxed) {
-            match self.transport.send::<IgnoredAny>(&batch(&[])).await {
-                Err(failure) if failure.is_missing_route() => return Err(no_batches(failure)),
-                Err(failure) if failure.is_transient() => {}
-                _ => self.takes_batches.store(true, Ordering::Relaxed),
-            }
-        }
-        Ok(())
+    /// Lance's own server says that it lacks the route only in the text of an internal error, which alone would leave a
+    /// commit in doubt. An empty batch cannot fail that way for any other reason.
+    async fn lacks_batches(&self, failure: &Failure) -> bool {
+        let asked_again = async { self.transport.send::<IgnoredAny>(&batch(&[])).await };
+        failure.is_missing_route()
+            && (!failure.is_internal() || asked_again.await.is_err_and(|it| it.is_missing_route()))
     }
 
     /// Hands `visit` the records, highest first, until it returns `false`. The protocol promises no other order.
@@ -111,11 +104,6 @@ fn proposal(Claim { table, record, .. }: &Claim) -> Result<CreateVersion> {
 
 fn batch(entries: &[CreateVersion]) -> Request {
     Request::batch("version/batch-create").with(json!({ "entries": entries }))
-}
-
-fn no_batches(failure: Failure) -> Error {
-    let cause = Error::from(failure);
-    Error::unsupported(format!("this catalog has no multi-table commit, so nothing was committed: {cause}"))
 }
 
 /// Most servers move the manifests into place, and say so by naming them. Some only keep the staged path.
@@ -188,12 +176,14 @@ impl ManifestStore for RestStore {
             return self.create(claim).await;
         }
         let entries = claims.iter().map(proposal).collect::<Result<Vec<_>>>()?;
-        self.require_batches().await?;
-        match self.transport.send::<Versions>(&batch(&entries)).await.map_err(Failure::of_commit) {
+        match self.transport.send::<Versions>(&batch(&entries)).await {
             Ok(answer) => reservation(claims, answer.versions),
             Err(failure) if failure.has_code(code::CONFLICT) => Ok(Reservation::Taken),
-            Err(failure) if failure.is_missing_route() => Err(no_batches(failure)),
-            Err(failure) => Err(failure.into()),
+            Err(failure) if self.lacks_batches(&failure).await => Err(Error::unsupported(format!(
+                "this catalog has no multi-table commit, so nothing was committed: {}",
+                Error::from(failure)
+            ))),
+            Err(failure) => Err(failure.of_commit().into()),
         }
     }
 
