@@ -29,6 +29,32 @@ const DELETE_EVERY: usize = 100;
 /// The run ends after the seed that brings the differences to so many.
 const DIFFERENCES_SHOWN: usize = 10;
 
+/// Why we may refuse what the judge accepts. Any other refusal is a difference, since a fault can hide in one.
+const REFUSALS: [&str; 21] = [
+    "is not supported",
+    "could be a column or text",
+    "with the text '1'",
+    "text goes in single quotes",
+    "would become",
+    "out of range",
+    "overflow",
+    "underflow",
+    "too many digits",
+    "a decimal cannot be",
+    "months have no fixed length",
+    "years end at 9999",
+    "ends with its escape character",
+    // The judge drops an operand that cannot change the result, such as `1 / n` in `1 / n > NULL`, and its errors.
+    "division by zero",
+    "is not defined",
+    "there is no logarithm",
+    "is not a",
+    "are not UTF-8",
+    "is neither true nor false",
+    "cannot have the length",
+    "counts from 1",
+];
+
 /// Rows or values, or the message of an error.
 type Answer = Result<Value, String>;
 
@@ -94,6 +120,7 @@ impl Verdict {
     fn differs(&self) -> bool {
         match (&self.expected, &self.found[0]) {
             (Err(_), scanned) => scanned.is_ok(),
+            (_, Err(cause)) if !REFUSALS.iter().any(|listed| cause.contains(listed)) => true,
             (expected, Err(_)) => self.found.iter().any(|found| found.is_ok() && found != expected),
             (expected, Ok(_)) => self.found.iter().any(|found| found != expected),
         }
@@ -161,20 +188,21 @@ impl<'j> Trial<'j> {
         }
         let verdict = self.verdicts(std::slice::from_ref(&case)).await.remove(0);
         let (sql, rendered) = case.tree.spell();
+        // An error names no row.
         let row = first_wrong_row(&case, &verdict);
-        let named = self.rows.schema_ref().fields().iter().zip(self.rows.columns());
-        let named = named.filter(|(field, _)| {
-            rendered.split(|ch: char| !ch.is_alphanumeric() && ch != '_').any(|word| word == field.name())
-        });
-        let values: Vec<_> =
-            named.map(|(field, column)| format!("{} = {}", field.name(), judge::literal(column, row))).collect();
-        let brief = |answer: &Answer| match answer {
-            Ok(values) if case.target.is_some() => values[row].to_string(),
-            Ok(ids) => ids.as_array().unwrap().contains(&row.into()).to_string(),
-            Err(cause) => cause.clone(),
+        let rows = row.map_or(0..self.rows.num_rows(), |row| row..row + 1);
+        let words: BTreeSet<_> = rendered.split(|ch: char| !ch.is_alphanumeric() && ch != '_').collect();
+        let columns = words.into_iter().filter_map(|name| Some((name, self.rows.column_by_name(name)?)));
+        let literals = |column| rows.clone().map(|row| judge::literal(column, row)).collect::<Vec<_>>();
+        let values: BTreeMap<_, _> = columns.map(|(name, column)| (name, literals(column))).collect();
+        let brief = |answer: &Answer| match (answer, row) {
+            (Ok(values), Some(row)) if case.target.is_some() => values[row].to_string(),
+            (Ok(ids), Some(row)) => ids.as_array().unwrap().contains(&row.into()).to_string(),
+            (Ok(all), None) => all.to_string(),
+            (Err(cause), _) => cause.clone(),
         };
         format!(
-            "{} {sql}\n  in {}, on the row {values:?}\n  the judge, asked {rendered}: {}\n  we: {:?}",
+            "{} {sql}\n  in {}, with {values:?}\n  the judge, asked {rendered}: {}\n  we: {:?}",
             case.target.as_ref().map_or("WHERE".to_owned(), |(column, ..)| format!("SET {column} =")),
             self.zone,
             brief(&verdict.expected),
@@ -199,10 +227,10 @@ fn variants<'g>(grammar: &'g Grammar, tree: &Tree<'g>, rng: &mut StdRng) -> Vec<
     found
 }
 
-fn first_wrong_row(case: &Case, verdict: &Verdict) -> usize {
-    let Ok(Value::Array(expected)) = &verdict.expected else { return 0 };
+fn first_wrong_row(case: &Case, verdict: &Verdict) -> Option<usize> {
+    let Ok(Value::Array(expected)) = &verdict.expected else { return None };
     let mut found = verdict.found.iter().flatten().filter_map(Value::as_array);
-    let wrong = found.find_map(|found| match case.target {
+    found.find_map(|found| match case.target {
         Some(_) => (0..expected.len()).find(|row| expected[*row] != found[*row]),
         None => expected
             .iter()
@@ -210,8 +238,7 @@ fn first_wrong_row(case: &Case, verdict: &Verdict) -> usize {
             .find(|id| expected.contains(id) != found.contains(id))?
             .as_u64()
             .map(|id| id as usize),
-    });
-    wrong.unwrap_or(0)
+    })
 }
 
 fn seeds() -> Range<u64> {
