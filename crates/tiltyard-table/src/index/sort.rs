@@ -182,15 +182,26 @@ impl Spill {
         Ok(())
     }
 
-    fn merge<E: Entry>(&self, memory_bytes: usize) -> io::Result<Merge<'_, E>> {
+    fn merge<E: Entry>(&self, memory_bytes: usize) -> io::Result<impl Iterator<Item = io::Result<E>>> {
         let buffer_bytes = (memory_bytes / self.runs.len().max(1)).clamp(1 << 10, SPILL_BUFFER_BYTES);
-        let mut merge = Merge { runs: Vec::new(), heads: BinaryHeap::new() };
+        let mut runs = Vec::new();
+        // The next entry of each run that has one, with the run's position in `runs`.
+        let mut heads: BinaryHeap<Reverse<(E, usize)>> = BinaryHeap::new();
         for range in self.runs.iter().filter(|range| !range.is_empty()) {
             let mut run = BufReader::with_capacity(buffer_bytes, Run { file: &self.file, unread: range.clone() });
-            merge.heads.push(Reverse((E::read(&mut run)?, merge.runs.len())));
-            merge.runs.push(run);
+            heads.push(Reverse((E::read(&mut run)?, runs.len())));
+            runs.push(run);
         }
-        Ok(merge)
+        let mut pop = move || -> io::Result<Option<E>> {
+            let Some(mut head) = heads.peek_mut() else { return Ok(None) };
+            let run = &mut runs[head.0.1];
+            Ok(Some(if run.fill_buf()?.is_empty() {
+                PeekMut::pop(head).0.0
+            } else {
+                std::mem::replace(&mut head.0.0, E::read(run)?)
+            }))
+        };
+        Ok(std::iter::from_fn(move || pop().transpose()))
     }
 }
 
@@ -205,32 +216,6 @@ impl Read for Run<'_> {
         let read = self.file.take(self.unread.end - self.unread.start).read(buffer)?;
         self.unread.start += read as u64;
         Ok(read)
-    }
-}
-
-struct Merge<'a, E> {
-    runs: Vec<BufReader<Run<'a>>>,
-    /// The next entry of each run that has one, with the run's position in `runs`.
-    heads: BinaryHeap<Reverse<(E, usize)>>,
-}
-
-impl<E: Entry> Merge<'_, E> {
-    fn pop(&mut self) -> io::Result<Option<E>> {
-        let Some(mut head) = self.heads.peek_mut() else { return Ok(None) };
-        let run = &mut self.runs[head.0.1];
-        Ok(Some(if run.fill_buf()?.is_empty() {
-            PeekMut::pop(head).0.0
-        } else {
-            std::mem::replace(&mut head.0.0, E::read(run)?)
-        }))
-    }
-}
-
-impl<E: Entry> Iterator for Merge<'_, E> {
-    type Item = io::Result<E>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.pop().transpose()
     }
 }
 
