@@ -1,6 +1,6 @@
 //! A segment that has been built and not yet committed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -16,6 +16,7 @@ use tiltyard_format::{Fragment, Index, Manifest, pb};
 use super::files;
 use super::inventory::fragments_among;
 use crate::fragment::read_deletions;
+use crate::schema::with_descendants;
 use crate::view::View;
 
 /// A piece of an index whose files are in a table's directory, but which no version names yet.
@@ -208,20 +209,10 @@ async fn deleted_rows(view: &View, fragment: &Fragment) -> Result<Arc<RoaringBit
     read_deletions(view.storage(), view.cache(), fragment.id(), fragment.deletion_file()?.as_ref()).await
 }
 
-/// Data files list leaves, so an index on a list or struct depends on the fields below it.
-fn with_descendants(manifest: &Manifest, fields: &[pb::Field]) -> HashSet<i32> {
-    let mut ids: HashSet<i32> = fields.iter().map(|field| field.id).collect();
-    for field in &manifest.schema.fields {
-        if ids.contains(&field.parent_id) {
-            ids.insert(field.id);
-        }
-    }
-    ids
-}
-
 /// For each of `fragments` that exists, the data files that hold `fields`, one per line.
 fn sources(manifest: &Manifest, fragments: &RoaringBitmap, fields: &[pb::Field]) -> Result<BTreeMap<u32, String>> {
-    let fields = with_descendants(manifest, fields);
+    // Data files list leaves, so an index on a list or struct depends on the fields below it.
+    let fields = with_descendants(&manifest.schema, fields.iter().map(|field| field.id).collect());
     let source = |(id, fragment): (u32, Fragment)| {
         let files =
             fragment.decode()?.files.into_iter().filter(|file| file.fields.iter().any(|id| fields.contains(id)));

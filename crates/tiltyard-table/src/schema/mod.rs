@@ -2,6 +2,7 @@
 
 mod conform;
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
@@ -181,6 +182,17 @@ fn transcode<From: Message, To: Message + Default>(fields: &[From]) -> Vec<To> {
         .collect()
 }
 
+/// These ids, and those of all the fields below them.
+pub(crate) fn with_descendants(schema: &tiltyard_format::Schema, mut ids: HashSet<i32>) -> HashSet<i32> {
+    // Parents come before their children.
+    for field in &schema.fields {
+        if ids.contains(&field.parent_id) {
+            ids.insert(field.id);
+        }
+    }
+    ids
+}
+
 pub(crate) fn unknown_column(name: &str, known: &Fields) -> Error {
     let mut names: Vec<_> = known.iter().take(NAMES_LISTED).map(|field| format!("`{}`", field.name())).collect();
     if known.len() > NAMES_LISTED {
@@ -219,7 +231,7 @@ fn check_new_fields(fields: &Fields, prefix: &str, depth: usize) -> Result<()> {
 }
 
 fn check_depth(fields: &[pb::Field]) -> Result<(), String> {
-    let mut depths = std::collections::HashMap::new();
+    let mut depths = HashMap::new();
     for field in fields {
         let depth = depths.get(&field.parent_id).map_or(1, |parent| parent + 1);
         if depth > MAX_DEPTH || field.logical_type.matches("fixed_size_list").count() > MAX_DEPTH {

@@ -1,6 +1,6 @@
 //! Adding, dropping and renaming columns. Data files name fields by id, so only computing a column writes data.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
@@ -17,7 +17,7 @@ use super::scratch::FragmentWriter;
 use crate::codec::FileVersion;
 use crate::fragment::row_counts;
 use crate::scan::{Morsel, Plan, unworkable};
-use crate::schema::{TableSchema, check_new_name};
+use crate::schema::{TableSchema, check_new_name, with_descendants};
 use crate::sql::{ColumnPath, Value};
 
 /// How many physical rows of a computed column are written at a time.
@@ -70,14 +70,8 @@ pub(super) async fn apply(draft: &mut Draft<'_>, change: &mut ColumnChange) -> R
             if parent.is_some_and(LanceField::is_packed_struct) {
                 return Err(Error::unsupported(format!("cannot drop `{name}`, which is a field of a packed struct")));
             }
-            let mut dropped = HashSet::from([field.id]);
-            // Parents come before their children.
-            schema.fields.retain(|field| {
-                if dropped.contains(&field.parent_id) {
-                    dropped.insert(field.id);
-                }
-                !dropped.contains(&field.id)
-            });
+            let dropped = with_descendants(&schema, [field.id].into());
+            schema.fields.retain(|field| !dropped.contains(&field.id));
         }
         ColumnChange::Rename { from, to } => {
             let (_, siblings, field) = find(draft.schema(), from)?;
