@@ -100,17 +100,18 @@ impl Verify {
             report.repairs.push(Problem { version, message: format!("set aside as {place}, because {tear}") });
         }
 
+        let latest = versions.last().copied();
         let (mut checker, mut reported) = (Checker::new(self.table.storage()), HashSet::new());
         let this = &self;
         let open = |version| async move { Ok::<_, Error>((version, this.open(version).await?)) };
-        let mut opening = stream::iter(versions.clone()).map(open).buffered(MANIFESTS_AHEAD);
+        let mut opening = stream::iter(versions).map(open).buffered(MANIFESTS_AHEAD);
         while let Some((version, opened)) = opening.try_next().await? {
             let problems = match opened {
                 Opened::Gone => continue,
                 Opened::Torn(error) => vec![error],
                 Opened::Whole(snapshot) => {
                     let mut problems = checker.check_files(&snapshot).await?;
-                    if Some(&version) == versions.last() {
+                    if Some(version) == latest {
                         problems.extend(damage(self.table.check_one_history().await)?);
                         problems.extend(unmended(self.table.storage(), &snapshot));
                         problems.extend(checker.check_rows(&snapshot, &self.observer).await?);
@@ -127,19 +128,12 @@ impl Verify {
             let messages = problems.iter().map(Error::to_string).filter(|message| reported.insert(message.clone()));
             report.problems.extend(messages.map(|message| Problem { version, message }));
         }
-        report.problems.extend(self.check_tags(versions.last().copied().unwrap_or(0)).await?);
+        report.problems.extend(self.check_tags(latest.unwrap_or(0)).await?);
         // A manifest store can disagree with storage in ways that no one version shows.
         if let Some(error) = damage(self.table.latest_if_exists().await)?.filter(|_| report.problems.is_empty()) {
-            report
-                .problems
-                .push(Problem { version: versions.last().copied().unwrap_or(0), message: error.to_string() });
+            report.problems.push(Problem { version: latest.unwrap_or(0), message: error.to_string() });
         }
-        Ok(Verification {
-            latest_version: versions.last().copied(),
-            files: checker.files,
-            rows: checker.rows,
-            ..report
-        })
+        Ok(Verification { latest_version: latest, files: checker.files, rows: checker.rows, ..report })
     }
 
     /// The tags that lead to no version. One whose version is damaged is not listed again.
