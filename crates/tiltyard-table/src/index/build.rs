@@ -99,7 +99,7 @@ impl Builder {
         });
 
         // Deleted rows are indexed too, so that the segment depends on data files alone and outlives a restore.
-        let plan = Plan::new(view).columns(&[key.root()])?.only_fragments(fragments).with_deleted_rows();
+        let plan = Plan::new(view).columns([key.root()])?.only_fragments(fragments).with_deleted_rows();
         let column = key.clone();
         let mut chunks =
             plan.map(move |rows| Ok(Chunk { keys: column.extract(&rows.batch)?, addresses: rows.addresses() }));

@@ -193,7 +193,7 @@ impl Output {
 
     fn read_by(&self, plan: Plan) -> Result<Plan> {
         match &self.paths {
-            Some(paths) => plan.columns(&paths.iter().map(ColumnPath::root).collect::<Vec<_>>()),
+            Some(paths) => plan.columns(paths.iter().map(ColumnPath::root)),
             None => Ok(plan),
         }
     }

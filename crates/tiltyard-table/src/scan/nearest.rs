@@ -92,7 +92,7 @@ impl Search {
     /// The nearest rows of `plan`, nearest first. Ties go to the earlier row.
     pub(super) async fn run(self, plan: Plan) -> Result<Vec<Neighbour>> {
         let limit = self.limit;
-        let mut found = plan.columns(&[self.column.root()])?.map(move |morsel| self.nearest_in(&morsel));
+        let mut found = plan.columns([self.column.root()])?.map(move |morsel| self.nearest_in(&morsel));
         let mut nearest = Vec::new();
         while let Some(more) = found.try_next().await? {
             nearest.extend(more);

@@ -1,5 +1,6 @@
 //! The engine under every read: fragments are cut into morsels, which are read and filtered in parallel.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -76,7 +77,7 @@ impl Plan {
     }
 
     /// Only these top-level columns, which may be none.
-    pub(crate) fn columns(self, names: &[impl AsRef<str>]) -> Result<Self> {
+    pub(crate) fn columns(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         Ok(Self { output: self.view.schema().project(names)?, ..self })
     }
 
@@ -138,12 +139,9 @@ impl Plan {
     /// The fragments that have to be opened.
     pub(super) fn work(&self) -> Vec<Work> {
         let fragments = self.fragments.clone().unwrap_or_else(|| self.view.manifest().fragments.iter().collect());
-        let Some(hits) = &self.hits else {
-            return fragments.into_iter().map(|fragment| Work { fragment, candidates: None }).collect();
-        };
-        let rows: std::collections::HashMap<_, _> = hits.rows.bitmaps().collect();
-        let share = |fragment: Fragment| match u32::try_from(fragment.id()) {
-            Ok(id) if hits.covered.contains(id) => {
+        let rows: HashMap<_, _> = self.hits.iter().flat_map(|hits| hits.rows.bitmaps()).collect();
+        let share = |fragment: Fragment| match (&self.hits, u32::try_from(fragment.id())) {
+            (Some(hits), Ok(id)) if hits.covered.contains(id) => {
                 let candidates = rows.get(&id).filter(|rows| !rows.is_empty())?;
                 Some(Work { fragment, candidates: Some((*candidates).clone()) })
             }

@@ -86,7 +86,7 @@ impl Checker {
         let view = self.view(snapshot)?;
         let is_readable =
             |name: &&str| view.schema().project([name]).and_then(|column| column.check_supported()).is_ok();
-        let plan = Plan::new(&view).columns(&view.schema().names().filter(is_readable).collect::<Vec<_>>())?;
+        let plan = Plan::new(&view).columns(view.schema().names().filter(is_readable))?;
         let total = view.count().await.ok();
         let mut problems = Vec::new();
         for segment in &view.manifest().indices {

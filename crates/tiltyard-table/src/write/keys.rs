@@ -88,8 +88,7 @@ impl KeyCheck for Keys {
         if !self.columns.is_part_of(view.schema()) {
             return Ok(true);
         }
-        let plan = Plan::new(&view).columns(&self.columns.names().collect::<Vec<_>>())?;
-        let mut morsels = plan.fragments(fragments.to_vec()).morsels();
+        let mut morsels = Plan::new(&view).columns(self.columns.names())?.fragments(fragments.to_vec()).morsels();
         while let Some(morsel) = morsels.try_next().await? {
             if self.find(&morsel.batch)?.iter().any(Option::is_some) {
                 return Ok(true);

@@ -74,7 +74,7 @@ fn check_keys(names: &[String], table: &TableSchema, input: &Input) -> Result<()
 
 /// The keys, and the values of their first column if those are few enough to look up.
 async fn read_keys(given: Plan, columns: TableSchema) -> Result<(Arc<Keys>, Vec<ArrayRef>)> {
-    let mut morsels = given.columns(&columns.names().collect::<Vec<_>>())?.morsels();
+    let mut morsels = given.columns(columns.names())?.morsels();
     let (mut keys, mut values) = (Keys::new(columns)?, Vec::new());
     while let Some(morsel) = morsels.try_next().await? {
         let batch = conform(&morsel.batch, keys.columns().arrow())?;
@@ -89,8 +89,8 @@ async fn read_keys(given: Plan, columns: TableSchema) -> Result<(Arc<Keys>, Vec<
 
 /// In order of position.
 async fn find_matches(view: &View, keys: &Arc<Keys>, first_values: &[ArrayRef]) -> Result<Vec<Match>> {
-    let names: Vec<_> = keys.columns().names().collect();
-    let hits = match names.first() {
+    let first = keys.columns().names().next();
+    let hits = match first {
         _ if keys.len() == 0 => return Ok(Vec::new()),
         Some(first) if !first_values.is_empty() => {
             let values = concat(&first_values.iter().map(AsRef::as_ref).collect::<Vec<_>>()).map_err(unworkable)?;
@@ -99,7 +99,7 @@ async fn find_matches(view: &View, keys: &Arc<Keys>, first_values: &[ArrayRef]) 
         _ => None,
     };
     let keys = keys.clone();
-    let found = Plan::new(view).columns(&names)?.narrowed(hits).map(move |morsel| {
+    let found = Plan::new(view).columns(keys.columns().names())?.narrowed(hits).map(move |morsel| {
         let rows = keys.find(&morsel.batch)?.into_iter().zip(morsel.offsets.offsets());
         let matches =
             rows.filter_map(|(position, offset)| Some((position?, crate::fragment::address(morsel.fragment, offset))));
