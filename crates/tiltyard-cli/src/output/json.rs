@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use arrow::array::{Array, AsArray, Float64Array, Int64Array, MapArray, StringArray};
+use arrow::array::{Array, AsArray, Float64Array, MapArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type};
 use arrow::error::ArrowError;
@@ -42,22 +42,30 @@ impl EncoderFactory for Lossless {
         array: &'a dyn Array,
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let encoder: Box<dyn Encoder> = match array.data_type() {
+        let encoder = match array.data_type() {
             DataType::Duration(_) => {
-                Box::new(Ticks(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone()))
+                let ticks = cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone();
+                by_row(move |row, out| drop(write!(out, "{}", ticks.value(row))))
             }
-            DataType::Map(..) => Box::new(Entries::new(field, array.as_map(), options)?),
+            DataType::Map(..) => {
+                let maps = array.as_map();
+                entries(maps, make_encoder(field, maps.keys(), options)?, make_encoder(field, maps.values(), options)?)
+            }
             DataType::Dictionary(..) if !array.as_any_dictionary().values().is_empty() => {
                 let coded = array.as_any_dictionary();
-                Box::new(Coded { keys: coded.normalized_keys(), values: make_encoder(field, coded.values(), options)? })
+                let (keys, mut values) = (coded.normalized_keys(), make_encoder(field, coded.values(), options)?);
+                by_row(move |row, out| values.encode(keys[row], out))
             }
-            temporal if temporal.is_temporal() => Box::new(Moments(moments::spell(array)?)),
+            temporal if temporal.is_temporal() => {
+                let texts = moments::spell(array)?;
+                by_row(move |row, out| drop(write!(out, "\"{}\"", texts.value(row))))
+            }
             float if float.is_floating() => {
                 let values = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
                 if values.values().iter().all(|value| value.is_finite()) {
                     return Ok(None);
                 }
-                Box::new(Floats { values, finite: ArrayFormatter::try_new(array, &FormatOptions::new())? })
+                floats(values, ArrayFormatter::try_new(array, &FormatOptions::new())?)
             }
             _ => return Ok(None),
         };
@@ -65,78 +73,50 @@ impl EncoderFactory for Lossless {
     }
 }
 
-/// A map as an object. A key that is not a JSON string becomes one that holds its JSON.
-struct Entries<'a> {
-    maps: &'a MapArray,
-    keys: NullableEncoder<'a>,
-    values: NullableEncoder<'a>,
-}
+/// An encoder that calls `encode` with each row's number.
+fn by_row<'a>(encode: impl FnMut(usize, &mut Vec<u8>) + 'a) -> Box<dyn Encoder + 'a> {
+    struct ByRow<F>(F);
 
-impl<'a> Entries<'a> {
-    fn new(field: &'a FieldRef, maps: &'a MapArray, options: &'a EncoderOptions) -> Result<Self, ArrowError> {
-        let (keys, values) = (make_encoder(field, maps.keys(), options)?, make_encoder(field, maps.values(), options)?);
-        Ok(Self { maps, keys, values })
+    impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for ByRow<F> {
+        fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+            (self.0)(row, out);
+        }
     }
+
+    Box::new(ByRow(encode))
 }
 
-impl Encoder for Entries<'_> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let (start, end) = (self.maps.value_offsets()[row] as usize, self.maps.value_offsets()[row + 1] as usize);
+/// A map as an object. A key that is not a JSON string becomes one that holds its JSON.
+fn entries<'a>(
+    maps: &'a MapArray,
+    mut keys: NullableEncoder<'a>,
+    mut values: NullableEncoder<'a>,
+) -> Box<dyn Encoder + 'a> {
+    by_row(move |row, out| {
+        let (start, end) = (maps.value_offsets()[row] as usize, maps.value_offsets()[row + 1] as usize);
         out.push(b'{');
         for entry in start..end {
             out.extend((entry > start).then_some(b','));
             let key_start = out.len();
-            self.keys.encode(entry, out);
+            keys.encode(entry, out);
             if out.get(key_start) != Some(&b'"') {
                 let json = out.split_off(key_start);
                 let _ = serde_json::to_writer(&mut *out, &String::from_utf8_lossy(&json));
             }
             out.push(b':');
-            if self.values.is_null(entry) { out.extend(b"null") } else { self.values.encode(entry, out) }
+            if values.is_null(entry) { out.extend(b"null") } else { values.encode(entry, out) }
         }
         out.push(b'}');
-    }
+    })
 }
 
-struct Coded<'a> {
-    keys: Vec<usize>,
-    values: NullableEncoder<'a>,
-}
-
-impl Encoder for Coded<'_> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        self.values.encode(self.keys[row], out);
-    }
-}
-
-struct Moments(StringArray);
-
-impl Encoder for Moments {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let _ = write!(out, "\"{}\"", self.0.value(row));
-    }
-}
-
-struct Ticks(Int64Array);
-
-impl Encoder for Ticks {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let _ = write!(out, "{}", self.0.value(row));
-    }
-}
-
-struct Floats<'a> {
-    values: Float64Array,
-    finite: ArrayFormatter<'a>,
-}
-
-impl Encoder for Floats<'_> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let _ = match self.values.value(row) {
+fn floats(values: Float64Array, finite: ArrayFormatter<'_>) -> Box<dyn Encoder + '_> {
+    by_row(move |row, out| {
+        let _ = match values.value(row) {
             f64::INFINITY => write!(out, "\"Infinity\""),
             f64::NEG_INFINITY => write!(out, "\"-Infinity\""),
             value if value.is_nan() => write!(out, "\"NaN\""),
-            _ => write!(out, "{}", self.finite.value(row)),
+            _ => write!(out, "{}", finite.value(row)),
         };
-    }
+    })
 }
