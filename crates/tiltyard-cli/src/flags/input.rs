@@ -146,9 +146,22 @@ impl InputFlags {
         options = self.nulls.iter().fold(options, Options::null);
         options = self.skip_rows.into_iter().fold(options, Options::skip_rows);
         options = self.skip_footer.into_iter().fold(options, Options::skip_footer);
-        options = self.input_format.into_iter().map(Into::into).fold(options, Options::format);
-        options = self.decimal.into_iter().map(Into::into).fold(options, Options::decimal);
-        options = self.date_order.into_iter().map(Into::into).fold(options, Options::date_order);
+        options = match self.input_format {
+            Some(Format::Csv) => options.format(TextFormat::Csv),
+            Some(Format::Jsonl) => options.format(TextFormat::Json),
+            None => options,
+        };
+        options = match self.decimal {
+            Some(Decimal::Point) => options.decimal(DecimalMark::Point),
+            Some(Decimal::Comma) => options.decimal(DecimalMark::Comma),
+            None => options,
+        };
+        options = match self.date_order {
+            Some(Order::Dmy) => options.date_order(DateOrder::DayFirst),
+            Some(Order::Mdy) => options.date_order(DateOrder::MonthFirst),
+            Some(Order::Ymd) => options.date_order(DateOrder::YearFirst),
+            None => options,
+        };
         options = self.delimiter.into_iter().try_fold(options, Options::delimiter)?;
         options = self.encoding.as_deref().into_iter().try_fold(options, Options::encoding)?;
         self.timezone.as_deref().into_iter().try_fold(options, Options::timezone)
@@ -218,32 +231,4 @@ pub(crate) async fn read(files: Vec<PathBuf>, options: Options, empty: EmptyPipe
     let reader = tokio::task::spawn_blocking(move || Reader::open(sources, &options)).await??;
     reader.notes().iter().for_each(|note| output::message("note", note));
     Ok(reader)
-}
-
-impl From<Format> for TextFormat {
-    fn from(format: Format) -> Self {
-        match format {
-            Format::Csv => Self::Csv,
-            Format::Jsonl => Self::Json,
-        }
-    }
-}
-
-impl From<Decimal> for DecimalMark {
-    fn from(mark: Decimal) -> Self {
-        match mark {
-            Decimal::Point => Self::Point,
-            Decimal::Comma => Self::Comma,
-        }
-    }
-}
-
-impl From<Order> for DateOrder {
-    fn from(order: Order) -> Self {
-        match order {
-            Order::Dmy => Self::DayFirst,
-            Order::Mdy => Self::MonthFirst,
-            Order::Ymd => Self::YearFirst,
-        }
-    }
 }
