@@ -74,6 +74,6 @@ impl Changes {
 impl Alter {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let dataset = context.open(&self.table, At::Latest).await?;
-        apply(context, &dataset, self.changes.into_vec(), self.commit, None).await
+        apply(context, &dataset, self.changes.into_vec(), self.commit).await
     }
 }

@@ -98,7 +98,7 @@ impl Restore {
             At::Version(version) => version,
             at => dataset.checkout(at).await?.version(),
         };
-        apply(context, &dataset, Change::restore(version), self.commit, None).await
+        apply(context, &dataset, Change::restore(version), self.commit).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
-use tiltyard::{At, Change, Dataset, Outcome, RowCounts, Rows, Table};
+use tiltyard::{At, Change, Dataset, Outcome, RowCounts, Rows};
 
 use crate::context::{Context, TableArg};
 use crate::exit;
@@ -59,18 +59,19 @@ impl Write {
             Mode::Create => Change::create(rows),
             Mode::Overwrite => Change::overwrite(rows),
         };
-        match existing {
-            Some(dataset) => apply(context, &dataset, change, self.commit, expected).await,
-            None => create(context, context.plan(&self.table).await?, change, self.commit, expected).await,
-        }
+        let outcome = match existing {
+            Some(dataset) => commit(dataset.apply(change), self.commit, expected).await?,
+            None => commit(Dataset::write(context.plan(&self.table).await?, change), self.commit, expected).await?.1,
+        };
+        report(context, outcome);
+        Ok(())
     }
 }
 
-async fn create(context: &Context, table: Table, change: Change, terms: CommitFlags, rows: Option<u64>) -> Result<()> {
+/// Runs a write of about this many `rows`, and shows its progress.
+async fn commit<T: 'static>(write: tiltyard::Write<T>, terms: CommitFlags, rows: Option<u64>) -> Result<T> {
     exit::may_commit();
-    let write = Dataset::write(table, change).options(terms.options()).progress(progress::track("writing", rows));
-    report(context, write.await?.1);
-    Ok(())
+    Ok(write.options(terms.options()).progress(progress::track("writing", rows)).await?)
 }
 
 /// Commits changes as one version, and prints what they did.
@@ -79,19 +80,15 @@ pub(super) async fn apply(
     dataset: &Dataset,
     changes: impl IntoIterator<Item = Change>,
     terms: CommitFlags,
-    rows: Option<u64>,
 ) -> Result<()> {
-    exit::may_commit();
-    let write = dataset.apply(changes).options(terms.options()).progress(progress::track("writing", rows));
-    report(context, write.await?);
+    report(context, commit(dataset.apply(changes), terms, None).await?);
     Ok(())
 }
 
 /// Commits a delete or an update, and points out a filter that found nothing.
 async fn modify(context: &Context, table: &TableArg, change: Change, terms: CommitFlags) -> Result<()> {
     let dataset = context.open(table, At::Latest).await?;
-    exit::may_commit();
-    let outcome = dataset.apply(change).options(terms.options()).progress(progress::track("writing", None)).await?;
+    let outcome = commit(dataset.apply(change), terms, None).await?;
     if !outcome.already_applied && outcome.rows.deleted + outcome.rows.updated == 0 {
         output::message("note", "no row matches");
     }
@@ -203,6 +200,6 @@ impl Upsert {
         let dataset = context.open(&self.table, At::Latest).await?;
         let empty = EmptyPipe::refused_if(self.commit.terms.run_once());
         let change = input::upsert(self.file, &self.on, dataset.schema(), &self.input, empty).await?;
-        apply(context, &dataset, change, self.commit, None).await
+        apply(context, &dataset, change, self.commit).await
     }
 }
