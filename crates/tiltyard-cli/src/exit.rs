@@ -41,7 +41,7 @@ pub(crate) struct Unlanded(pub(crate) Resolution);
 /// A panic, which is a bug.
 #[derive(Debug, thiserror::Error)]
 #[error("internal error: {0}{doubt}", doubt = doubt())]
-struct Internal(tokio::task::JoinError);
+pub(crate) struct Internal(pub(crate) tokio::task::JoinError);
 
 impl Usage {
     pub(crate) fn new(message: impl fmt::Display) -> Self {
@@ -83,10 +83,6 @@ pub(crate) fn defer_interrupt() {
 /// Decoders that panic on a damaged file are caught and reported as errors, so the panic itself is only logged.
 pub(crate) fn hush_panics() {
     std::panic::set_hook(Box::new(|panic| tracing::debug!("{panic}")));
-}
-
-pub(crate) fn internal(panic: tokio::task::JoinError) -> anyhow::Error {
-    Internal(panic).into()
 }
 
 fn classify(error: &anyhow::Error) -> (u8, &'static str) {

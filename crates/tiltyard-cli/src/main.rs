@@ -53,7 +53,7 @@ fn main() -> ExitCode {
         exit::on_interrupt();
         command.run(&Context::new(global, &matches)?).await
     });
-    let result = runtime.block_on(run).unwrap_or_else(|panic| Err(exit::internal(panic)));
+    let result = runtime.block_on(run).unwrap_or_else(|panic| Err(exit::Internal(panic).into()));
     output::progress::end();
     // A thread may still be waiting for standard input.
     runtime.shutdown_background();
