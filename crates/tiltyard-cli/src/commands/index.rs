@@ -112,34 +112,20 @@ impl Index {
 
 fn describe(indexed: &Indexed) -> String {
     let Some(version) = indexed.version else { return "nothing to do".to_owned() };
-    let added = (indexed.segments_added > 0).then(|| {
-        format!(
-            "{} added, over {}",
-            counted(indexed.segments_added, "segment"),
-            counted(indexed.fragments_indexed, "fragment")
-        )
-    });
-    let removed =
-        (indexed.segments_removed > 0).then(|| format!("{} removed", counted(indexed.segments_removed, "segment")));
+    let (added, removed) = (indexed.segments_added, indexed.segments_removed);
+    let fragments = counted(indexed.fragments_indexed, "fragment");
+    let added = (added > 0).then(|| format!("{} added, over {fragments}", counted(added, "segment")));
+    let removed = (removed > 0).then(|| format!("{} removed", counted(removed, "segment")));
     format!("version {version}: {}", added.into_iter().chain(removed).collect::<Vec<_>>().join("; "))
 }
 
 fn list(context: &Context, indices: &[IndexSummary]) -> Result<()> {
     let columns =
         [("index", false), ("type", false), ("columns", false), ("segments", true), ("uncovered fragments", true)];
-    context.print.list(
-        indices,
-        columns,
-        |IndexSummary { name, kind, columns, segments, uncovered_fragments, .. }| {
-            [
-                name.clone(),
-                kind.clone(),
-                columns.join(", "),
-                segments.len().to_string(),
-                uncovered_fragments.len().to_string(),
-            ]
-        },
-    )
+    context.print.list(indices, columns, |index| {
+        let (segments, uncovered) = (index.segments.len(), index.uncovered_fragments.len());
+        [index.name.clone(), index.kind.clone(), index.columns.join(", "), segments.to_string(), uncovered.to_string()]
+    })
 }
 
 fn read_segments(files: &[PathBuf]) -> Result<Vec<Segment>> {

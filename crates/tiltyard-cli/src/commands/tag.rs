@@ -65,10 +65,8 @@ impl Tag {
                 let entry = |tiltyard::Tag { name, version, branch, .. }| Entry { name, version, branch };
                 let tags: Vec<_> = table.tags().await?.into_iter().map(entry).collect();
                 context.print.list(&tags, [("tag", false), ("version", true)], |Entry { name, version, branch }| {
-                    [
-                        name.clone(),
-                        format!("{version}{}", branch.iter().map(|name| format!(" of {name}")).collect::<String>()),
-                    ]
+                    let branch = branch.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
+                    [name.clone(), format!("{version}{branch}")]
                 })?;
             }
             Self::Delete { name, .. } => {
