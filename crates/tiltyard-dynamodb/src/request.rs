@@ -11,7 +11,7 @@ use tiltyard_commit::{Env, Error, RetryPolicy};
 
 use crate::DynamoStore;
 
-/// The commit loop repeats whole calls on top of this.
+/// The engine repeats whole calls on top of this.
 const MAX_ATTEMPTS: u32 = 8;
 const DEADLINE: Duration = Duration::from_secs(10);
 

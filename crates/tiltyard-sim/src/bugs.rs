@@ -72,7 +72,7 @@ impl Bug {
     }
 }
 
-/// A handler that misleads the commit loop about its attempts.
+/// A handler that misleads the engine about its attempts.
 #[derive(Debug)]
 pub(crate) struct Misleading {
     pub(crate) handler: Arc<dyn CommitHandler>,

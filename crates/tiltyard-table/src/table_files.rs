@@ -1,4 +1,4 @@
-//! What the commit loop asks about files that only this crate can read.
+//! What the engine asks about files that only this crate can read.
 
 use std::fmt;
 use std::sync::Arc;

@@ -76,7 +76,7 @@ impl<C: ?Sized> Bench<C> {
 }
 
 impl Bench<dyn ManifestStore> {
-    /// The store's methods, repeated after passing errors as the commit loop would.
+    /// The store's methods, repeated after passing errors as the engine would.
     pub(super) fn store(&self, turn: usize) -> Patient {
         Patient(self.client(turn))
     }

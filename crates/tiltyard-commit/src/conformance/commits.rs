@@ -1,4 +1,4 @@
-//! Whole commits, through the real commit loop.
+//! Whole commits, through the real engine.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

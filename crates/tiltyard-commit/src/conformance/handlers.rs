@@ -18,7 +18,7 @@ pub(super) const CASES: &[Case<dyn CommitHandler>] = cases![
     a_cancelled_attempt_leaves_all_or_nothing,
 ];
 
-/// Whether the handler says that the proposal landed. Doubt is settled by asking again, as the commit loop does.
+/// Whether the handler says that the proposal landed. Doubt is settled by asking again, as the engine does.
 async fn lands(handler: &dyn CommitHandler, table: &Storage, proposal: &Proposal) -> Result<bool> {
     handler.admit(table, Intent::Commit).await?;
     retry_transient(table.env(), || async {

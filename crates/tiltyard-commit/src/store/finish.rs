@@ -38,7 +38,7 @@ pub(crate) async fn complete(store: &dyn ManifestStore, table: &TableRef, record
     Ok(())
 }
 
-/// Finishes the writer's own commit. The commit loop then checks that the table still has a place for it.
+/// Finishes the writer's own commit. The engine then checks that the table still has a place for it.
 pub(crate) async fn place(
     store: &dyn ManifestStore,
     table: &TableRef,

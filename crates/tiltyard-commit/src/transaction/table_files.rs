@@ -10,7 +10,7 @@ use tiltyard_format::{Fragment, Index};
 
 use crate::{Error, Result, Snapshot, Storage};
 
-/// Reads a table's files for the commit loop. `tiltyard-table` implements it.
+/// Reads a table's files for the engine. `tiltyard-table` implements it.
 #[async_trait]
 pub trait TableFiles: Debug + Send + Sync {
     /// The offsets of a fragment's deleted rows.
