@@ -68,31 +68,31 @@ impl Table {
         if is_vouched_for || is_detached(version) || floor::read(storage).await? <= version {
             return Ok(false);
         }
-        let found = async {
-            match self.observe(self.last_head(), Purpose::Read).await?.head {
-                Some(head) if head.version() > version => in_history(storage, &head, version, id).await,
-                // The floor is left over from an earlier table.
-                _ => Ok(Some(true)),
-            }
+        let verdict = async {
+            let head = self.observe(self.last_head(), Purpose::Read).await?.head;
+            // Otherwise the floor is left over from an earlier table.
+            let Some(head) = head.filter(|head| head.version() > version) else { return Ok(Some(false)) };
+            let Some(witness) = witness_of(storage, &head, version).await? else { return Ok(None) };
+            let is_ancestor = in_history(storage, &witness, version, id).await? == Some(true);
+            Ok((is_ancestor || witness.disowns(snapshot)).then_some(!is_ancestor))
         };
-        match found.await {
-            Ok(Some(true)) => Ok(false),
-            // Another program can wipe a version from the commit log, so a tag or a branch counts for more.
-            Ok(_) => Ok(!is_spared(storage, version).await?),
+        match verdict.await {
+            Ok(Some(is_orphan)) => Ok(is_orphan),
+            // Another program can wipe a version from the commit log, so a tag or a branch counts for more than its silence.
+            Ok(None) => Ok(!is_spared(storage, version).await?),
             Err(Error::Corrupt(_)) if is_spared(storage, version).await? => Ok(false),
             Err(error) => Err(error),
         }
     }
 }
 
-/// Whether `head` descends from Tiltyard's transaction `id` as `version`, if the table still tells.
-pub(crate) async fn in_history(table: &Storage, head: &Snapshot, version: u64, id: Uuid) -> Result<Option<bool>> {
-    // Each commit log reaches back some way. Follow them to the one that covers `version`.
+/// Each commit log reaches back some way. This follows them to the version whose log covers `version`.
+async fn witness_of(table: &Storage, head: &Snapshot, version: u64) -> Result<Option<Snapshot>> {
     let mut witness = head.clone();
     loop {
         let start = commit_log::start(witness.manifest());
         if start <= version {
-            break;
+            return Ok(Some(witness));
         }
         let earlier = Snapshot::read(table, Slot { version: start, ..head.slot() }).await?;
         match earlier.filter(|earlier| earlier.version() < witness.version() && witness.vouches_for(earlier)) {
@@ -100,6 +100,11 @@ pub(crate) async fn in_history(table: &Storage, head: &Snapshot, version: u64, i
             None => return Ok(None),
         }
     }
+}
+
+/// Whether `head` descends from Tiltyard's transaction `id` as `version`, if the table still tells.
+pub(crate) async fn in_history(table: &Storage, head: &Snapshot, version: u64, id: Uuid) -> Result<Option<bool>> {
+    let Some(witness) = witness_of(table, head, version).await? else { return Ok(None) };
     if let Some(entry) = commit_log::recent_commits(witness.manifest()).find(|entry| entry.version == version) {
         return Ok(Some(entry.fingerprint == commit_log::fingerprint(id)));
     }

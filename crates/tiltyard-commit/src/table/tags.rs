@@ -119,7 +119,7 @@ pub(crate) async fn referenced_versions(table: &Storage) -> Result<BTreeSet<u64>
     Ok(versions)
 }
 
-/// Whether a tag or a branch keeps `version`, which no orphan can have.
+/// Whether a tag or a branch keeps `version`.
 pub(crate) async fn is_spared(table: &Storage, version: u64) -> Result<bool> {
     Ok(referenced_versions(table).await?.contains(&version))
 }

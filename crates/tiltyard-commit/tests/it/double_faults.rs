@@ -106,3 +106,20 @@ async fn a_stale_reservation_does_not_replace_a_tagged_version_on_storage_that_i
 
     assert_eq!(rows(&client).await, ["tagged"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_copy_of_a_tag_does_not_vouch_for_a_late_manifest() {
+    let (client, first) = Client::created().await;
+    let (writer, tagger) = (client.other(), client.other());
+    writer.store.inject(manifest_write(), Fault::LandLater);
+    writer.commit(appending(&writer, &first, "late")).await.unwrap_err();
+    append(&client, "second").await.unwrap();
+    tagger.store.inject(When::op(Op::Put).path("_refs").once(), Fault::LandLater);
+    tagger.create_tag("gone", 2).await.unwrap();
+    tagger.delete_tag("gone").await.unwrap();
+    append(&client, "third").await.unwrap();
+    clean(&client).await;
+
+    assert!(writer.store.land_delayed().await[0].is_ok() && tagger.store.land_delayed().await[0].is_ok());
+    assert_says(&client.other().checkout_tag("gone").await.unwrap_err(), &["not found"]);
+}

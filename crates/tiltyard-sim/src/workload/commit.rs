@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures::future::{Either, select};
 use tiltyard_commit::{
     CommitOptions, Committed, Error, Job, KeyCheck, Operation, Plan, Result, RowsByFragment, Snapshot, Staging,
-    Transaction, run,
+    Subject, Transaction, run,
 };
 
 use super::client::Client;
@@ -117,7 +117,9 @@ impl Job for Drafts<'_> {
         world.state().log.commits[*call].stagings += 1;
         for (position, (draft, staging)) in drafts.iter_mut().zip(tables).enumerate() {
             let has_moved = staging.base().map_or(0, Snapshot::version) != draft.read_version();
-            if has_moved {
+            if has_moved && draft.kind == Kind::Create {
+                return Err(Error::already_exists(Subject::Table, staging.files().storage()));
+            } else if has_moved {
                 draft.base = staging.base().cloned();
                 draft.redo(staging).await?;
             }
