@@ -61,6 +61,7 @@ pub use group::GroupWriter;
 pub use index::{BTree, IndexJob, IndexSearch, IndexSummary, Indexed, Segment, SegmentSummary};
 pub use progress::Progress;
 pub use scan::{Explanation, Metric, RowStream, Scan};
+pub use sql::MAX_SQL_BYTES;
 #[doc(hidden)]
 pub use sql::coverage as sql_coverage;
 pub use table_files::table_files;

@@ -85,8 +85,8 @@ pub(crate) fn assignment(text: &str) -> Result<(String, String), String> {
 
 /// A filter, or with `@FILE` the one in that file.
 pub(crate) fn filter(text: &str) -> Result<String, String> {
-    /// The library's limit on SQL. Reading stops there, since the file may be endless.
-    const MAX_BYTES: u64 = 4 << 20;
+    /// Reading stops here, since the file may be endless.
+    const MAX_BYTES: u64 = tiltyard::MAX_SQL_BYTES as u64;
     let Some(path) = text.strip_prefix('@') else { return Ok(text.to_owned()) };
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));

@@ -1,6 +1,6 @@
 //! Gives computed values the type of the column that will store them, or says why it cannot.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field};
 
 use super::bind::Binder;
@@ -8,11 +8,15 @@ use super::columns::find;
 use super::convert::{Mode, convert};
 use super::expr::Expr;
 use super::syntax::Name;
-use super::values::Kind;
+use super::values::decimal::{Decimal, Rounding, power_of_ten};
 use super::values::stored::store;
-use super::values::types::{holds, item_of, list_of, retyped, zone_of};
+use super::values::types::{holds, item_of, list_of, retyped, scale_of, zone_of};
+use super::values::{Kind, carriers};
 use super::{Outcome, evaluate, failed};
 use crate::schema::conform_column;
+
+/// The fewest significant digits that a decimal keeps if a new column rounds it.
+const MIN_ROUNDED_DIGITS: i32 = 6;
 
 /// The new value of the column `target`.
 pub(super) fn existing(binder: &mut Binder, sql: &str, target: &Field) -> Outcome<Expr> {
@@ -43,7 +47,38 @@ fn spells_a_number(source: &DataType, target: &DataType) -> bool {
 pub(super) fn new(binder: &mut Binder, sql: &str) -> Outcome<Expr> {
     let expr = binder.value(sql, None)?;
     let data_type = column_type(expr.data_type(), binder.names_decimals);
-    convert(binder, expr, &data_type, Mode::Exact)
+    let converted = convert(binder, expr, &data_type, Mode::Exact)?;
+    if converted.as_column().is_some() || !holds(&data_type, &DataType::is_decimal) {
+        return Ok(converted);
+    }
+    Expr::call(vec![converted], data_type.clone(), move |values| {
+        check_places(&values[0], &data_type).map(|()| values[0].clone())
+    })
+}
+
+/// Nobody chose a new column's scale, so rounding to it must leave [`MIN_ROUNDED_DIGITS`].
+fn check_places(values: &ArrayRef, data_type: &DataType) -> Outcome<()> {
+    match (Kind::of(data_type), data_type) {
+        (Kind::Decimal, _) => {
+            let (value, scale) = (carriers::Decimal::reader(values), scale_of(data_type));
+            let is_lost = |value: &Decimal| {
+                value.units_at(scale, Rounding::Nearest).is_some_and(|units| {
+                    Some(units.wrapping_abs()) < power_of_ten(MIN_ROUNDED_DIGITS - 1)
+                        && value.order(Decimal { units, scale }).is_ne()
+                })
+            };
+            let lost = (0..values.len()).filter(|row| values.is_valid(*row)).map(value).find(is_lost);
+            lost.map_or(Ok(()), |value| {
+                Err(format!("{value} needs more than {scale} places; CAST it to decimal(p, s) or double"))
+            })
+        }
+        (Kind::List | Kind::Map, _) => check_places(values.as_list::<i32>().values(), item_of(data_type)),
+        (_, DataType::Struct(fields)) => {
+            let mut children = values.as_struct().columns().iter().zip(fields);
+            children.try_for_each(|(child, field)| check_places(child, field.data_type()))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// `0.5` is exact, but `n * 0.5` makes a column of floats.

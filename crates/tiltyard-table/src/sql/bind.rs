@@ -4,20 +4,25 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use arrow::array::{AsArray, BinaryArray};
+use arrow::array::{Array, AsArray, BinaryArray};
 use arrow::datatypes::{DataType, Schema};
 
 use super::columns::{ColumnPath, find};
 use super::expr::Expr;
 use super::syntax::{Name, Operation, Syntax};
+use super::values::Kind;
 use super::values::carriers::{self, Rows};
 use super::values::decimal::Decimal;
-use super::values::types::{decimal_type, holds, plain, zone_of};
-use super::{Outcome, convert, functions, parse};
+use super::values::types::{decimal_type, holds, item_of, plain, zone_of};
+use super::{Outcome, convert, failed, functions, parse};
+
+/// The most bytes that the constants which one expression computes or copies may take.
+const MAX_CONSTANT_BYTES: usize = 256 << 20;
 
 pub(super) struct Binder<'a> {
     schema: &'a Schema,
     roots: BTreeSet<String>,
+    constant_bytes: usize,
     /// The zone of instants that come from no column.
     pub(super) zone: Arc<str>,
     /// To the microsecond.
@@ -35,6 +40,7 @@ impl<'a> Binder<'a> {
         Self {
             schema,
             roots: BTreeSet::new(),
+            constant_bytes: 0,
             zone: "UTC".into(),
             now: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i128 * 1000,
             names_decimals: false,
@@ -51,7 +57,7 @@ impl<'a> Binder<'a> {
     /// `zone` is that of the column that the value is for.
     pub(super) fn value(&mut self, sql: &str, zone: Option<&Arc<str>>) -> Outcome<Expr> {
         let syntax = parse::expression(sql)?;
-        self.zone = zone.cloned().unwrap_or_else(|| self.zone_within(&syntax));
+        self.zone = zone.cloned().unwrap_or_else(|| self.zone_within([&syntax]));
         self.bind(&syntax)
     }
 
@@ -72,9 +78,52 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn zone_within(&self, syntax: &Syntax) -> Arc<str> {
-        let zone = |names: &[Name]| zone_of(ColumnPath::resolve(names, self.schema).ok()?.data_type()).cloned();
-        syntax.find_column(&zone).unwrap_or_else(|| "UTC".into())
+    /// Counts `expr` toward [`MAX_CONSTANT_BYTES`], if it is a constant.
+    pub(super) fn charge(&mut self, expr: &Expr) -> Outcome<()> {
+        let Some(value) = expr.constant() else { return Ok(()) };
+        self.constant_bytes += value.to_data().get_slice_memory_size().map_err(failed)?;
+        if self.constant_bytes > MAX_CONSTANT_BYTES {
+            return Err(format!("its constants would pass {MAX_CONSTANT_BYTES} bytes"));
+        }
+        Ok(())
+    }
+
+    fn zone_within<'s>(&self, parts: impl IntoIterator<Item = &'s Syntax>) -> Arc<str> {
+        parts.into_iter().find_map(|part| self.first_zone(part)).unwrap_or_else(|| "UTC".into())
+    }
+
+    fn first_zone(&self, syntax: &Syntax) -> Option<Arc<str>> {
+        match (self.stored_type(syntax), syntax) {
+            (Some(data_type), _) => zone_of(&data_type).cloned(),
+            (None, Syntax::Apply { operands, .. }) => operands.iter().find_map(|operand| self.first_zone(operand)),
+            (None, _) => None,
+        }
+    }
+
+    /// The type of a column, or of a field or item inside one, however the way to it is spelled.
+    fn stored_type(&self, syntax: &Syntax) -> Option<DataType> {
+        let field = |parent: &DataType, name: &Name| {
+            let DataType::Struct(fields) = plain(parent) else { return None };
+            Some(find(name, fields, "the struct").ok()?.data_type().clone())
+        };
+        match syntax {
+            Syntax::Column(names) => Some(ColumnPath::resolve(names, self.schema).ok()?.data_type().clone()),
+            Syntax::Apply { operation: Operation::Field(name), operands, .. } => {
+                field(&self.stored_type(operands.first()?)?, name)
+            }
+            Syntax::Apply { operation: Operation::Call(name), operands, .. }
+                if name == "[]" || name == "array_element" =>
+            {
+                let container = self.stored_type(operands.first()?)?;
+                match (Kind::of(&container), item_of(&container), operands.get(1)?) {
+                    (Kind::List, item, _) => Some(item.clone()),
+                    (Kind::Map, DataType::Struct(pair), _) => Some(pair.last()?.data_type().clone()),
+                    (_, _, Syntax::Text(name)) => field(&container, &Name::exact(name)),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
     }
 
     fn bind(&mut self, syntax: &Syntax) -> Outcome<Expr> {
@@ -89,22 +138,48 @@ impl<'a> Binder<'a> {
             Syntax::Text(text) | Syntax::DoubleQuoted(text) => Ok(Expr::text(text)),
             Syntax::Bytes(bytes) => Ok(Expr::value(Arc::new(BinaryArray::from_vec(vec![bytes])), DataType::Binary)),
             Syntax::Column(names) => self.named(names),
-            Syntax::Apply { operation: Operation::Call(name), operands, .. } if functions::compares(name) => {
-                let zone = self.zone_within(syntax);
-                let outer = std::mem::replace(&mut self.zone, zone);
-                let comparison = self.each(operands).and_then(|operands| self.call(name, operands));
-                self.zone = outer;
-                comparison
-            }
             Syntax::Apply { operation, operands, .. } => {
-                let mut operands = self.each(operands)?;
-                match operation {
-                    Operation::Call(name) => self.call(name, operands),
-                    Operation::Cast { target, or_null } => convert::cast(self, operands.remove(0), target, *or_null),
-                    Operation::Field(name) => self.field(operands.remove(0), name),
-                }
+                let expr = self.apply(operation, operands)?;
+                self.charge(&expr).map(|()| expr)
             }
         }
+    }
+
+    fn apply(&mut self, operation: &Operation, operands: &[Syntax]) -> Outcome<Expr> {
+        match operation {
+            Operation::Call(name) if name == "CASE" => self.case_of(operands),
+            Operation::Call(name) if functions::compares(name) => self.in_zone(self.zone_within(operands), |binder| {
+                binder.each(operands).and_then(|operands| binder.call(name, operands))
+            }),
+            Operation::Call(name) => self.each(operands).and_then(|operands| self.call(name, operands)),
+            Operation::Cast { target, or_null } => {
+                self.bind(&operands[0]).and_then(|operand| convert::cast(self, operand, target, *or_null))
+            }
+            Operation::Field(name) => self.bind(&operands[0]).and_then(|parent| self.field(parent, name)),
+        }
+    }
+
+    fn in_zone(&mut self, zone: Arc<str>, bind: impl FnOnce(&mut Self) -> Outcome<Expr>) -> Outcome<Expr> {
+        let outer = std::mem::replace(&mut self.zone, zone);
+        let expr = bind(self);
+        self.zone = outer;
+        expr
+    }
+
+    /// `CASE a WHEN b THEN c ELSE d END`, whose results are no part of its comparison.
+    fn case_of(&mut self, operands: &[Syntax]) -> Outcome<Expr> {
+        let [subject, branches @ .., otherwise] = operands else { return Err("CASE needs a branch".to_owned()) };
+        let zone = self.zone_within([subject].into_iter().chain(branches.iter().step_by(2)));
+        let subject = self.in_zone(zone.clone(), |binder| binder.bind(subject))?;
+        let mut bound = Vec::new();
+        for branch in branches.chunks(2) {
+            bound.push(self.in_zone(zone.clone(), |binder| {
+                binder.bind(&branch[0]).and_then(|value| binder.call("=", vec![subject.clone(), value]))
+            })?);
+            bound.push(self.bind(&branch[1])?);
+        }
+        bound.push(self.bind(otherwise)?);
+        self.call("CASE WHEN", bound)
     }
 
     fn each(&mut self, operands: &[Syntax]) -> Outcome<Vec<Expr>> {

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use tiltyard_commit::{Error, Result};
 
 use super::syntax::Name;
+use super::values::types::item_of;
 use super::{Outcome, parse};
 
 /// How many names an "unknown column" message lists.
@@ -34,12 +35,16 @@ impl ColumnPath {
         Self::resolve(&names, schema).ok()
     }
 
-    /// Whether `text` would name a column if it were read as a name or a path, in any case.
+    /// Whether `text` would name a column or a field if it were read as a name or a path, in any case.
     pub(super) fn resembles(text: &str, schema: &Schema) -> bool {
-        let is_path = |names: Vec<Name>| Self::resolve(&names, schema).is_ok();
-        let lowercase = text.to_lowercase();
-        schema.fields().iter().any(|field| field.name().to_lowercase() == lowercase)
-            || is_path(text.split('.').map(Name::in_any_case).collect())
+        let is_name = |text: &str| has_field(&DataType::Struct(schema.fields().clone()), &text.to_lowercase());
+        let is_path = |names: &[Name]| {
+            let loose: Vec<_> = names.iter().map(|name| Name::in_any_case(&name.text)).collect();
+            Self::resolve(&loose, schema).is_ok() || matches!(names, [only] if is_name(&only.text))
+        };
+        is_name(text)
+            || is_path(&text.split('.').map(Name::exact).collect::<Vec<_>>())
+            || (text.contains('`') && parse::dotted_names(text).is_some_and(|names| is_path(&names)))
     }
 
     pub(super) fn resolve(names: &[Name], schema: &Schema) -> Outcome<Self> {
@@ -102,6 +107,18 @@ impl fmt::Display for ColumnPath {
             }
         }
         Ok(())
+    }
+}
+
+/// Whether a struct in `data_type`, at any depth, has a field of this name in any case.
+fn has_field(data_type: &DataType, lowercase: &str) -> bool {
+    match (data_type, item_of(data_type)) {
+        (DataType::Struct(fields), _) => fields
+            .iter()
+            .any(|field| field.name().to_lowercase() == lowercase || has_field(field.data_type(), lowercase)),
+        // No expression names a map's key and value.
+        (DataType::Map(..), DataType::Struct(pair)) => pair.iter().any(|half| has_field(half.data_type(), lowercase)),
+        (_, item) => !item.is_null() && has_field(item, lowercase),
     }
 }
 

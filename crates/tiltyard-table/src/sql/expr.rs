@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, StringArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, UInt32Array, new_null_array};
+use arrow::compute::take;
 use arrow::datatypes::DataType;
 
 use super::columns::ColumnPath;
 use super::condition::Condition;
-use super::values::types::{carrier, plain};
+use super::values::order::items_at;
+use super::values::types::{carrier, item_of, plain};
 use super::values::{Kind, carriers};
 use super::{Outcome, evaluate};
 
@@ -135,6 +137,20 @@ impl Expr {
     pub(super) fn constant_text(&self) -> Option<&str> {
         let value = self.constant().filter(|value| self.kind() == Kind::Text && value.is_valid(0))?;
         Some(carriers::Text::reader(value)(0))
+    }
+
+    /// The items of a constant list that has any.
+    pub(super) fn constant_items(&self) -> Option<Vec<Self>> {
+        let list = self.constant().filter(|_| self.kind() == Kind::List)?.as_list::<i32>();
+        // A slice of nested lists would keep the items of all the others.
+        let copy = |item| take(list.values(), &UInt32Array::from_value(item as u32, 1), None).ok();
+        let items = items_at(list, 0).map(|item| Some(Self::value(copy(item)?, item_of(&self.data_type).clone())));
+        items.collect::<Option<Vec<_>>>().filter(|items| !items.is_empty())
+    }
+
+    /// Whether `other` is a clone of this, perhaps under another type.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.node, &other.node)
     }
 
     pub(super) fn as_column(&self) -> Option<&ColumnPath> {

@@ -34,6 +34,7 @@ use bind::Binder;
 pub(crate) use columns::ColumnPath;
 pub(crate) use condition::{Condition, Key};
 pub(crate) use expr::{Expr, Node};
+pub use tokens::MAX_SQL_BYTES;
 pub(crate) use values::order::{Comparison, canonical};
 
 /// An error is a cause, to which the expression's text is added on the way out.

@@ -61,15 +61,6 @@ impl Syntax {
     pub(super) fn call(name: &str, operands: Vec<Self>) -> Outcome<Self> {
         Self::apply(Operation::Call(name.to_owned()), operands)
     }
-
-    /// The first answer of `probe` for the columns in here, from left to right.
-    pub(super) fn find_column<T>(&self, probe: &impl Fn(&[Name]) -> Option<T>) -> Option<T> {
-        match self {
-            Self::Column(names) => probe(names),
-            Self::Apply { operands, .. } => operands.iter().find_map(|operand| operand.find_column(probe)),
-            _ => None,
-        }
-    }
 }
 
 impl Name {

@@ -2,8 +2,8 @@
 
 use super::Outcome;
 
-/// The longest expression, in bytes: room for an `IN` list of 100,000 UUIDs.
-pub(super) const MAX_BYTES: usize = 4 << 20;
+/// The longest SQL expression, in bytes: room for an `IN` list of 100,000 UUIDs.
+pub const MAX_SQL_BYTES: usize = 4 << 20;
 /// Longer ones come first. Those that the parser has no use for are here so that it can refuse them whole.
 const SYMBOLS: [&str; 38] = [
     "!~*", "<=>", "!~", "~*", "~~", "<=", ">=", "<>", "!=", "==", "||", "::", "<<", ">>", "->", "&&", "@>", "<@", "//",
@@ -33,8 +33,8 @@ pub(super) struct Lexeme<'a> {
 
 /// The tokens of `sql`, without white space and comments. The last is [`Token::End`].
 pub(super) fn tokenize(sql: &str) -> Outcome<Vec<Lexeme<'_>>> {
-    if sql.len() > MAX_BYTES {
-        return Err(format!("it is {} bytes long, and the limit is {MAX_BYTES}", sql.len()));
+    if sql.len() > MAX_SQL_BYTES {
+        return Err(format!("it is {} bytes long, and the limit is {MAX_SQL_BYTES}", sql.len()));
     }
     let (mut lexemes, mut rest) = (Vec::new(), sql.trim_start());
     while !rest.is_empty() {

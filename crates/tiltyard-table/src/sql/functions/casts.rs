@@ -5,14 +5,12 @@ use std::str::FromStr;
 
 use super::Entry;
 use crate::sql::Outcome;
+use crate::sql::convert::Mode;
 use crate::sql::values::calendar::{self, DAY, Written, floor, split};
 use crate::sql::values::decimal::{Decimal, Rounding};
 use crate::sql::values::interval::Interval;
 use crate::sql::values::stored::narrowed;
 
-pub(super) const CAST: &str = "CAST";
-/// Takes the place of a cast that could change a value, where none was asked for.
-pub(super) const EXACT: &str = "EXACT CAST";
 /// From here on, every float of the width is a whole number.
 const WHOLE_REALS: f64 = (1_u64 << f32::MANTISSA_DIGITS) as f64;
 pub(super) const WHOLE_DOUBLES: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
@@ -79,7 +77,19 @@ pub(super) const ENTRIES: &[Entry] = &[
     strict!("EXACT CAST"(x: Double) -> Int = integer(whole(x), x)?),
     strict!("EXACT CAST"(x: Double) -> Wide = integer::<u64>(whole(x), x)?.into()),
     strict!("EXACT CAST"(s: Text) -> Date = parse_day(s)?),
+    strict!("EXACT CAST"(t: Timestamp) -> Date = whole_day(t)?),
+    strict!("EXACT CAST"(t: Instant) in cx -> Date = whole_day(cx.zone.wall(t)?)?),
+    strict!("LOSSLESS CAST"(d: Decimal) -> Double = same_digits(d)?),
 ];
+
+/// Where to look for a cast. A stricter one takes the place of one that could change a value unasked.
+pub(super) fn names(mode: Mode) -> &'static [&'static str] {
+    match mode {
+        Mode::Cast | Mode::Try => &["CAST"],
+        Mode::Exact => &["EXACT CAST", "CAST"],
+        Mode::Lossless => &["LOSSLESS CAST", "EXACT CAST", "CAST"],
+    }
+}
 
 fn integer<T: TryFrom<i128>>(value: Option<i128>, shown: impl Display) -> Outcome<T> {
     value
@@ -100,7 +110,22 @@ fn unrounded(decimal: Decimal) -> Option<i128> {
 }
 
 fn unchanged<T>(converted: T, is_same: bool, shown: impl Display) -> Outcome<T> {
-    if is_same { Ok(converted) } else { Err(format!("{shown} would become another value; CAST it to allow that")) }
+    if is_same { Ok(converted) } else { Err(would_change(shown)) }
+}
+
+pub(in crate::sql) fn would_change(shown: impl Display) -> String {
+    format!("{shown} would become another value; CAST it to allow that")
+}
+
+/// The float that gives `decimal` back. One such as 1e300, whose digits no decimal can hold, need only show it.
+fn same_digits(decimal: Decimal) -> Outcome<f64> {
+    let float = decimal.to_double()?;
+    let back = Decimal::from_float(float, WHOLE_DOUBLES).or_else(|_| Decimal::from_float(float, f64::INFINITY))?;
+    unchanged(float, back.order(decimal).is_eq(), decimal)
+}
+
+fn whole_day(wall: i128) -> Outcome<i128> {
+    if split(wall, DAY).1 == 0 { Ok(wall) } else { Err(would_change(calendar::timestamp_text(wall)?)) }
 }
 
 /// The shortest digits, with an exponent for small numbers and for those of more than `digits` digits.
@@ -141,6 +166,5 @@ fn parse_wall(text: &str) -> Outcome<i128> {
 }
 
 fn parse_day(text: &str) -> Outcome<i128> {
-    let wall = parse_wall(text)?;
-    unchanged(wall, split(wall, DAY).1 == 0, format_args!("'{text}'"))
+    whole_day(parse_wall(text)?)
 }

@@ -7,15 +7,16 @@ use arrow::array::{Array, ArrayRef};
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 
+use super::nested::make_array;
 use super::{Entry, MANY, exactly, generic, parse_zone};
 use crate::sql::bind::Binder;
 use crate::sql::condition::{Condition, Key};
-use crate::sql::convert::{Mode, convert, narrow, read_as_written, unify};
+use crate::sql::convert::{Mode, convert, meet, nearest, read_as_written};
 use crate::sql::expr::{Expr, Node};
 use crate::sql::values::Kind;
 use crate::sql::values::carriers::{self, Rows};
 use crate::sql::values::order::{Comparison, comparator, is_ordered};
-use crate::sql::values::types::{carrier, common, plain, zone_of};
+use crate::sql::values::types::{carrier, common, item_of, plain, zone_of};
 use crate::sql::{ColumnPath, Outcome, failed};
 
 pub(super) const ENTRIES: &[Entry] = &[
@@ -42,16 +43,11 @@ pub(super) fn accepted() -> impl Iterator<Item = String> {
     pairs.filter(|pair| *pair != (STORED, List)).map(|(way, kind)| format!("{way} {kind}"))
 }
 
-pub(in crate::sql) fn compares(name: &str) -> bool {
-    ENTRIES.iter().any(|entry| entry.names.contains(&name))
-}
-
 pub(super) fn compare(binder: &mut Binder, comparison: Comparison, [left, right]: [Expr; 2]) -> Outcome<Expr> {
     if left.constant().is_some() && right.constant().is_none() {
         return compare(binder, comparison.mirrored(), [right, left]);
     }
-    let left = suit(binder, left, &right)?;
-    let right = suit(binder, right, &left)?;
+    let [left, right] = suited(binder, [left, right])?;
     if let Some(test) = test_column(binder, &left, comparison, &right) {
         return test;
     }
@@ -61,9 +57,7 @@ pub(super) fn compare(binder: &mut Binder, comparison: Comparison, [left, right]
 }
 
 fn is_distinct(binder: &mut Binder, sides: Vec<Expr>) -> Outcome<Expr> {
-    let [left, right] = exactly(sides)?;
-    let left = suit(binder, left, &right)?;
-    let right = suit(binder, right, &left)?;
+    let [left, right] = suited(binder, exactly(sides)?)?;
     let (sides, shared) = align(binder, left, right)?;
     Expr::call(sides, DataType::Boolean, move |sides| {
         let order = comparator(&shared, &sides[0], &sides[1]);
@@ -78,7 +72,7 @@ fn between(binder: &mut Binder, operands: Vec<Expr>) -> Outcome<Expr> {
 }
 
 /// The `OR` of an equality with each item, in which constants that meet the subject in one way share one lookup.
-fn is_in(binder: &mut Binder, mut items: Vec<Expr>) -> Outcome<Expr> {
+pub(super) fn is_in(binder: &mut Binder, mut items: Vec<Expr>) -> Outcome<Expr> {
     let subject = items.remove(0);
     if items.is_empty() {
         return Err("the list after IN is empty".to_owned());
@@ -90,8 +84,7 @@ fn is_in(binder: &mut Binder, mut items: Vec<Expr>) -> Outcome<Expr> {
             others.push(compare(binder, Comparison::Equal, [subject.clone(), item])?);
             continue;
         }
-        let subject = suit(binder, subject.clone(), &item)?;
-        let item = suit(binder, item, &subject)?;
+        let [subject, item] = suited(binder, [subject.clone(), item])?;
         if let Some(test) = test_column(binder, &subject, Comparison::Equal, &item) {
             tests.push(test?);
             continue;
@@ -157,10 +150,23 @@ fn look_up(subject: Expr, values: &[ArrayRef]) -> Outcome<Expr> {
     })
 }
 
-/// Reads `side` as its `peer` suggests: text as a time or as bytes, a number at a float's width, a day in a zone.
-fn suit(binder: &mut Binder, side: Expr, peer: &Expr) -> Outcome<Expr> {
-    let peer_type = plain(peer.data_type());
-    match (side.kind(), peer.kind()) {
+/// Each side, read as the other suggests.
+pub(super) fn suited(binder: &mut Binder, [left, right]: [Expr; 2]) -> Outcome<[Expr; 2]> {
+    let left = suit(binder, left, right.data_type(), right.constant().is_some())?;
+    let right = suit(binder, right, left.data_type(), left.constant().is_some())?;
+    Ok([left, right])
+}
+
+/// Reads `side` as its peer suggests: text as a time or as bytes, a number at a float's width, a day in a zone.
+pub(super) fn suit(binder: &mut Binder, side: Expr, peer_type: &DataType, peer_is_constant: bool) -> Outcome<Expr> {
+    let peer_type = plain(peer_type);
+    match (side.kind(), Kind::of(peer_type)) {
+        (Kind::List, Kind::List) if item_of(side.data_type()) != item_of(peer_type) => {
+            let Some(items) = side.constant_items() else { return Ok(side) };
+            let items = items.into_iter().map(|item| suit(binder, item, item_of(peer_type), peer_is_constant));
+            let items = items.collect::<Outcome<_>>()?;
+            make_array(binder, items)
+        }
         (Kind::Text, theirs) if theirs.is_moment() => {
             let moment = match read_as_written(binder, side, peer_type)? {
                 text if text.kind() == Kind::Text => {
@@ -169,17 +175,14 @@ fn suit(binder: &mut Binder, side: Expr, peer: &Expr) -> Outcome<Expr> {
                 }
                 moment => moment,
             };
-            suit(binder, moment, peer)
+            suit(binder, moment, peer_type, peer_is_constant)
         }
         (Kind::Text, Kind::Time | Kind::Interval | Kind::Bytes) => convert(binder, side, peer_type, Mode::Exact),
         (Kind::Date | Kind::Timestamp, Kind::Instant) if side.constant().is_some() => {
             convert(binder, side, peer_type, Mode::Exact)
         }
-        (ours, theirs)
-            if ours.is_number() && theirs.is_float() && side.constant().is_some() && peer.constant().is_none() =>
-        {
-            let rounded =
-                convert(binder, side.clone(), peer_type, Mode::Cast).and_then(|near| narrow(near, peer_type, false));
+        (ours, theirs) if ours.is_number() && theirs.is_float() && side.constant().is_some() && !peer_is_constant => {
+            let rounded = nearest(binder, side.clone(), peer_type);
             rounded.or_else(|_beyond_that_width| convert(binder, side, &DataType::Float64, Mode::Cast))
         }
         _ => Ok(side),
@@ -194,7 +197,7 @@ fn test_column(binder: &mut Binder, column: &Expr, comparison: Comparison, const
     }
     let condition = Condition::fit(path.data_type(), comparison, value, constant.kind())?;
     binder.note(|| format!("{STORED} {}", column.kind()));
-    Some(Expr::condition(Node::Test(path.clone(), condition)))
+    Some(binder.charge(constant).and_then(|()| Expr::condition(Node::Test(path.clone(), condition))))
 }
 
 /// The sides in one type, in which they compare as they should.
@@ -204,10 +207,6 @@ fn align(binder: &mut Binder, left: Expr, right: Expr) -> Outcome<(Vec<Expr>, Da
         let sides = [left, right].into_iter().map(|side| binder.call("HALVES", vec![side]));
         return Ok((sides.collect::<Outcome<_>>()?, DataType::UInt64));
     }
-    if ours.min(theirs) == Kind::Decimal && ours.max(theirs) == Kind::Real {
-        let sides = [left, right].into_iter().map(|side| convert(binder, side, &DataType::Float64, Mode::Exact));
-        return Ok((sides.collect::<Outcome<_>>()?, DataType::Float64));
-    }
     if !common(left.data_type(), right.data_type()).is_some_and(|shared| is_ordered(&shared)) {
         return Err(format!(
             "cannot compare {} with {}; use CAST or change the quotes",
@@ -215,5 +214,5 @@ fn align(binder: &mut Binder, left: Expr, right: Expr) -> Outcome<(Vec<Expr>, Da
             right.describe()
         ));
     }
-    unify(binder, vec![left, right], "a comparison")
+    meet(binder, vec![left, right], "a comparison", Mode::Exact)
 }

@@ -29,7 +29,6 @@ pub(super) const ENTRIES: &[Entry] = &[
     generic(&["IS UNKNOWN"], 1..=1, |_, operand| test_null(truth(operand, "the operand of IS UNKNOWN")?)),
     generic(&["IS NULL"], 1..=1, |_, mut operand| test_null(operand.remove(0))),
     generic(&["CASE WHEN"], 3..=MANY, case),
-    generic(&["CASE"], 4..=MANY, case_of),
     generic(&["coalesce"], 1..=MANY, coalesce),
     generic(&["ifnull", "nvl"], 2..=2, coalesce),
     generic(&["nvl2"], 3..=3, |binder, operands| {
@@ -83,14 +82,6 @@ fn case(binder: &mut Binder, operands: Vec<Expr>) -> Outcome<Expr> {
         branches.push(result);
     }
     Expr::new(Node::Case(branches), data_type)
-}
-
-fn case_of(binder: &mut Binder, mut operands: Vec<Expr>) -> Outcome<Expr> {
-    let subject = operands.remove(0);
-    for branch in operands.chunks_exact_mut(2) {
-        branch[0] = compare(binder, Comparison::Equal, [subject.clone(), branch[0].clone()])?;
-    }
-    case(binder, operands)
 }
 
 fn coalesce(binder: &mut Binder, operands: Vec<Expr>) -> Outcome<Expr> {

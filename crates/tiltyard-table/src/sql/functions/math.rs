@@ -1,6 +1,6 @@
 //! Arithmetic. Integers and decimals are exact or fail. A float fails where it would become infinite, or vanish.
 
-use std::fmt::Display;
+use std::fmt::{Display, LowerExp};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array};
@@ -8,8 +8,9 @@ use arrow::datatypes::DataType;
 use uuid::Uuid;
 
 use super::casts::WHOLE_DOUBLES;
-use super::{Entry, generic};
+use super::{Entry, generic, overloads};
 use crate::sql::Outcome;
+use crate::sql::convert::unify;
 use crate::sql::expr::{Expr, Node};
 use crate::sql::values::decimal::{Decimal, Rounding, division_by_zero};
 
@@ -39,6 +40,7 @@ pub(super) const ENTRIES: &[Entry] = &[
     strict!("/"(a: Wide, b: Wide) -> Wide = a / divisor(b)?),
     strict!("%" | "mod"(a: Wide, b: Wide) -> Wide = a % divisor(b)?),
     strict!("&"(a: Wide, b: Wide) -> Wide = a & b),
+    strict!("|"(a: Wide, b: Wide) -> Wide = a | b),
     strict!("+"(a: Wide) -> Wide = a),
     strict!("sign" | "signum"(a: Wide) -> Wide = a.signum()),
     strict!("-"(a: Wide) -> Wide = -a),
@@ -68,6 +70,8 @@ pub(super) const ENTRIES: &[Entry] = &[
     strict!("+"(a: Real) -> Real = a),
     strict!("-"(a: Real) -> Real = -a),
     strict!("abs"(a: Real) -> Real = a.abs()),
+    strict!("round"(a: Real, places: Int) -> Real = round_float(a, places, Rounding::Nearest, Decimal::to_float)?),
+    strict!("trunc"(a: Real, places: Int) -> Real = round_float(a, places, Rounding::TowardZero, Decimal::to_float)?),
     strict!("+"(a: Double, b: Double) -> Double = finite(a + b, &[a, b])?),
     strict!("-"(a: Double, b: Double) -> Double = finite(a - b, &[a, b])?),
     strict!("*"(a: Double, b: Double) -> Double = nonzero(a * b, &[a, b])?),
@@ -81,9 +85,15 @@ pub(super) const ENTRIES: &[Entry] = &[
     strict!("ceil" | "ceiling"(a: Double) -> Double = a.ceil()),
     strict!("round"(a: Double) -> Double = a.round() + 0.0),
     strict!("trunc"(a: Double) -> Double = a.trunc()),
-    strict!("round"(a: Double, places: Int) -> Double = round_float(a, places, Rounding::Nearest)?),
-    strict!("trunc"(a: Double, places: Int) -> Double = round_float(a, places, Rounding::TowardZero)?),
+    strict!("round"(a: Double, places: Int) -> Double = round_float(a, places, Rounding::Nearest, Decimal::to_double)?),
+    strict!("trunc"(a: Double, places: Int) -> Double = round_float(a, places, Rounding::TowardZero, Decimal::to_double)?),
     strict!("isnan"(a: Double) -> Bool = a.is_nan()),
+    generic(&["nanvl"], 2..=2, |binder, operands| {
+        let (operands, shared) = unify(binder, operands, "nanvl")?;
+        let chosen = overloads::call(binder, "nanvl", operands)?;
+        Ok(if shared.is_floating() { chosen.typed(shared) } else { chosen })
+    }),
+    strict!("nanvl"(a: Real, b: Real) -> Real = if a.is_nan() { b } else { a }),
     strict!("nanvl"(a: Double, b: Double) -> Double = if a.is_nan() { b } else { a }),
     strict!("pi"() -> Double = std::f64::consts::PI),
     strict!("sqrt"(a: Double) -> Double = defined(a.sqrt(), a, "sqrt")?),
@@ -185,12 +195,15 @@ fn round_integer<T: TryFrom<i128>>(value: i128, places: i64, rounding: Rounding)
 }
 
 /// Rounds the digits that the float shows, so 2.675 becomes 2.68 although its binary value is a little less.
-fn round_float(value: f64, places: i64, rounding: Rounding) -> Outcome<f64> {
-    if !value.is_finite() {
+fn round_float<F>(value: F, places: i64, rounding: Rounding, to_float: fn(Decimal) -> Outcome<F>) -> Outcome<F>
+where
+    F: Copy + Into<f64> + LowerExp,
+{
+    if !value.into().is_finite() {
         return Ok(value);
     }
     let shown = Decimal::from_float(value, f64::INFINITY)?;
-    shown.round(places.min(shown.scale.into()), rounding)?.to_double()
+    to_float(shown.round(places.min(shown.scale.into()), rounding)?)
 }
 
 fn halves(value: f64) -> i128 {

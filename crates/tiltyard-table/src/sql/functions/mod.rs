@@ -46,17 +46,19 @@ use arrow::array::ArrayRef;
 
 use super::Outcome;
 use super::bind::Binder;
+use super::convert::Mode;
 use super::expr::Expr;
 use super::values::Kind;
 use super::values::calendar::Zone;
-pub(super) use compare::compares;
+pub(super) use casts::would_change;
 pub(super) use logic::boolean;
 pub(super) use type_names::{is_type_name, resolve_type};
 
-const TABLE: [&[Entry]; 9] = [
+const TABLE: [&[Entry]; 10] = [
     casts::ENTRIES,
     compare::ENTRIES,
     items::ENTRIES,
+    items::SEARCHES,
     logic::ENTRIES,
     math::ENTRIES,
     nested::ENTRIES,
@@ -153,12 +155,17 @@ pub(super) fn call(binder: &mut Binder, name: &str, arguments: Vec<Expr>) -> Out
     overloads::call(binder, name, arguments)
 }
 
-pub(super) fn find_cast(binder: &mut Binder, from: Kind, to: Kind, exact: bool) -> Option<FormKernel> {
-    let mut candidates = entries(casts::EXACT).iter().filter(|_| exact).chain(entries(casts::CAST));
+pub(super) fn find_cast(binder: &mut Binder, from: Kind, to: Kind, mode: Mode) -> Option<FormKernel> {
+    let mut candidates = casts::names(mode).iter().flat_map(|name| entries(name));
     let entry =
         candidates.find(|entry| entry.form().is_some_and(|form| form.parameters == [from] && form.result == to))?;
     entry.note(binder, entry.names[0]);
     entry.form().map(|form| form.kernel)
+}
+
+/// Whether `name` compares its operands with one another, so that they share a zone.
+pub(super) fn compares(name: &str) -> bool {
+    name == "nullif" || compare::ENTRIES.iter().chain(items::SEARCHES).any(|entry| entry.names.contains(&name))
 }
 
 pub(super) fn needs_no_parentheses(name: &str) -> bool {

@@ -11,13 +11,13 @@ use arrow::datatypes::{DataType, Field, Fields};
 use super::text::{joined, text_argument};
 use super::{Entry, MANY, exactly, generic};
 use crate::sql::bind::Binder;
-use crate::sql::convert::{Mode, convert, read_as_written, unify};
+use crate::sql::convert::{Mode, beside, convert, unify};
 use crate::sql::expr::Expr;
 use crate::sql::syntax::Name;
 use crate::sql::values::Kind;
 use crate::sql::values::carriers::{Int, Rows, Text, lists, position, spread, structs};
 use crate::sql::values::order::items_at;
-use crate::sql::values::types::{common, item_of, list_of};
+use crate::sql::values::types::{item_of, list_of};
 use crate::sql::{Outcome, failed};
 
 /// The most items that a function makes for one batch of rows.
@@ -28,7 +28,18 @@ pub(super) const ENTRIES: &[Entry] = &[
     generic(&["named_struct"], 2..=MANY, named_struct),
     generic(&["[]", "array_element"], 2..=2, subscript),
     generic(&["[:]", "array_slice"], 3..=3, slice),
-    generic(&["array_length", "cardinality"], 1..=1, |binder, mut list| length(binder, list.remove(0))),
+    generic(&["array_length"], 1..=2, |binder, mut operands| {
+        let is_first = |dimension: &Expr| dimension.constant() == Some(&Int::one(1));
+        match operands.get(1).is_none_or(is_first) {
+            true => length(binder, operands.remove(0)),
+            false => Err("`array_length` is not supported with a dimension other than 1".to_owned()),
+        }
+    }),
+    generic(&["cardinality"], 1..=1, |binder, mut list| match Kind::of(item_of(list[0].data_type())) {
+        // Other engines count the innermost items.
+        Kind::List => Err("`cardinality` is not supported for lists of lists; `array_length` counts those".to_owned()),
+        _ => length(binder, list.remove(0)),
+    }),
     generic(&["empty", "array_empty"], 1..=1, |binder, mut list| {
         let sides = vec![length(binder, list.remove(0))?, Expr::value(Int::one(0), DataType::Int64)];
         binder.call("=", sides)
@@ -59,21 +70,6 @@ fn integer_argument(binder: &mut Binder, expr: Expr) -> Outcome<Expr> {
         Kind::Int | Kind::Null => convert(binder, expr, &DataType::Int64, Mode::Exact),
         _ => Err(format!("a position in a list must be an integer, and not {}", expr.describe())),
     }
-}
-
-/// A list and a value, with the value of the type of the items.
-pub(super) fn list_and_item(binder: &mut Binder, list: Expr, mut item: Expr) -> Outcome<Vec<Expr>> {
-    let list = list_argument(binder, list)?;
-    let items = item_of(list.data_type());
-    if Kind::of(items).is_moment() {
-        item = read_as_written(binder, item, items)?;
-    }
-    let clash = || format!("cannot mix the items of {} with {}; use CAST", list.describe(), item.describe());
-    let shared = common(items, item.data_type()).ok_or_else(clash)?;
-    Ok(vec![
-        convert(binder, list, &list_of(shared.clone()), Mode::Exact)?,
-        convert(binder, item, &shared, Mode::Exact)?,
-    ])
 }
 
 /// Lists of the items that `pick` chooses for each row, by their source and their position in it.
@@ -107,7 +103,7 @@ pub(super) fn pick(rows: &Rows, items: &dyn Array, position: impl Fn(usize) -> O
     take(items, &positions.collect::<UInt32Array>(), None).map_err(failed)
 }
 
-fn make_array(binder: &mut Binder, items: Vec<Expr>) -> Outcome<Expr> {
+pub(super) fn make_array(binder: &mut Binder, items: Vec<Expr>) -> Outcome<Expr> {
     let (items, item_type) = unify(binder, items, "a list")?;
     Expr::call(items, list_of(item_type), |items| {
         let none = NullArray::new(0);
@@ -201,8 +197,9 @@ fn concat(binder: &mut Binder, operands: Vec<Expr>) -> Outcome<Expr> {
 
 /// Joins a list and the item that is the operand at `item`, in the order of the operands.
 fn extend(binder: &mut Binder, operands: Vec<Expr>, item: usize) -> Outcome<Expr> {
-    let mut parts = list_and_item(binder, operands[1 - item].clone(), operands[item].clone())?;
-    let single = make_array(binder, parts.split_off(1))?;
+    let list = list_argument(binder, operands[1 - item].clone())?;
+    let value = beside(binder, operands[item].clone(), item_of(list.data_type()))?;
+    let (mut parts, single) = (vec![list], make_array(binder, vec![value])?);
     parts.insert(item, single);
     concat(binder, parts)
 }

@@ -1,17 +1,17 @@
 //! Picks the [`Form`] of a function that its arguments reach with the least widening.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 
 use super::{Context, Form, entries, parse_zone};
 use crate::sql::Outcome;
 use crate::sql::bind::Binder;
-use crate::sql::convert::{Mode, convert, written_kind};
+use crate::sql::convert::{Mode, convert, finest_unit, written_kind};
 use crate::sql::expr::Expr;
 use crate::sql::values::Kind;
 use crate::sql::values::calendar::parse_time;
 use crate::sql::values::decimal::QUOTIENT_DIGITS;
 use crate::sql::values::interval::Interval;
-use crate::sql::values::types::{decimal_type, scale_of, zone_of};
+use crate::sql::values::types::{decimal_type, plain, scale_of, zone_of};
 
 pub(super) fn call(binder: &mut Binder, name: &str, arguments: Vec<Expr>) -> Outcome<Expr> {
     let forms = entries(name).iter().filter_map(|entry| Some((entry, entry.form()?)));
@@ -24,6 +24,7 @@ pub(super) fn call(binder: &mut Binder, name: &str, arguments: Vec<Expr>) -> Out
     let zone_name = given.iter().find_map(|given| zone_of(given)).unwrap_or(&binder.zone).clone();
     let has_instants = form.result == Kind::Instant || form.parameters.contains(&Kind::Instant) || given.is_empty();
     let zone = parse_zone(has_instants.then_some(&zone_name))?;
+    let finest = form.result.is_temporal().then(|| finest_unit(&arguments));
     let widen =
         |(argument, kind): (Expr, &Kind)| convert(binder, argument, &kind.result_type(&given, &zone_name), Mode::Cast);
     let arguments = arguments.into_iter().zip(form.parameters).map(widen).collect::<Outcome<_>>()?;
@@ -33,7 +34,10 @@ pub(super) fn call(binder: &mut Binder, name: &str, arguments: Vec<Expr>) -> Out
         (Kind::Decimal, "*") => decimal_type(scales.sum(), &given),
         (Kind::Decimal, "/") => decimal_type(scales.fold(QUOTIENT_DIGITS, i32::max), &given),
         (Kind::Decimal, _) if form.parameters.iter().any(|kind| kind.is_temporal()) => decimal_type(9, &[]),
-        (kind, _) => kind.result_type(&given, &zone_name),
+        // A change of sign keeps the width, and with it the constants that the value equals.
+        (Kind::Real, _) if given.len() == 1 => plain(given[0]).clone(),
+        (_, "to_timestamp_nanos") => DataType::Timestamp(TimeUnit::Nanosecond, Some(zone_name)),
+        (kind, _) => kind.result_type(&given.iter().copied().chain(&finest).collect::<Vec<_>>(), &zone_name),
     };
     let kernel = form.kernel;
     Expr::call(arguments, data_type, move |arguments| kernel(arguments, &Context::new(zone, false)))

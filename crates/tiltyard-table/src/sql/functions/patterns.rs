@@ -140,6 +140,11 @@ fn matches<'a>(regex: &Regex, text: &'a str) -> impl Iterator<Item = Captures<'a
     })
 }
 
+/// `$1`, `${1}`, `$name`, `$$` and `\0` are text to PostgreSQL, and not to pylance.
+fn is_foreign_group(first: char, second: char) -> bool {
+    matches!((first, second), ('$', '0'..='9' | 'a'..='z' | 'A'..='Z' | '_' | '{' | '$') | ('\\', '0'))
+}
+
 /// In `replacement`, `\1` to `\9` are groups, `\&` is the whole match, and `\\` is a backslash.
 fn replace(regexes: &Regexes, text: &str, pattern: &str, replacement: &str, flags: &str) -> Outcome<String> {
     let regex = regexes.get(pattern, &flags.replace('g', ""))?;
@@ -149,6 +154,11 @@ fn replace(regexes: &Regexes, text: &str, pattern: &str, replacement: &str, flag
         copied = found.get_match().end();
         let mut chars = replacement.chars().peekable();
         while let Some(ch) = chars.next() {
+            if chars.peek().is_some_and(|next| is_foreign_group(ch, *next)) {
+                return Err(format!(
+                    r"the replacement '{replacement}' is not supported: write a group as \1, the match as \&"
+                ));
+            }
             match chars.next_if(|next| ch == '\\' && matches!(next, '1'..='9' | '&' | '\\')) {
                 None | Some('\\') => result.push(ch),
                 Some(group) => {

@@ -61,8 +61,8 @@ pub(super) const ENTRIES: &[Entry] = &[
     strict!("encode"(b: Bytes, format: Text) -> Text = encode(b, format)?),
     strict!("decode"(s: Text, format: Text) -> Bytes = decode(s, format)?),
     generic(&["||"], 2..=2, join),
-    strict!("||"(a: Text, b: Text) -> Text = [a, b].concat()),
-    strict!("||"(a: Bytes, b: Bytes) -> Bytes = [a, b].concat()),
+    strict!("||"(a: Text, b: Text) -> Text = bounded(a.len() + b.len(), 1).map(|_| [a, b].concat())?),
+    strict!("||"(a: Bytes, b: Bytes) -> Bytes = bounded(a.len() + b.len(), 1).map(|_| [a, b].concat())?),
     generic(&["concat"], 1..=MANY, |binder, parts| concat(binder, [Expr::text("")].into_iter().chain(parts).collect())),
     generic(&["concat_ws"], 2..=MANY, concat),
     generic(&["uuid"], 0..=0, |_, _| Expr::new(Node::Random(uuids), DataType::Utf8)),
@@ -212,8 +212,8 @@ fn character(code: i64) -> Outcome<char> {
 
 fn encode(bytes: &[u8], format: &str) -> Outcome<String> {
     match format {
-        "hex" => Ok(hex::encode(bytes)),
-        "base64" => Ok(BASE64.encode(bytes)),
+        "hex" => bounded(bytes.len(), 2).map(|_| hex::encode(bytes)),
+        "base64" => bounded(bytes.len().div_ceil(3), 4).map(|_| BASE64.encode(bytes)),
         _ => Err(unknown_encoding(format)),
     }
 }

@@ -60,6 +60,8 @@ pub(super) const ENTRIES: &[Entry] = &[
     strict!("EXTRACT hour"(t: Timestamp) -> Int = units_within(t, HOUR, DAY)),
     strict!("EXTRACT minute"(t: Timestamp) -> Int = units_within(t, MINUTE, HOUR)),
     strict!("EXTRACT second"(t: Timestamp) -> Decimal = seconds(split(t, MINUTE).1)),
+    strict!("EXTRACT millisecond"(t: Timestamp) -> Decimal = shifted(seconds(split(t, MINUTE).1), 3)),
+    strict!("EXTRACT microsecond"(t: Timestamp) -> Decimal = shifted(seconds(split(t, MINUTE).1), 6)),
     strict!("EXTRACT epoch"(t: Timestamp) -> Decimal = seconds(t)),
     strict!("EXTRACT hour"(t: Time) -> Int = units_within(t, HOUR, DAY)),
     strict!("EXTRACT minute"(t: Time) -> Int = units_within(t, MINUTE, HOUR)),
@@ -95,6 +97,7 @@ pub(super) const ENTRIES: &[Entry] = &[
     strict!("to_timestamp"(x: Double) -> Instant = from_seconds(x)?),
     strict!("to_timestamp_millis"(n: Int) -> Instant = since_1970(n, 1_000_000)?),
     strict!("to_timestamp_micros"(n: Int) -> Instant = since_1970(n, 1000)?),
+    strict!("to_timestamp_nanos"(n: Int) -> Instant = since_1970(n, 1)?),
     strict!("to_unixtime"(t: Timestamp) -> Int = split(checked(t)?, SECOND).0 as i64),
     strict!("to_unixtime"(t: Instant) -> Int = split(checked(t)?, SECOND).0 as i64),
     strict!("to_char" | "date_format"(t: Timestamp, format: Text) -> Text = print(t, format)?),
@@ -149,6 +152,10 @@ fn seconds(nanos: i128) -> Decimal {
         (micros, 0) => Decimal { scale: 6, ..Decimal::whole(micros) },
         _ => Decimal { scale: 9, ..Decimal::whole(nanos) },
     }
+}
+
+fn shifted(seconds: Decimal, places: i32) -> Decimal {
+    Decimal { scale: seconds.scale - places, ..seconds }
 }
 
 fn since_1970(count: i64, unit: i128) -> Outcome<i128> {

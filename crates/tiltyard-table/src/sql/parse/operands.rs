@@ -55,19 +55,23 @@ impl Parser<'_> {
         }
     }
 
-    /// Such as `date '2025-01-31'` or `interval '1' day`.
+    /// Such as `date '2025-01-31'`, `interval '1' day` or `interval 1 day`.
     fn typed_text(&mut self) -> Option<(TypeName, String)> {
         let start = self.next;
         if is_type_name(self.peek(0).written)
             && let Ok(target) = self.type_name()
-            && let Token::Text(mut text) | Token::DoubleQuoted(mut text) = self.advance().token
         {
-            if target.words == "interval"
-                && let Some(unit) = INTERVAL_UNITS.iter().find(|unit| self.take(unit) || self.take(&format!("{unit}s")))
-            {
-                text = format!("{text} {unit}");
+            let (value, written) = (self.peek(0).token.clone(), self.advance().written);
+            let is_next =
+                |unit: &&str| target.words == "interval" && (self.take(unit) || self.take(&format!("{unit}s")));
+            match (value, INTERVAL_UNITS.into_iter().find(is_next)) {
+                (Token::Text(text) | Token::DoubleQuoted(text), None) => return Some((target, text)),
+                (Token::Text(text) | Token::DoubleQuoted(text), Some(unit)) => {
+                    return Some((target, format!("{text} {unit}")));
+                }
+                (Token::Number, Some(unit)) => return Some((target, format!("{written} {unit}"))),
+                _ => {}
             }
-            return Some((target, text));
         }
         self.next = start;
         None

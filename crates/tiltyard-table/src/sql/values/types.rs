@@ -155,6 +155,8 @@ pub(in crate::sql) fn common(left: &DataType, right: &DataType) -> Option<DataTy
             let merged = ours.iter().map(|field| common(field.data_type(), theirs.find(field.name())?.1.data_type()));
             Some(DataType::Struct(retyped(ours, merged.collect::<Option<Vec<_>>>()?)))
         }
+        // A narrow float has too few digits for most decimals.
+        _ if (a.min(b), a.max(b)) == (Kind::Decimal, Kind::Real) => Some(DataType::Float64),
         _ if (a == b && a < Kind::List) || (a.is_number() && b.is_number()) || (a.is_moment() && b.is_moment()) => {
             widest()
         }

@@ -3,6 +3,7 @@
 // The judge's mathematics and letter case are those of the C library, and its programs lie where Debian puts them.
 #[cfg(target_os = "linux")]
 mod differential;
+mod meetings;
 mod rules;
 mod traps;
 

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use tiltyard_table::Change;
 use tiltyard_table::arrow::array::*;
 use tiltyard_table::arrow::buffer::NullBuffer;
 use tiltyard_table::arrow::datatypes::{DataType, Field, Int32Type, Schema, TimeUnit};
+use tiltyard_table::{Change, MAX_SQL_BYTES};
 
 use super::Sample;
 
-const MAX_BYTES: usize = 4 << 20;
 const MAX_DEPTH: usize = 100;
 const DAY: i64 = 86_400;
 /// 2020-01-01, in days since the epoch.
@@ -138,6 +137,10 @@ fn the_usual_functions_work() {
         ("l[1] = 3 /* first */ OR l[-1] = 2 -- last", &[0, 1]),
         ("substr(Name, -9223372036854775808, 9223372036854775807) = ''", &[0, 1, 2]),
         ("right(Name, -9223372036854775808) = '' AND l[-9223372036854775808] IS NULL", &[0, 1, 2]),
+        ("list_contains(l, 3) AND array_length(l, 1) = 1", &[1]),
+        ("u | 1 = 3 AND ts + interval 1 day = '2020-01-03'", &[1]),
+        ("extract(millisecond FROM ts + interval '1.5 s') = 1500 AND ok", &[0, 3]),
+        (r"regexp_replace(Name, '(N)(a)', '$\2\1') = '$aNme'", &[1]),
         ("id != 1 AND 10 / (id - 1) = 5", &[2]),
     ]);
 }
@@ -170,6 +173,10 @@ fn mistakes_are_named() {
         ("CAST(id AS varchar(2)) = '1'", "size"),
         ("CAST(id AS uuid) IS NULL", "`uuid` is not supported"),
         ("id IN ()", "empty"),
+        ("cardinality([l, l]) = 4", "lists of lists"),
+        ("array_length(l, 2) = 1", "dimension"),
+        ("regexp_replace(Name, '(N)(a)', '$2$1') = ''", r"\1"),
+        ("regexp_replace(Name, '(N)', '${1}') = ''", r"\1"),
         ("tz < '2020-07-01 12:00 CET'", "not a zone"),
         ("id = 0x10", "0x10 is not a number"),
         ("s = s", "cannot compare s"),
@@ -191,6 +198,12 @@ fn long_lists_and_chains_work() {
     let sample = sample();
     let numbers: Vec<_> = (3..20_000).map(|n| n.to_string()).collect();
     assert_eq!(sample.matching(&format!("id IN ({})", numbers.join(", "))).unwrap(), [2]);
+    for search in ["id = ANY([#])", "array_has([#], id)", "array_position([#, 3], id) = 1"] {
+        assert_eq!(sample.matching(&search.replace('#', &numbers.join(", "))).unwrap(), [2]);
+    }
+    for search in ["array_has_any(l, [#])", "array_has_all([#], l) AND NOT empty(l)"] {
+        assert_eq!(sample.matching(&search.replace('#', &numbers.join(", "))).unwrap(), [1]);
+    }
     assert_eq!(sample.matching(&format!("id = {}", numbers.join(" OR id = "))).unwrap(), [2]);
     let pairs: Vec<_> = (2..2_000).map(|n| format!("(id = {n} AND u = {n})")).collect();
     assert_eq!(sample.matching(&pairs.join(" OR ")).unwrap(), [1]);
@@ -219,8 +232,14 @@ fn nesting_up_to_the_limit_works_and_more_is_refused() {
     sample.assert_refused(&format!("{}ok{}", "(".repeat(40), " BETWEEN ok AND ok)".repeat(40)), "too many operations");
     sample.assert_refused("repeat(Name, 9223372036854775807) = ''", "would pass");
     sample.assert_refused("lpad(Name, 9223372036854775807) = ''", "would pass");
+    sample.assert_refused(
+        "repeat(left(user, 1), 135000000 * (1 - sign(row))) || repeat('x', 135000000) = ''",
+        "text would pass",
+    );
+    sample.assert_refused(&format!("Name IN ({}'')", "repeat('x', 50000000), ".repeat(100)), "constants would pass");
+    sample.assert_refused(&format!("repeat('x', 50000000) IN ({}Name)", "Name, ".repeat(100)), "constants would pass");
     sample.assert_refused(&"CAST(CASE (".repeat(30), "SQL");
-    sample.assert_refused(&" ".repeat(MAX_BYTES + 1), "limit");
+    sample.assert_refused(&" ".repeat(MAX_SQL_BYTES + 1), "limit");
 }
 
 #[test]
@@ -246,6 +265,8 @@ fn values_take_the_type_of_their_column() {
         ("NULL", vector.clone(), "null"),
         ("NULL", map.data_type().clone(), "null"),
         ("1067", DataType::Utf8, "1067"),
+        ("2048", DataType::Float16, "2048"),
+        ("ts", DataType::Date32, "2020-01-01"),
         ("0.1", DataType::Float16, "0.099975586"),
         ("'2020-03-04'", DataType::Date32, "2020-03-04"),
         (
@@ -264,6 +285,14 @@ fn values_take_the_type_of_their_column() {
         ("1e300", DataType::Float32),
         ("1e5", DataType::Float16),
         ("16777217", DataType::Float32),
+        ("2049", DataType::Float16),
+        ("[1, id + 2048]", DataType::new_list(DataType::Float16, true)),
+        ("id + 16777216", DataType::Float32),
+        ("`my col`", DataType::Float64),
+        ("u", DataType::Float64),
+        ("timestamp '2024-06-01 12:00'", DataType::Date32),
+        ("tz", DataType::Date32),
+        ("[tz]", DataType::new_list(DataType::Timestamp(TimeUnit::Second, None), true)),
         ("Name", DataType::Int64),
         ("s", DataType::Int32),
         ("id", DataType::Date32),
@@ -279,6 +308,7 @@ fn values_take_the_type_of_their_column() {
 
 #[test]
 fn a_new_column_has_the_type_of_its_expression() {
+    let nanos = DataType::Timestamp(TimeUnit::Nanosecond, None);
     let zoned = DataType::Timestamp(TimeUnit::Microsecond, Some("America/New_York".into()));
     for (sql, data_type, first) in [
         ("id", DataType::Int32, "1"),
@@ -297,12 +327,28 @@ fn a_new_column_has_the_type_of_its_expression() {
             DataType::Timestamp(TimeUnit::Nanosecond, None),
             "2020-01-01T00:00:00.000000001",
         ),
+        ("ts + interval '1 ns'", nanos.clone(), "2020-01-01T00:00:00.000000001"),
+        ("ts + '1 ns'", nanos.clone(), "2020-01-01T00:00:00.000000001"),
+        ("greatest(ts, '2020-01-01 00:00:00.000000001')", nanos, "2020-01-01T00:00:00.000000001"),
+        (
+            "to_timestamp_nanos(id)",
+            DataType::Timestamp(TimeUnit::Nanosecond, Some("UTC".into())),
+            "1970-01-01T00:00:00.000000001Z",
+        ),
         ("ts - day", DataType::Duration(TimeUnit::Microsecond), "P0D"),
     ] {
         let sample = sample();
         sample.apply(Change::add_column("new", sql)).unwrap();
         assert_eq!(sample.dataset.schema().field_with_name("new").unwrap().data_type(), &data_type, "{sql}");
         assert_eq!(sample.column("new")[0], first, "{sql}");
+    }
+}
+
+#[test]
+fn a_new_column_does_not_round_a_small_decimal_away() {
+    for sql in ["dec / 3000000000000000000", "[dec / 300000000000000]", "CAST(id / 1e12 AS decimal)"] {
+        let error = sample().apply(Change::add_column("new", sql)).unwrap_err();
+        assert!(error.contains("needs more than"), "{error}");
     }
 }
 

@@ -58,6 +58,9 @@ fn a_column_in_double_quotes_is_refused_wherever_it_stands() {
     for sql in ["lower(\"name\") != 'bob'", "\"Name\" != 'bob'", "name IN ('x', \"NAME\")", "\"home.city\" != 'a'"] {
         sample.assert_refused(sql, "backticks");
     }
+    for sql in ["\"City\" != 'a'", "\"`name`\" != 'bob'", "\"home.`city`\" != 'a'"] {
+        sample.assert_refused(sql, "backticks");
+    }
     assert!(sample.set("email", "upper(\"email\")").unwrap_err().contains("backticks"));
     sample.assert_rows(&[("name != \"bob\"", &[1])]);
 }

@@ -10,6 +10,7 @@
 //! | `*3` | Three times as likely |
 //! | `@sum` | How tightly it binds. Both engines get only the parentheses that the standard's order needs |
 //! | `!zone` | It makes an instant in the zone of its surroundings |
+//! | `!compares` | Like a comparison, it has a zone of its own, but for what follows `THEN` and `ELSE` |
 
 use std::collections::BTreeMap;
 
@@ -42,6 +43,7 @@ pub(super) struct Rule {
     weight: f64,
     operator: Option<String>,
     needs_zone: bool,
+    has_own_zone: bool,
     /// The text around the holes.
     ours: Vec<String>,
     /// The name of each hole, and whether it must read a column, or must not.
@@ -83,6 +85,7 @@ impl Grammar {
             match mark.split_at(1) {
                 ("*", weight) => rule.weight = weight.parse().unwrap(),
                 ("@", operator) => rule.operator = Some(operator.to_owned()),
+                ("!", "compares") => rule.has_own_zone = true,
                 _ => rule.needs_zone = true,
             }
             line = rest;
@@ -225,11 +228,17 @@ impl Tree<'_> {
 
     /// Whether the grammar's demands are met, and the judge, who has one zone for a whole session, can be asked.
     pub(super) fn is_sound(&self, at_home: bool, home_is_utc: bool) -> bool {
-        let at_home = if self.rule.compares() { self.starts_at_home().unwrap_or(home_is_utc) } else { at_home };
-        let mut holes = self.rule.holes.iter().zip(&self.children);
-        (at_home || !self.rule.needs_zone)
-            && holes.all(|((_, reads), child)| {
-                reads.is_none_or(|reads| reads == child.reads()) && child.is_sound(at_home, home_is_utc)
+        let is_compared = |position: usize| {
+            let is_result = ["THEN ", "ELSE "].iter().any(|word| self.rule.ours[position].ends_with(word));
+            self.rule.compares() || (self.rule.has_own_zone && !is_result)
+        };
+        let mut compared = self.children.iter().enumerate().filter(|(position, _)| is_compared(*position));
+        let own = compared.find_map(|(_, child)| child.starts_at_home()).unwrap_or(home_is_utc);
+        let mut holes = self.rule.holes.iter().zip(&self.children).enumerate();
+        (!self.rule.needs_zone || if is_compared(0) { own } else { at_home })
+            && holes.all(|(position, ((_, reads), child))| {
+                reads.is_none_or(|reads| reads == child.reads())
+                    && child.is_sound(if is_compared(position) { own } else { at_home }, home_is_utc)
             })
     }
 

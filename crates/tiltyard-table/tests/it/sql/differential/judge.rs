@@ -73,6 +73,7 @@ fn stored(x: &str, data_type: &DataType) -> String {
             format!("{x}::numeric({precision}, {scale})::text")
         }
         Float32 | Float64 => format!("CASE WHEN {x} = 'NaN' THEN 'NaN' ELSE encode(float8send({x}), 'hex') END"),
+        Float16 => stored(&format!("half({x})"), &Float64),
         Binary => format!("encode({x}, 'hex')"),
         FixedSizeBinary(size) => format!("encode({x}, 'hex') || left(within(length({x}), {size}, {size})::text, 0)"),
         Date32 => format!("({x} - date 'epoch')::text"),

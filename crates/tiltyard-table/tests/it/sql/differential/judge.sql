@@ -47,6 +47,29 @@ EXCEPTION WHEN numeric_value_out_of_range THEN
   RETURN CAST(x AS float8);
 END $$;
 
+-- The nearest float16, which may be neither infinite nor zero unless x is.
+CREATE FUNCTION half(x float8) RETURNS float8 STRICT LANGUAGE plpgsql AS $$
+DECLARE step float8 := 2 ^ -24; nearest float8;
+BEGIN
+  IF x IN (0, 'NaN', 'Infinity', '-Infinity') THEN RETURN x; END IF;
+  WHILE abs(x) >= step * 2048 LOOP step := step * 2; END LOOP;
+  nearest := round(x / step) * step;
+  IF nearest = 0 OR abs(nearest) > 65504 THEN RAISE 'out of range'; END IF;
+  RETURN nearest;
+END $$;
+
+CREATE FUNCTION unrounded(x numeric, rounded float8) RETURNS float8 STRICT LANGUAGE plpgsql AS $$
+BEGIN
+  IF x <> binary_value(rounded) THEN RAISE 'rounded'; END IF;
+  RETURN rounded;
+END $$;
+
+CREATE FUNCTION whole_day(x timestamp) RETURNS date STRICT LANGUAGE plpgsql AS $$
+BEGIN
+  IF x <> date_trunc('day', x) THEN RAISE 'a time of day'; END IF;
+  RETURN x;
+END $$;
+
 -- Every digit of a float. PostgreSQL's own cast keeps 15.
 CREATE FUNCTION binary_value(x float8) RETURNS numeric STRICT LANGUAGE plpgsql AS $$
 DECLARE factor numeric := 1;
@@ -68,6 +91,12 @@ CREATE FUNCTION round_float(x float8, places bigint) RETURNS float8 STRICT LANGU
 $$ BEGIN RETURN round(x::text::numeric, places::int); END $$;
 
 CREATE FUNCTION trunc_float(x float8, places bigint) RETURNS float8 STRICT LANGUAGE plpgsql AS
+$$ BEGIN RETURN trunc(x::text::numeric, places::int); END $$;
+
+CREATE FUNCTION round_real(x real, places bigint) RETURNS real STRICT LANGUAGE plpgsql AS
+$$ BEGIN RETURN round(x::text::numeric, places::int); END $$;
+
+CREATE FUNCTION trunc_real(x real, places bigint) RETURNS real STRICT LANGUAGE plpgsql AS
 $$ BEGIN RETURN trunc(x::text::numeric, places::int); END $$;
 
 CREATE FUNCTION float_remainder(x float8, y float8) RETURNS float8 STRICT LANGUAGE plpgsql AS

@@ -30,12 +30,13 @@ const DELETE_EVERY: usize = 100;
 const DIFFERENCES_SHOWN: usize = 10;
 
 /// Why we may refuse what the judge accepts. Any other refusal is a difference, since a fault can hide in one.
-const REFUSALS: [&str; 21] = [
+const REFUSALS: [&str; 25] = [
     "is not supported",
     "could be a column or text",
     "with the text '1'",
     "text goes in single quotes",
     "would become",
+    "its zone would be lost",
     "out of range",
     "overflow",
     "underflow",
@@ -48,7 +49,10 @@ const REFUSALS: [&str; 21] = [
     "division by zero",
     "is not defined",
     "there is no logarithm",
-    "is not a",
+    "' is not a number",
+    "is not a date",
+    "is not a time of day",
+    "is not a regular expression",
     "are not UTF-8",
     "is neither true nor false",
     "cannot have the length",
