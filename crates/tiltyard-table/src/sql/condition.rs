@@ -151,6 +151,9 @@ impl Condition {
         let data_type = column.data_type();
         match (self, column.as_any_dictionary_opt()) {
             (Self::IsNull, _) => is_null(column).map_err(failed),
+            (_, Some(dictionary)) if dictionary.values().len() > column.len() => {
+                self.evaluate(&cast(column, plain(data_type)).map_err(failed)?)
+            }
             (_, Some(dictionary)) => {
                 let by_value = self.evaluate(dictionary.values())?;
                 Ok(take(&by_value, dictionary.keys(), None).map_err(failed)?.as_boolean().clone())

@@ -139,7 +139,7 @@ fn conversion(binder: &mut Binder, from: &DataType, to: &DataType, mode: Mode) -
         (ours, theirs, ..) => {
             let kernel = functions::find_cast(binder, ours, theirs, mode == Mode::Exact).ok_or_else(refusal)?;
             let zone = functions::parse_zone(zone_of(from).or(zone_of(to)).map(Arc::as_ref))?;
-            Box::new(move |values| kernel(std::slice::from_ref(values), &Context::new(zone, mode == Mode::Try)))
+            Box::new(move |values| kernel(std::slice::from_ref(values), &Context { zone, or_null: mode == Mode::Try }))
         }
     }))
 }

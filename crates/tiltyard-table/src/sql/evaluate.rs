@@ -17,6 +17,20 @@ use super::{Outcome, failed};
 /// Picking out rows costs about as much as testing this many times as many.
 const PICKING_COST: usize = 16;
 
+/// A filter computes so many rows at a time, so that the values in between stay in the processor's cache.
+const STRIDE_ROWS: usize = 4096;
+
+/// The rows of `batch` for which `filter` is true.
+pub(super) fn matches(filter: &Expr, batch: &RecordBatch) -> Outcome<BooleanArray> {
+    let (rows, stride) = (batch.num_rows(), if filter.computes() { STRIDE_ROWS } else { usize::MAX });
+    let mut matches = BooleanBufferBuilder::new(rows);
+    for start in (0..rows).step_by(stride) {
+        let values = each_row(filter, &batch.slice(start, stride.min(rows - start)))?;
+        matches.append_buffer(&true_rows(values.as_boolean()));
+    }
+    Ok(BooleanArray::new(matches.finish(), None))
+}
+
 /// The carrier of `expr`, with a value for each row of `batch`, which is not empty.
 pub(super) fn each_row(expr: &Expr, batch: &RecordBatch) -> Outcome<ArrayRef> {
     spread(&Selection { batch: Some(batch), rows: None, drawn: &RefCell::default() }.evaluate(expr)?, batch.num_rows())
@@ -28,7 +42,7 @@ pub(super) fn constant(expr: &Expr) -> Outcome<ArrayRef> {
 }
 
 /// The rows that are true, and not false or NULL.
-pub(super) fn true_rows(values: &BooleanArray) -> BooleanBuffer {
+fn true_rows(values: &BooleanArray) -> BooleanBuffer {
     values.nulls().map_or_else(|| values.values().clone(), |nulls| values.values() & nulls.inner())
 }
 
@@ -95,7 +109,7 @@ impl Selection<'_> {
         for operand in operands {
             let values = match open.count_set_bits() {
                 0 => break,
-                count if count == self.len() || (!operand.can_fail() && count * PICKING_COST > self.len()) => {
+                count if count == self.len() || (!operand.computes() && count * PICKING_COST > self.len()) => {
                     self.condition(operand)?
                 }
                 _ => {

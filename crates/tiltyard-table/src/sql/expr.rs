@@ -24,7 +24,7 @@ pub(crate) struct Expr {
     /// The type that a new column of these values gets. It gives their kind and zone, but does not bound them.
     data_type: DataType,
     operations: usize,
-    can_fail: bool,
+    computes: bool,
 }
 
 pub(crate) enum Node {
@@ -64,8 +64,9 @@ impl Expr {
         }
         let is_leaf = matches!(node, Node::Constant(_) | Node::Column(_) | Node::Test(..) | Node::Random(_));
         let folds = !is_leaf && operands.iter().all(|operand| operand.constant().is_some());
-        let can_fail = matches!(node, Node::Call(..)) || operands.iter().any(|operand| operand.can_fail);
-        let expr = Self { node: Arc::new(node), data_type, operations, can_fail };
+        let computes = matches!(node, Node::Call(..) | Node::Case(_) | Node::Coalesce(_))
+            || operands.iter().any(|operand| operand.computes);
+        let expr = Self { node: Arc::new(node), data_type, operations, computes };
         if folds { Ok(Self::value(evaluate::constant(&expr)?, expr.data_type)) } else { Ok(expr) }
     }
 
@@ -88,7 +89,7 @@ impl Expr {
 
     /// A constant, from its carrier.
     pub(super) fn value(value: ArrayRef, data_type: DataType) -> Self {
-        Self { node: Arc::new(Node::Constant(value)), data_type, operations: 1, can_fail: false }
+        Self { node: Arc::new(Node::Constant(value)), data_type, operations: 1, computes: false }
     }
 
     pub(super) fn null(data_type: DataType) -> Self {
@@ -124,8 +125,9 @@ impl Expr {
         Kind::of(&self.data_type)
     }
 
-    pub(super) fn can_fail(&self) -> bool {
-        self.can_fail
+    /// Whether it makes values, which takes memory and can fail, or only tests columns.
+    pub(super) fn computes(&self) -> bool {
+        self.computes
     }
 
     pub(super) fn constant(&self) -> Option<&ArrayRef> {

@@ -26,7 +26,7 @@ mod values;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_empty_array};
 use arrow::datatypes::{Field, Schema};
 use tiltyard_commit::{Error, Result};
 
@@ -56,11 +56,7 @@ impl Predicate {
 
     /// Which rows match. The result has no nulls: a row for which the condition is NULL does not match.
     pub(crate) fn evaluate(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        if batch.num_rows() == 0 {
-            return Ok(BooleanArray::builder(0).finish());
-        }
-        let values = evaluate::each_row(&self.0.expr, batch).map_err(|cause| invalid(&self.0.sql, &cause))?;
-        Ok(BooleanArray::new(evaluate::true_rows(values.as_boolean()), None))
+        evaluate::matches(&self.0.expr, batch).map_err(|cause| invalid(&self.0.sql, &cause))
     }
 
     pub(crate) fn expr(&self) -> &Expr {

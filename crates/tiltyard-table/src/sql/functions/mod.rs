@@ -96,18 +96,12 @@ struct Form {
 
 type FormKernel = fn(&[ArrayRef], &Context) -> Outcome<ArrayRef>;
 
-/// What a [`Form`] may need besides its arguments, for one batch.
+/// What a [`Form`] may need besides its arguments.
 pub(super) struct Context {
     /// That of the first instant among the arguments, or else of the result.
-    zone: Zone,
-    or_null: bool,
-    regexes: patterns::Regexes,
-}
-
-impl Context {
-    pub(super) fn new(zone: Zone, or_null: bool) -> Self {
-        Self { zone, or_null, regexes: patterns::Regexes::default() }
-    }
+    pub(super) zone: Zone,
+    /// Whether a row that fails is NULL.
+    pub(super) or_null: bool,
 }
 
 const fn generic(

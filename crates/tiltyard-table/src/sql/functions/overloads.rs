@@ -36,7 +36,7 @@ pub(super) fn call(binder: &mut Binder, name: &str, arguments: Vec<Expr>) -> Out
         (kind, _) => kind.result_type(&given, &zone_name),
     };
     let kernel = form.kernel;
-    Expr::call(arguments, data_type, move |arguments| kernel(arguments, &Context::new(zone, false)))
+    Expr::call(arguments, data_type, move |arguments| kernel(arguments, &Context { zone, or_null: false }))
 }
 
 fn cost(form: &Form, arguments: &[Expr]) -> Option<u32> {

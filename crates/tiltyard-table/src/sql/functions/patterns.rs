@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ahash::AHashMap;
 use arrow::array::{ArrayRef, BooleanArray, Datum};
 use arrow::compute::kernels::comparison::{contains, ends_with, ilike, like, starts_with};
 use arrow::datatypes::DataType;
@@ -20,7 +19,7 @@ use crate::sql::values::Kind;
 use crate::sql::values::order::datum;
 use crate::sql::{Outcome, failed};
 
-const CACHED_REGEXES: usize = 64;
+const CACHED_REGEXES: usize = 32;
 
 macro_rules! or_null {
     ($found:expr) => {{
@@ -47,16 +46,16 @@ pub(super) const ENTRIES: &[Entry] = &[
     }),
     generic(&["ends_with"], 2..=2, |binder, operands| search(binder, operands, "ends_with", ends_with)),
     generic(&["contains"], 2..=2, |binder, operands| search(binder, operands, "contains", contains)),
-    strict!("regexp_like" | "~"(s: Text, p: Text) in cx -> Bool = cx.regexes.get(p, "")?.is_match(s)),
-    strict!("regexp_like"(s: Text, p: Text, flags: Text) in cx -> Bool = cx.regexes.get(p, flags)?.is_match(s)),
-    strict!("~*"(s: Text, p: Text) in cx -> Bool = cx.regexes.get(p, "i")?.is_match(s)),
-    strict!("!~"(s: Text, p: Text) in cx -> Bool = !cx.regexes.get(p, "")?.is_match(s)),
-    strict!("!~*"(s: Text, p: Text) in cx -> Bool = !cx.regexes.get(p, "i")?.is_match(s)),
-    strict!("regexp_count"(s: Text, p: Text) in cx -> Int = matches(&*cx.regexes.get(p, "")?, s).count() as i64),
-    strict!("regexp_match"(s: Text, p: Text) in cx -> List = or_null!(groups(&*cx.regexes.get(p, "")?, s))),
-    strict!("regexp_match"(s: Text, p: Text, f: Text) in cx -> List = or_null!(groups(&*cx.regexes.get(p, f)?, s))),
-    strict!("regexp_replace"(s: Text, p: Text, to: Text) in cx -> Text = replace(&cx.regexes, s, p, to, "")?),
-    strict!("regexp_replace"(s: Text, p: Text, to: Text, f: Text) in cx -> Text = replace(&cx.regexes, s, p, to, f)?),
+    strict!("regexp_like" | "~"(s: Text, p: Text) -> Bool = regex(p, "")?.is_match(s)),
+    strict!("regexp_like"(s: Text, p: Text, flags: Text) -> Bool = regex(p, flags)?.is_match(s)),
+    strict!("~*"(s: Text, p: Text) -> Bool = regex(p, "i")?.is_match(s)),
+    strict!("!~"(s: Text, p: Text) -> Bool = !regex(p, "")?.is_match(s)),
+    strict!("!~*"(s: Text, p: Text) -> Bool = !regex(p, "i")?.is_match(s)),
+    strict!("regexp_count"(s: Text, p: Text) -> Int = matches(&*regex(p, "")?, s).count() as i64),
+    strict!("regexp_match"(s: Text, p: Text) -> List = or_null!(groups(&*regex(p, "")?, s))),
+    strict!("regexp_match"(s: Text, p: Text, f: Text) -> List = or_null!(groups(&*regex(p, f)?, s))),
+    strict!("regexp_replace"(s: Text, p: Text, to: Text) -> Text = replace(s, p, to, "")?),
+    strict!("regexp_replace"(s: Text, p: Text, to: Text, f: Text) -> Text = replace(s, p, to, f)?),
 ];
 
 type Search = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>;
@@ -99,27 +98,26 @@ fn backslashed(pattern: &str, escape: &str) -> Outcome<String> {
     Ok(result)
 }
 
-/// Compiled patterns: those that heed case, and those that ignore it.
-#[derive(Default)]
-pub(super) struct Regexes(RefCell<[AHashMap<String, Rc<Regex>>; 2]>);
-
-impl Regexes {
-    fn get(&self, pattern: &str, flags: &str) -> Outcome<Rc<Regex>> {
-        if let Some(flag) = flags.chars().find(|flag| *flag != 'i') {
-            return Err(format!("the flag '{flag}' is not supported here"));
-        }
-        let cache = &mut self.0.borrow_mut()[usize::from(!flags.is_empty())];
-        if let Some(regex) = cache.get(pattern) {
+fn regex(pattern: &str, flags: &str) -> Outcome<Rc<Regex>> {
+    thread_local! {
+        /// The latest patterns, each with whether it ignores case.
+        static COMPILED: RefCell<Vec<(bool, Rc<Regex>)>> = const { RefCell::new(Vec::new()) };
+    }
+    if let Some(flag) = flags.chars().find(|flag| *flag != 'i') {
+        return Err(format!("the flag '{flag}' is not supported here"));
+    }
+    let any_case = !flags.is_empty();
+    COMPILED.with_borrow_mut(|compiled| {
+        if let Some((_, regex)) = compiled.iter().find(|known| known.0 == any_case && known.1.as_str() == pattern) {
             return Ok(regex.clone());
         }
-        if cache.len() == CACHED_REGEXES {
-            cache.clear();
-        }
-        let regex = RegexBuilder::new(pattern).case_insensitive(!flags.is_empty()).build().map_err(|error| {
+        let regex = Rc::new(RegexBuilder::new(pattern).case_insensitive(any_case).build().map_err(|error| {
             format!("'{pattern}' is not a regular expression: {}", error.to_string().lines().last().unwrap_or_default())
-        })?;
-        Ok(cache.entry(pattern.to_owned()).or_insert(Rc::new(regex)).clone())
-    }
+        })?);
+        compiled.truncate(CACHED_REGEXES - 1);
+        compiled.insert(0, (any_case, regex.clone()));
+        Ok(regex)
+    })
 }
 
 /// The groups of the first match, or the match itself if the pattern has none.
@@ -141,8 +139,8 @@ fn matches<'a>(regex: &Regex, text: &'a str) -> impl Iterator<Item = Captures<'a
 }
 
 /// In `replacement`, `\1` to `\9` are groups, `\&` is the whole match, and `\\` is a backslash.
-fn replace(regexes: &Regexes, text: &str, pattern: &str, replacement: &str, flags: &str) -> Outcome<String> {
-    let regex = regexes.get(pattern, &flags.replace('g', ""))?;
+fn replace(text: &str, pattern: &str, replacement: &str, flags: &str) -> Outcome<String> {
+    let regex = regex(pattern, &flags.replace('g', ""))?;
     let (mut result, mut copied) = (String::new(), 0);
     for found in matches(&regex, text).take(if flags.contains('g') { usize::MAX } else { 1 }) {
         result.push_str(&text[copied..found.get_match().start()]);

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType;
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -94,9 +95,10 @@ fn recase(
 ) -> Outcome<Expr> {
     Expr::call(vec![text_argument(binder, text.remove(0), name)?], DataType::Utf8, move |text| {
         let given = text[0].as_string::<i32>();
-        if given.values().is_ascii() {
-            let recased =
-                StringArray::try_new(given.offsets().clone(), ascii(given.values()).into(), given.nulls().cloned());
+        let bytes = &given.values()[given.offsets()[0] as usize..given.offsets()[given.len()] as usize];
+        if bytes.is_ascii() {
+            let offsets = OffsetBuffer::from_lengths(given.offsets().lengths());
+            let recased = StringArray::try_new(offsets, ascii(bytes).into(), given.nulls().cloned());
             return Ok(Arc::new(recased.map_err(failed)?));
         }
         Text::collect(&Rows::complete(text), |row| Ok(Some(unicode(given.value(row)))))

@@ -171,15 +171,14 @@ pub(in crate::sql) struct Fixed<T>(PhantomData<T>);
 
 impl<T: Packed> Fixed<T> {
     pub(in crate::sql) fn reader(array: &dyn Array) -> impl Fn(usize) -> T {
-        let (values, position) = (array.as_fixed_size_binary(), position(array));
-        move |row| T::unpack(values.value(position(row)))
+        let (bytes, position) = (array.as_fixed_size_binary().value_data(), position(array));
+        move |row| T::unpack(&bytes[position(row) * T::WIDTH as usize..][..T::WIDTH as usize])
     }
 
     pub(in crate::sql) fn collect(rows: &Rows, value: impl FnMut(usize) -> Outcome<Option<T>>) -> Outcome<ArrayRef> {
-        let width = T::WIDTH as usize;
-        let mut bytes = vec![0_u8; rows.len * width];
+        let mut bytes = vec![0_u8; rows.len * T::WIDTH as usize];
         let nulls = rows.compute(value, |row, value| {
-            value.unwrap_or_default().pack(&mut bytes[row * width..][..width]);
+            value.unwrap_or_default().pack(&mut bytes[row * T::WIDTH as usize..][..T::WIDTH as usize]);
             Ok(())
         })?;
         Ok(Arc::new(FixedSizeBinaryArray::try_new(T::WIDTH, bytes.into(), nulls).map_err(failed)?))

@@ -34,17 +34,20 @@ pub(in crate::sql) enum Rounding {
     Nearest,
 }
 
+#[inline]
 pub(in crate::sql) fn power_of_ten(exponent: i32) -> Option<i256> {
     POWERS_OF_TEN.get(usize::try_from(exponent).ok()?).copied()
 }
 
 impl Decimal {
     /// A negative scale stays only where the zeros do not fit.
+    #[inline]
     pub(in crate::sql) fn new(units: i256, scale: i32) -> Self {
         let written = Self { units, scale };
         if scale >= 0 { written } else { written.widened(0).map_or(written, |units| Self { units, scale: 0 }) }
     }
 
+    #[inline]
     pub(in crate::sql) fn whole(value: impl Into<i128>) -> Self {
         Self { units: i256::from_i128(value.into()), scale: 0 }
     }
@@ -91,6 +94,7 @@ impl Decimal {
         }
     }
 
+    #[inline]
     pub(in crate::sql) fn is_zero(self) -> bool {
         self.units == i256::ZERO
     }
@@ -112,10 +116,12 @@ impl Decimal {
         Ok(Self { units: self.units.checked_neg().ok_or_else(overflow)?, ..self })
     }
 
+    #[inline]
     pub(in crate::sql) fn plus(self, other: Self) -> Outcome<Self> {
         self.aligned(other, i256::checked_add)
     }
 
+    #[inline]
     pub(in crate::sql) fn minus(self, other: Self) -> Outcome<Self> {
         self.aligned(other, i256::checked_sub)
     }
@@ -124,6 +130,7 @@ impl Decimal {
         if other.is_zero() { Err(division_by_zero()) } else { self.aligned(other, i256::checked_rem) }
     }
 
+    #[inline]
     pub(in crate::sql) fn times(self, other: Self) -> Outcome<Self> {
         let scale = self.scale + other.scale;
         let units =
@@ -143,6 +150,7 @@ impl Decimal {
         Ok(Self { units: divide(dividend, Some(other.units), Rounding::Nearest), scale })
     }
 
+    #[inline]
     pub(in crate::sql) fn order(self, other: Self) -> Ordering {
         let scale = self.scale.max(other.scale);
         match (self.widened(scale), other.widened(scale)) {
@@ -160,6 +168,7 @@ impl Decimal {
         (place, size.units_at(-4 * place, Rounding::TowardZero).unwrap_or_default())
     }
 
+    #[inline]
     fn widened(self, scale: i32) -> Option<i256> {
         if scale == self.scale || self.is_zero() {
             return Some(self.units);
@@ -167,15 +176,20 @@ impl Decimal {
         multiply(self.units, power_of_ten(scale - self.scale)?)
     }
 
-    fn aligned(self, other: Self, operation: fn(i256, i256) -> Option<i256>) -> Outcome<Self> {
+    #[inline]
+    fn aligned(self, other: Self, operation: impl Fn(i256, i256) -> Option<i256>) -> Outcome<Self> {
         let scale = self.scale.max(other.scale);
         let units = self.widened(scale).zip(other.widened(scale)).and_then(|(ours, theirs)| operation(ours, theirs));
         Ok(Self::new(units.ok_or_else(overflow)?, scale))
     }
 }
 
+#[inline]
 fn multiply(left: i256, right: i256) -> Option<i256> {
-    let small = |value: i256| i64::try_from(value.to_i128()?).ok().map(i128::from);
+    let small = |value: i256| {
+        let (low, high) = value.to_parts();
+        i64::try_from(low as i128).ok().map(i128::from).filter(|low| low >> 127 == high)
+    };
     match (small(left), small(right)) {
         (Some(left), Some(right)) => Some(i256::from_i128(left * right)),
         _ => left.checked_mul(right),
@@ -220,11 +234,13 @@ impl fmt::Display for Decimal {
 impl Packed for Decimal {
     const WIDTH: i32 = 36;
 
+    #[inline]
     fn pack(self, bytes: &mut [u8]) {
         bytes[..32].copy_from_slice(&self.units.to_le_bytes());
         bytes[32..].copy_from_slice(&self.scale.to_le_bytes());
     }
 
+    #[inline]
     fn unpack(bytes: &[u8]) -> Self {
         Self { units: i256::from_le_bytes(Self::part(bytes, 0)), scale: i32::from_le_bytes(Self::part(bytes, 32)) }
     }

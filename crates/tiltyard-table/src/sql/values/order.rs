@@ -136,14 +136,19 @@ fn float_order(left: f64, right: f64) -> Ordering {
 /// `array` with one zero and one NaN, at any depth, so that floats are equal in SQL where their bits are.
 pub(crate) fn canonical(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     macro_rules! floats {
-        ($arrow:ty, $nan:expr, $zero:expr) => {
-            Arc::new(array.as_primitive::<$arrow>().unary::<_, $arrow>(|x| if x.is_nan() { $nan } else { x + $zero }))
-        };
+        ($arrow:ty, $nan:expr, $zero:expr) => {{
+            let floats = array.as_primitive::<$arrow>();
+            // Looking is quicker than copying, and most columns have neither.
+            match floats.values().iter().fold(false, |odd, x| odd | x.is_nan() | (x.to_bits() == (-$zero).to_bits())) {
+                true => Arc::new(floats.unary::<_, $arrow>(|x| if x.is_nan() { $nan } else { x + $zero })),
+                false => array.clone(),
+            }
+        }};
     }
     Ok(match array.data_type() {
         DataType::Float16 => floats!(Float16Type, f16::NAN, f16::ZERO),
-        DataType::Float32 => floats!(Float32Type, f32::NAN, 0.0),
-        DataType::Float64 => floats!(Float64Type, f64::NAN, 0.0),
+        DataType::Float32 => floats!(Float32Type, f32::NAN, 0_f32),
+        DataType::Float64 => floats!(Float64Type, f64::NAN, 0_f64),
         DataType::Dictionary(..) => {
             let dictionary = array.as_any_dictionary();
             dictionary.with_values(canonical(dictionary.values())?)

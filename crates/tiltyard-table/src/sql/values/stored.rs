@@ -117,6 +117,10 @@ pub(in crate::sql) fn store(values: &ArrayRef, target: &DataType, or_null: bool)
             let (value, tick) = (carriers::Wide::reader(values), tick(target));
             store_units(&rows, target, |row| Ok(i256::from_i128(calendar::split(value(row), tick).0)))
         }
+        (Kind::Int, _) if *target != DataType::Int64 => {
+            let value = carriers::Int::reader(values);
+            store_units(&rows, target, |row| Ok(value(row).into()))
+        }
         (_, DataType::Float16) => {
             let value = carriers::Real::reader(values);
             carriers::Primitive::<Float16Type>::collect(&rows, |row| {
@@ -155,6 +159,7 @@ fn store_units(rows: &Rows, target: &DataType, units: impl Fn(usize) -> Outcome<
     let range = unit_range(target);
     let units = carriers::Primitive::<Decimal256Type>::collect(rows, |row| match units(row)? {
         units if range.contains(&units) => Ok(Some(units)),
+        units if target.is_integer() => Err(format!("{units} is out of range for {target}")),
         _ => Err(format!("a value is out of range for {target}")),
     })?;
     from_units(&units, target)

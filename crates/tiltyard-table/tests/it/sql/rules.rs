@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tiltyard_table::Change;
 use tiltyard_table::arrow::array::*;
 use tiltyard_table::arrow::buffer::NullBuffer;
+use tiltyard_table::arrow::compute::cast;
 use tiltyard_table::arrow::datatypes::{DataType, Field, Int32Type, Schema, TimeUnit};
 
 use super::Sample;
@@ -194,6 +195,22 @@ fn long_lists_and_chains_work() {
     assert_eq!(sample.matching(&format!("id = {}", numbers.join(" OR id = "))).unwrap(), [2]);
     let pairs: Vec<_> = (2..2_000).map(|n| format!("(id = {n} AND u = {n})")).collect();
     assert_eq!(sample.matching(&pairs.join(" OR ")).unwrap(), [1]);
+}
+
+#[test]
+fn a_filter_computes_the_same_in_every_part_of_a_long_batch() {
+    let words = || (0..10_000).map(|row| (row % 7 != 0).then(|| format!("Word {row}")));
+    let lists = (0..10_000).map(|row| (row % 7 != 0).then_some([Some(0), Some(row)]));
+    let plain: ArrayRef = Arc::new(words().collect::<StringArray>());
+    let coded = cast(&plain, &DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())).unwrap();
+    let listed = Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists));
+    let sample = Sample::new([("plain", plain), ("coded", coded), ("listed", listed)]);
+    for (sql, count) in [
+        ("lower(plain) = 'word ' || row AND upper(coded) = 'WORD ' || listed[2]", 8571),
+        ("row * 0.5 >= 2500 AND coded LIKE 'Word %' AND plain ~ '[0-9]$'", 4286),
+    ] {
+        assert_eq!(sample.runtime.block_on(sample.dataset.scan().filter(sql).count()).unwrap(), count, "{sql}");
+    }
 }
 
 #[test]

@@ -30,7 +30,7 @@ const DELETE_EVERY: usize = 100;
 const DIFFERENCES_SHOWN: usize = 10;
 
 /// Why we may refuse what the judge accepts. Any other refusal is a difference, since a fault can hide in one.
-const REFUSALS: [&str; 21] = [
+const REFUSALS: [&str; 22] = [
     "is not supported",
     "could be a column or text",
     "with the text '1'",
@@ -49,6 +49,7 @@ const REFUSALS: [&str; 21] = [
     "is not defined",
     "there is no logarithm",
     "is not a",
+    "is not the code",
     "are not UTF-8",
     "is neither true nor false",
     "cannot have the length",
