@@ -194,7 +194,7 @@ fn conversion(binder: &mut Binder, from: &DataType, to: &DataType, mode: Mode) -
         (ours, theirs, ..) => {
             let kernel = functions::find_cast(binder, ours, theirs, mode).ok_or_else(refusal)?;
             let zone = zone(from, to)?;
-            Box::new(move |values| kernel(std::slice::from_ref(values), &Context::new(zone, mode == Mode::Try)))
+            Box::new(move |values| kernel(std::slice::from_ref(values), &Context { zone, or_null: mode == Mode::Try }))
         }
     }))
 }

@@ -30,7 +30,7 @@ const DELETE_EVERY: usize = 100;
 const DIFFERENCES_SHOWN: usize = 10;
 
 /// Why we may refuse what the judge accepts. Any other refusal is a difference, since a fault can hide in one.
-const REFUSALS: [&str; 25] = [
+const REFUSALS: [&str; 26] = [
     "is not supported",
     "could be a column or text",
     "with the text '1'",
@@ -53,6 +53,7 @@ const REFUSALS: [&str; 25] = [
     "is not a date",
     "is not a time of day",
     "is not a regular expression",
+    "is not the code",
     "are not UTF-8",
     "is neither true nor false",
     "cannot have the length",
