@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, StringArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, UInt32Array, new_null_array};
+use arrow::compute::take;
 use arrow::datatypes::DataType;
 
 use super::columns::ColumnPath;
 use super::condition::Condition;
-use super::values::types::{carrier, plain};
+use super::values::order::items_at;
+use super::values::types::{carrier, item_of, plain};
 use super::values::{Kind, carriers};
 use super::{Outcome, evaluate};
 
@@ -24,7 +26,7 @@ pub(crate) struct Expr {
     /// The type that a new column of these values gets. It gives their kind and zone, but does not bound them.
     data_type: DataType,
     operations: usize,
-    can_fail: bool,
+    computes: bool,
 }
 
 pub(crate) enum Node {
@@ -64,8 +66,9 @@ impl Expr {
         }
         let is_leaf = matches!(node, Node::Constant(_) | Node::Column(_) | Node::Test(..) | Node::Random(_));
         let folds = !is_leaf && operands.iter().all(|operand| operand.constant().is_some());
-        let can_fail = matches!(node, Node::Call(..)) || operands.iter().any(|operand| operand.can_fail);
-        let expr = Self { node: Arc::new(node), data_type, operations, can_fail };
+        let computes = matches!(node, Node::Call(..) | Node::Case(_) | Node::Coalesce(_))
+            || operands.iter().any(|operand| operand.computes);
+        let expr = Self { node: Arc::new(node), data_type, operations, computes };
         if folds { Ok(Self::value(evaluate::constant(&expr)?, expr.data_type)) } else { Ok(expr) }
     }
 
@@ -88,7 +91,7 @@ impl Expr {
 
     /// A constant, from its carrier.
     pub(super) fn value(value: ArrayRef, data_type: DataType) -> Self {
-        Self { node: Arc::new(Node::Constant(value)), data_type, operations: 1, can_fail: false }
+        Self { node: Arc::new(Node::Constant(value)), data_type, operations: 1, computes: false }
     }
 
     pub(super) fn null(data_type: DataType) -> Self {
@@ -124,8 +127,9 @@ impl Expr {
         Kind::of(&self.data_type)
     }
 
-    pub(super) fn can_fail(&self) -> bool {
-        self.can_fail
+    /// Whether it makes values, which takes memory and can fail, or only tests columns.
+    pub(super) fn computes(&self) -> bool {
+        self.computes
     }
 
     pub(super) fn constant(&self) -> Option<&ArrayRef> {
@@ -135,6 +139,20 @@ impl Expr {
     pub(super) fn constant_text(&self) -> Option<&str> {
         let value = self.constant().filter(|value| self.kind() == Kind::Text && value.is_valid(0))?;
         Some(carriers::Text::reader(value)(0))
+    }
+
+    /// The items of a constant list that has any.
+    pub(super) fn constant_items(&self) -> Option<Vec<Self>> {
+        let list = self.constant().filter(|_| self.kind() == Kind::List)?.as_list::<i32>();
+        // A slice of nested lists would keep the items of all the others.
+        let copy = |item| take(list.values(), &UInt32Array::from_value(item as u32, 1), None).ok();
+        let items = items_at(list, 0).map(|item| Some(Self::value(copy(item)?, item_of(&self.data_type).clone())));
+        items.collect::<Option<Vec<_>>>().filter(|items| !items.is_empty())
+    }
+
+    /// Whether `other` is a clone of this, perhaps under another type.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.node, &other.node)
     }
 
     pub(super) fn as_column(&self) -> Option<&ColumnPath> {

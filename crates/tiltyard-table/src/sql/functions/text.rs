@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType;
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -61,8 +62,8 @@ pub(super) const ENTRIES: &[Entry] = &[
     strict!("encode"(b: Bytes, format: Text) -> Text = encode(b, format)?),
     strict!("decode"(s: Text, format: Text) -> Bytes = decode(s, format)?),
     generic(&["||"], 2..=2, join),
-    strict!("||"(a: Text, b: Text) -> Text = [a, b].concat()),
-    strict!("||"(a: Bytes, b: Bytes) -> Bytes = [a, b].concat()),
+    strict!("||"(a: Text, b: Text) -> Text = bounded(a.len() + b.len(), 1).map(|_| [a, b].concat())?),
+    strict!("||"(a: Bytes, b: Bytes) -> Bytes = bounded(a.len() + b.len(), 1).map(|_| [a, b].concat())?),
     generic(&["concat"], 1..=MANY, |binder, parts| concat(binder, [Expr::text("")].into_iter().chain(parts).collect())),
     generic(&["concat_ws"], 2..=MANY, concat),
     generic(&["uuid"], 0..=0, |_, _| Expr::new(Node::Random(uuids), DataType::Utf8)),
@@ -94,9 +95,10 @@ fn recase(
 ) -> Outcome<Expr> {
     Expr::call(vec![text_argument(binder, text.remove(0), name)?], DataType::Utf8, move |text| {
         let given = text[0].as_string::<i32>();
-        if given.values().is_ascii() {
-            let recased =
-                StringArray::try_new(given.offsets().clone(), ascii(given.values()).into(), given.nulls().cloned());
+        let bytes = &given.values()[given.offsets()[0] as usize..given.offsets()[given.len()] as usize];
+        if bytes.is_ascii() {
+            let offsets = OffsetBuffer::from_lengths(given.offsets().lengths());
+            let recased = StringArray::try_new(offsets, ascii(bytes).into(), given.nulls().cloned());
             return Ok(Arc::new(recased.map_err(failed)?));
         }
         Text::collect(&Rows::complete(text), |row| Ok(Some(unicode(given.value(row)))))
@@ -212,8 +214,8 @@ fn character(code: i64) -> Outcome<char> {
 
 fn encode(bytes: &[u8], format: &str) -> Outcome<String> {
     match format {
-        "hex" => Ok(hex::encode(bytes)),
-        "base64" => Ok(BASE64.encode(bytes)),
+        "hex" => bounded(bytes.len(), 2).map(|_| hex::encode(bytes)),
+        "base64" => bounded(bytes.len().div_ceil(3), 4).map(|_| BASE64.encode(bytes)),
         _ => Err(unknown_encoding(format)),
     }
 }
