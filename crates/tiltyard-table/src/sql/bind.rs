@@ -93,11 +93,11 @@ impl<'a> Binder<'a> {
     }
 
     fn first_zone(&self, syntax: &Syntax) -> Option<Arc<str>> {
-        match (self.stored_type(syntax), syntax) {
-            (Some(data_type), _) => zone_of(&data_type).cloned(),
-            (None, Syntax::Apply { operands, .. }) => operands.iter().find_map(|operand| self.first_zone(operand)),
-            (None, _) => None,
-        }
+        let stored = self.stored_type(syntax);
+        let operands = if let Syntax::Apply { operands, .. } = syntax { operands.as_slice() } else { &[] };
+        // The other fields of a struct have no say, but a column in a subscript has.
+        let mut others = operands.iter().skip(usize::from(stored.is_some()));
+        stored.as_ref().and_then(zone_of).cloned().or_else(|| others.find_map(|operand| self.first_zone(operand)))
     }
 
     /// The type of a column, or of a field or item inside one, however the way to it is spelled.

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::concat;
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::{concat, or_kleene};
 use arrow::datatypes::DataType;
 
 use super::nested::make_array;
@@ -103,7 +103,17 @@ pub(super) fn is_in(binder: &mut Binder, mut items: Vec<Expr>) -> Outcome<Expr> 
         binder.note(|| format!("{LOOKED_UP} {}", subject.kind()));
         tests.push(look_up(subject, &values)?);
     }
-    any(tests.into_iter().chain(others).collect())
+    let (computed, tested): (Vec<_>, Vec<_>) = others.into_iter().partition(Expr::computes);
+    let computed = (!computed.is_empty()).then(|| any_of_all(computed)).transpose()?;
+    any(computed.into_iter().chain(tests).chain(tested).collect())
+}
+
+/// `OR` that computes every operand, so that whether one fails does not depend on their order.
+fn any_of_all(operands: Vec<Expr>) -> Outcome<Expr> {
+    Expr::call(operands, DataType::Boolean, |values| {
+        let or = |any, next: &ArrayRef| or_kleene(&any, next.as_boolean());
+        Ok(Arc::new(values[1..].iter().try_fold(values[0].as_boolean().clone(), or).map_err(failed)?))
+    })
 }
 
 /// `OR`, with neighbouring equalities on one column as one lookup.

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use tiltyard_table::Change;
 use tiltyard_table::arrow::array::*;
 use tiltyard_table::arrow::compute::cast;
-use tiltyard_table::arrow::datatypes::{DataType, Float64Type};
+use tiltyard_table::arrow::datatypes::{DataType, Float64Type, Int64Type};
 
 use super::Sample;
 use crate::support::{batch, numbers, texts};
@@ -148,4 +148,20 @@ fn a_number_keeps_its_digits() {
     }
     sample.assert_rows(&[("n = f", &[]), ("n > f", &[0])]);
     assert_eq!(sample.set("n", "round(n)").unwrap(), ["9007199254740993"]);
+}
+
+#[test]
+fn every_item_of_an_in_list_is_computed() {
+    let sample = Sample::new([("n", numbers([0, 2]))]);
+    assert!(sample.matching("n IN (0, n, 4 / n)").unwrap_err().contains("division by zero"));
+    sample.assert_rows(&[("n IN (1, n + 1, 4 / nullif(n, 0))", &[1])]);
+}
+
+#[test]
+fn a_column_in_a_subscript_gives_its_zone_as_any_other() {
+    let list = ListArray::from_iter_primitive::<Int64Type, _, _>([Some([Some(0)])]);
+    let at = hours(JUNE, "Asia/Tokyo").slice(0, 1);
+    let sample = Sample::new([("at", at), ("seconds", Arc::new(list) as ArrayRef), ("text", texts([""]))]);
+    let set = sample.set("text", "to_timestamp(seconds[CASE WHEN at IS NOT NULL THEN 1 END])");
+    assert_eq!(set.unwrap(), ["1970-01-01 09:00:00+09"]);
 }

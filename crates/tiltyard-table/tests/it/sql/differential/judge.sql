@@ -139,3 +139,9 @@ $$ BEGIN RETURN ARRAY(SELECT key FROM jsonb_each_text(map) ORDER BY key); END $$
 
 CREATE FUNCTION map_values(map jsonb) RETURNS bigint[] STRICT LANGUAGE plpgsql AS
 $$ BEGIN RETURN ARRAY(SELECT value::bigint FROM jsonb_each_text(map) ORDER BY key); END $$;
+
+-- PostgreSQL multiplies an interval by a float, which rounds above 2^53 microseconds.
+CREATE FUNCTION times(span interval, factor bigint) RETURNS interval LANGUAGE sql IMMUTABLE STRICT AS $$
+  SELECT date_trunc('day', span) * factor
+    + CAST(round(extract(epoch FROM span - date_trunc('day', span)) * 1000000 * factor) || ' microseconds' AS interval)
+$$;
