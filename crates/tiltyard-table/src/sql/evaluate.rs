@@ -18,7 +18,7 @@ use super::{Outcome, failed};
 const PICKING_COST: usize = 16;
 
 /// A filter computes so many rows at a time, so that the values in between stay in the processor's cache.
-const STRIDE_ROWS: usize = 4096;
+const STRIDE_ROWS: usize = 16_384;
 
 /// The rows of `batch` for which `filter` is true.
 pub(super) fn matches(filter: &Expr, batch: &RecordBatch) -> Outcome<BooleanArray> {

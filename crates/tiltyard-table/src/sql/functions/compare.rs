@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{concat, or_kleene};
 use arrow::datatypes::DataType;
 
@@ -111,8 +111,9 @@ pub(super) fn is_in(binder: &mut Binder, mut items: Vec<Expr>) -> Outcome<Expr> 
 /// `OR` that computes every operand, so that whether one fails does not depend on their order.
 fn any_of_all(operands: Vec<Expr>) -> Outcome<Expr> {
     Expr::call(operands, DataType::Boolean, |values| {
-        let or = |any, next: &ArrayRef| or_kleene(&any, next.as_boolean());
-        Ok(Arc::new(values[1..].iter().try_fold(values[0].as_boolean().clone(), or).map_err(failed)?))
+        let len = Rows::all(values).len;
+        let or = |any, next| or_kleene(&any, carriers::spread(next, len)?.as_boolean()).map_err(failed);
+        Ok(Arc::new(values.iter().try_fold(BooleanArray::from(vec![false; len]), or)?))
     })
 }
 

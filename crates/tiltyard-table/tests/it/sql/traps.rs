@@ -154,7 +154,7 @@ fn a_number_keeps_its_digits() {
 fn every_item_of_an_in_list_is_computed() {
     let sample = Sample::new([("n", numbers([0, 2]))]);
     assert!(sample.matching("n IN (0, n, 4 / n)").unwrap_err().contains("division by zero"));
-    sample.assert_rows(&[("n IN (1, n + 1, 4 / nullif(n, 0))", &[1])]);
+    sample.assert_rows(&[("n IN (1, n + 1, 4 / nullif(n, 0))", &[1]), ("2 IN (coalesce(1, n), n * 1)", &[1])]);
 }
 
 #[test]
