@@ -184,7 +184,8 @@ fn verify_finds_a_tag_that_leads_nowhere() {
 fn compaction_leaves_indexed_fragments_alone_unless_told() {
     let shell = fragments(3);
     shell.ok("index create t id");
-    assert_eq!(shell.ok("compact t --all"), "nothing compacted; 3 fragments left alone to keep the indices whole\n");
+    assert_eq!(shell.ok("compact t"), "nothing compacted; 3 fragments left alone to keep the indices whole\n");
+    assert!(shell.ok("compact t --all").contains("dropped columns in them; --rewrite-indexed"));
     shell.ok("bench t --writers 1 --appends 2");
     let done = shell.json("compact t");
     assert_eq!((&done["fragments_removed"], &done["fragments_indexed"]), (&json!(2), &json!(3)));
