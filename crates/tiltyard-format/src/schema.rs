@@ -1,6 +1,6 @@
 //! A table's columns, as Lance lists them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 
@@ -34,6 +34,17 @@ impl Schema {
     /// The top-level fields.
     pub fn columns(&self) -> impl Iterator<Item = &pb::Field> {
         self.fields.iter().filter(|field| field.parent_id < 0)
+    }
+
+    /// These ids, and those of all the fields below them.
+    pub fn with_descendants(&self, ids: impl IntoIterator<Item = i32>) -> BTreeSet<i32> {
+        let mut all = BTreeSet::from_iter(ids);
+        for field in &self.fields {
+            if all.contains(&field.parent_id) {
+                all.insert(field.id);
+            }
+        }
+        all
     }
 
     pub(crate) fn decode_field(&mut self, message: &[u8]) -> Result<()> {

@@ -193,7 +193,7 @@ impl Job for Work {
         let groups = self.done.iter().map(|group| (group.old.iter().map(Fragment::id).collect(), group.new.clone()));
         let files = data_files(&self.done.iter().flat_map(|group| group.new.clone()).collect::<Vec<_>>())?;
         let rewrite = scratch.attach(transaction(table, Operation::rewrite(groups.collect()), view.cache()), &files);
-        Ok(Some(rewrite).filter(|_| !self.done.is_empty()).into_iter().collect())
+        Ok(tiltyard_commit::Plan::from_iter((!self.done.is_empty()).then_some(rewrite)))
     }
 }
 

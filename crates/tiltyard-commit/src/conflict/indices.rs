@@ -1,9 +1,7 @@
 //! Keeps a manifest's index segments truthful.
 
-use std::collections::BTreeSet;
-
 use roaring::RoaringBitmap;
-use tiltyard_format::{Index, Manifest, Schema};
+use tiltyard_format::{Index, Manifest};
 
 use crate::Result;
 use crate::fragments::{by_id, gained_files};
@@ -44,7 +42,8 @@ pub(crate) fn trimmed(segment: &Index, base: &Manifest, head: &Manifest) -> Resu
         return Ok(segment.clone());
     };
     let covers = |id: u64| u32::try_from(id).is_ok_and(|id| coverage.contains(id));
-    let indexed = with_descendants(&head.schema, &segment.metadata().fields);
+    // Data files list a nested column by its leaves.
+    let indexed = head.schema.with_descendants(segment.metadata().fields.iter().copied());
     let (before, after) = (by_id(base, covers), by_id(head, covers));
 
     let mut still_right = RoaringBitmap::new();
@@ -56,15 +55,4 @@ pub(crate) fn trimmed(segment: &Index, base: &Manifest, head: &Manifest) -> Resu
         }
     }
     Ok(if still_right == coverage { segment.clone() } else { segment.with_coverage(Some(&still_right))? })
-}
-
-/// Data files list a nested column by its leaves.
-fn with_descendants(schema: &Schema, ids: &[i32]) -> BTreeSet<i32> {
-    let mut all: BTreeSet<i32> = ids.iter().copied().collect();
-    for field in &schema.fields {
-        if all.contains(&field.parent_id) {
-            all.insert(field.id);
-        }
-    }
-    all
 }

@@ -100,7 +100,7 @@ impl Job for Publication {
         let started = self.edits.iter().flat_map(Edit::segments).filter_map(Segment::started).min();
         let update = transaction(table, Operation::create_index(draft.update), view.cache());
         let update = started.into_iter().fold(update, Transaction::staged_at);
-        Ok(Some(update).filter(|_| self.outcome != Indexed::default()).into_iter().collect())
+        Ok(Plan::from_iter((self.outcome != Indexed::default()).then_some(update)))
     }
 }
 

@@ -16,7 +16,6 @@ use tiltyard_format::{Fragment, Index, Manifest, pb};
 use super::files;
 use super::inventory::fragments_among;
 use crate::fragment::read_deletions;
-use crate::schema::with_descendants;
 use crate::view::View;
 
 /// A piece of an index whose files are in a table's directory, but which no version names yet.
@@ -212,7 +211,7 @@ async fn deleted_rows(view: &View, fragment: &Fragment) -> Result<Arc<RoaringBit
 /// For each of `fragments` that exists, the data files that hold `fields`, one per line.
 fn sources(manifest: &Manifest, fragments: &RoaringBitmap, fields: &[pb::Field]) -> Result<BTreeMap<u32, String>> {
     // Data files list leaves, so an index on a list or struct depends on the fields below it.
-    let fields = with_descendants(&manifest.schema, fields.iter().map(|field| field.id).collect());
+    let fields = manifest.schema.with_descendants(fields.iter().map(|field| field.id));
     let source = |(id, fragment): (u32, Fragment)| {
         let files =
             fragment.decode()?.files.into_iter().filter(|file| file.fields.iter().any(|id| fields.contains(id)));

@@ -2,7 +2,7 @@
 
 mod conform;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
@@ -180,17 +180,6 @@ fn transcode<From: Message, To: Message + Default>(fields: &[From]) -> Vec<To> {
         .iter()
         .map(|field| To::decode(field.encode_to_vec().as_slice()).expect("a field that was just encoded"))
         .collect()
-}
-
-/// These ids, and those of all the fields below them.
-pub(crate) fn with_descendants(schema: &tiltyard_format::Schema, mut ids: HashSet<i32>) -> HashSet<i32> {
-    // Parents come before their children.
-    for field in &schema.fields {
-        if ids.contains(&field.parent_id) {
-            ids.insert(field.id);
-        }
-    }
-    ids
 }
 
 pub(crate) fn unknown_column(name: &str, known: &Fields) -> Error {

@@ -17,7 +17,7 @@ use super::scratch::FragmentWriter;
 use crate::codec::FileVersion;
 use crate::fragment::row_counts;
 use crate::scan::{Morsel, Plan, unworkable};
-use crate::schema::{TableSchema, check_new_name, with_descendants};
+use crate::schema::{TableSchema, check_new_name};
 use crate::sql::{ColumnPath, Value};
 
 /// How many physical rows of a computed column are written at a time.
@@ -70,7 +70,7 @@ pub(super) async fn apply(draft: &mut Draft<'_>, change: &mut ColumnChange) -> R
             if parent.is_some_and(LanceField::is_packed_struct) {
                 return Err(Error::unsupported(format!("cannot drop `{name}`, which is a field of a packed struct")));
             }
-            let dropped = with_descendants(&schema, [field.id].into());
+            let dropped = schema.with_descendants([field.id]);
             schema.fields.retain(|field| !dropped.contains(&field.id));
         }
         ColumnChange::Rename { from, to } => {
