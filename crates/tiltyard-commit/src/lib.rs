@@ -76,7 +76,7 @@ pub use protocol::decide::Attempt;
 pub use retry::{Backoff, RetryPolicy};
 pub use snapshot::Snapshot;
 pub use storage::layout::MAX_STAGED_AGE;
-pub use storage::{Capabilities, CreateOnly, Delivery, FileSystem, Storage};
+pub use storage::{Capabilities, ConditionalDelete, CreateOnly, Delivery, FileSystem, Storage};
 pub use store::{Claim, ManifestStore, MemoryStore, Record, Reservation, TableRef};
 pub use table::Table;
 pub use table::ancestry::Resolution;

@@ -4,6 +4,7 @@ mod capabilities;
 mod delivery;
 pub(crate) mod layout;
 mod probe;
+mod removal;
 mod requests;
 mod retrying;
 
@@ -20,6 +21,7 @@ use url::Url;
 pub use capabilities::{Capabilities, FileSystem};
 pub use delivery::Delivery;
 pub use probe::CreateOnly;
+pub use removal::ConditionalDelete;
 pub(crate) use requests::{PARALLEL_READS, relative};
 
 use crate::env::Moment;
@@ -36,6 +38,7 @@ pub struct Storage {
     capabilities: Capabilities,
     file_system: Option<Arc<dyn FileSystem>>,
     paged_listing: Option<Arc<dyn PaginatedListStore>>,
+    conditional_delete: Option<Arc<dyn ConditionalDelete>>,
     probes: Arc<Probes>,
 }
 
@@ -63,6 +66,7 @@ impl Storage {
             env: Env::default(),
             file_system: None,
             paged_listing: None,
+            conditional_delete: None,
             probes: Arc::default(),
         }
     }

@@ -160,7 +160,11 @@ impl Storage {
 
     /// Removes a file, if it is there.
     pub async fn delete(&self, path: &Path) -> Result<()> {
-        retry_transient(&self.env, || async { absent_as_none(self.store.delete(path).await).map(drop) }).await
+        retry_transient(&self.env, || self.delete_once(path)).await
+    }
+
+    pub(super) async fn delete_once(&self, path: &Path) -> Result<()> {
+        absent_as_none(self.store.delete(path).await).map(drop)
     }
 
     /// Removes those of the files that are there, in no particular order.

@@ -1,0 +1,60 @@
+//! Deletions that cannot hit a later file of the same name.
+//!
+//! A table that is created where another was dropped uses the same names for its manifests and tags. A deletion that
+//! was meant for the old ones can be held up for any time, so it says which file it means.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
+
+use super::{PARALLEL_READS, Storage};
+use crate::retry::retry_transient;
+use crate::{Error, Result};
+
+/// A store's conditional delete (`If-Match`).
+#[async_trait]
+pub trait ConditionalDelete: Send + Sync {
+    /// Removes `file`, as a listing or a look-up has described it, unless another has taken its place by the time that
+    /// the request arrives. Neither that nor its absence is an error. [`Error::Unsupported`] says that the store has
+    /// no such request.
+    async fn delete_if_match(&self, file: &ObjectMeta) -> Result<()>;
+}
+
+impl Storage {
+    /// Lets cleanup and drop delete with a condition. Otherwise they look at each file just before they delete it.
+    pub fn with_conditional_delete(self, store: Arc<dyn ConditionalDelete>) -> Self {
+        Self { conditional_delete: Some(store), ..self }
+    }
+
+    /// Removes those of `files` that are still the same ones, in no particular order.
+    pub async fn delete_unchanged(&self, files: &[ObjectMeta]) -> Result<()> {
+        let deletions: Vec<_> = files.iter().map(|file| self.delete_if_match(file)).collect();
+        stream::iter(deletions).buffer_unordered(PARALLEL_READS).try_collect().await
+    }
+
+    async fn delete_if_match(&self, file: &ObjectMeta) -> Result<()> {
+        retry_transient(&self.env, || async {
+            if let Some(store) = &self.conditional_delete {
+                match store.delete_if_match(file).await {
+                    Err(Error::Unsupported(_)) => {}
+                    answer => return answer,
+                }
+            }
+            match self.head(&file.location).await? {
+                Some(now) if is_same_file(file, &now) => self.delete_once(&file.location).await,
+                _ => Ok(()),
+            }
+        })
+        .await
+    }
+}
+
+/// Listings and look-ups quote ETags differently, and some give times only to the second.
+fn is_same_file(one: &ObjectMeta, other: &ObjectMeta) -> bool {
+    match one.e_tag.as_ref().zip(other.e_tag.as_ref()) {
+        Some((one, other)) => one.trim_matches('"') == other.trim_matches('"'),
+        None => (one.size, one.last_modified.timestamp()) == (other.size, other.last_modified.timestamp()),
+    }
+}
