@@ -1,36 +1,31 @@
-//! What Tiltyard remembers in a table's metadata, which other Lance writers carry from version to version.
+//! What Tiltyard remembers of a table's past in its metadata, which other Lance writers carry from version to version.
 //!
 //! | Key | Value |
 //! |-|-|
 //! | `tiltyard.table_id` | a UUID that tells this table from an earlier one at the same place |
-//! | `tiltyard.commits` | `version:operation:fingerprint` of the latest commits by Tiltyard, oldest first |
-//! | `tiltyard.keys` | `digest:version` of the latest idempotency keys, oldest first |
-//! | `tiltyard.sequence.<application>` | `number:version` |
+//! | `tiltyard.commits` | `version:operation:fingerprint` of the latest commits by Tiltyard, oldest first. One that finishes a displaced commit adds that one's fingerprint |
+//! | `tiltyard.follows` | `version:ETag` of the manifest that Tiltyard's latest commit was built on |
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use sha2::{Digest, Sha256};
 use tiltyard_format::Manifest;
 use uuid::Uuid;
 
-use crate::protocol::decide::Applied;
-use crate::{CommitOptions, Error, OperationKind, Result};
+use crate::OperationKind;
 
 /// Table metadata under this prefix is not the user's to set.
 pub(crate) const PREFIX: &str = "tiltyard.";
 const TABLE_ID: &str = "tiltyard.table_id";
 const COMMITS: &str = "tiltyard.commits";
-const KEYS: &str = "tiltyard.keys";
-const SEQUENCE: &str = "tiltyard.sequence.";
+const FOLLOWS: &str = "tiltyard.follows";
+
+/// The transaction property in which an upsert within a commit over several tables has the field ids of its keys, as
+/// JSON.
+pub(crate) const KEY_FIELDS: &str = "tiltyard.key_fields";
 
 const REMEMBERED_COMMITS: usize = 100;
 
-/// How many idempotency keys a table remembers. The oldest make way for new ones.
-pub const REMEMBERED_KEYS: usize = 1024;
-
 /// Whether this module owns the table metadata key.
 pub(crate) fn owns(key: &str) -> bool {
-    matches!(key, TABLE_ID | COMMITS | KEYS) || key.starts_with(SEQUENCE)
+    matches!(key, TABLE_ID | COMMITS | FOLLOWS)
 }
 
 pub(crate) fn table_id(manifest: &Manifest) -> Option<&str> {
@@ -44,6 +39,15 @@ pub(crate) struct LogEntry {
     /// `None` if a later release wrote an operation that this one does not know.
     pub(crate) kind: Option<OperationKind>,
     pub(crate) fingerprint: u64,
+    /// That of the displaced commit which this one finishes.
+    pub(crate) finishes: Option<u64>,
+}
+
+impl LogEntry {
+    /// The same in every table of a commit over several.
+    pub(crate) fn transaction(&self) -> u64 {
+        self.finishes.unwrap_or(self.fingerprint)
+    }
 }
 
 /// Enough of a transaction id to tell it from the others in a commit log.
@@ -61,8 +65,14 @@ pub(crate) fn recent_commits(manifest: &Manifest) -> impl DoubleEndedIterator<It
             version: parts.next()?.parse().ok()?,
             kind: OperationKind::from_field_number(parts.next()?.parse().ok()?),
             fingerprint: u64::from_str_radix(parts.next()?, 16).ok()?,
+            finishes: parts.next().and_then(|displaced| u64::from_str_radix(displaced, 16).ok()),
         })
     })
+}
+
+/// The entry of one version.
+pub(crate) fn entry(manifest: &Manifest, version: u64) -> Option<LogEntry> {
+    recent_commits(manifest).rev().find(|entry| entry.version == version)
 }
 
 /// The version from which on the commit log has dropped no entry.
@@ -76,46 +86,27 @@ pub(crate) fn version_of(manifest: &Manifest, id: Uuid) -> Option<u64> {
     recent_commits(manifest).rev().find(|entry| entry.fingerprint == fingerprint(id)).map(|entry| entry.version)
 }
 
-pub(crate) fn applied(manifest: &Manifest, options: &CommitOptions) -> Result<Applied> {
-    let mut versions = Vec::new();
-    for key in &options.keys {
-        let digest = digest(key);
-        let version = entries(manifest, KEYS).find_map(|entry| entry.strip_prefix(&digest)?.strip_prefix(':'));
-        versions.push(version.map(|version| version.parse().map_err(|_| malformed(KEYS))).transpose()?);
-    }
-    for (application, number) in &options.sequences {
-        let reached = sequence(manifest, application)?.filter(|(reached, _)| reached >= number);
-        versions.push(reached.map(|(_, version)| version));
-    }
-    Ok(match versions.iter().flatten().max() {
-        None if !versions.is_empty() && entries(manifest, KEYS).count() >= REMEMBERED_KEYS => Applied::Forgotten,
-        None => Applied::None,
-        Some(&latest) if versions.contains(&None) => Applied::Some(latest),
-        Some(&latest) => Applied::All(latest),
-    })
+/// The version that has finished a transaction after it was displaced.
+pub(crate) fn version_finishing(manifest: &Manifest, id: Uuid) -> Option<u64> {
+    recent_commits(manifest).rev().find(|entry| entry.finishes == Some(fingerprint(id))).map(|entry| entry.version)
 }
 
-/// An application's highest sequence number, and the version that committed it.
-pub(crate) fn sequence(manifest: &Manifest, application: &str) -> Result<Option<(u64, u64)>> {
-    let key = format!("{SEQUENCE}{application}");
-    let parse = |value: &String| {
-        let (number, version) = value.split_once(':')?;
-        Some((number.parse().ok()?, version.parse().ok()?))
-    };
-    manifest.table_metadata.get(&key).map(|value| parse(value).ok_or_else(|| malformed(&key))).transpose()
+/// Whether `manifest` was built on the file with this ETag. `None` if its writer did not say.
+pub(crate) fn follows(manifest: &Manifest, e_tag: Option<&str>) -> Option<bool> {
+    let (version, recorded) = manifest.table_metadata.get(FOLLOWS)?.split_once(':')?;
+    let is_current = version.parse().ok() == manifest.version.checked_sub(1);
+    is_current.then(|| e_tag.is_some_and(|e_tag| e_tag.trim_matches('"') == recorded))
 }
 
-/// Enters the commit that makes `manifest`.
-pub(crate) fn record(manifest: &mut Manifest, id: Uuid, kind: OperationKind, options: &CommitOptions, new_id: Uuid) {
-    let version = manifest.version;
+/// Enters the commit that makes `manifest`. `follows` is the ETag of its predecessor.
+pub(crate) fn record(manifest: &mut Manifest, entry: LogEntry, follows: Option<&str>, new_id: Uuid) {
+    let LogEntry { version, kind, fingerprint, finishes } = entry;
     manifest.table_metadata.entry(TABLE_ID.into()).or_insert_with(|| new_id.to_string());
-    let entry = format!("{version}:{}:{:x}", kind.field_number(), fingerprint(id));
+    let follows = format!("{}:{}", version - 1, follows.unwrap_or_default().trim_matches('"'));
+    manifest.table_metadata.insert(FOLLOWS.into(), follows);
+    let finishes = finishes.map(|displaced| format!(":{displaced:x}")).unwrap_or_default();
+    let entry = format!("{version}:{}:{fingerprint:x}{finishes}", kind.map_or(0, OperationKind::field_number));
     append(manifest, COMMITS, vec![entry], REMEMBERED_COMMITS);
-    let keys = options.keys.iter().map(|key| format!("{}:{version}", digest(key))).collect();
-    append(manifest, KEYS, keys, REMEMBERED_KEYS);
-    for (application, number) in &options.sequences {
-        manifest.table_metadata.insert(format!("{SEQUENCE}{application}"), format!("{number}:{version}"));
-    }
 }
 
 /// A restore rewinds keys and sequences with the rows, but the table is still the same one, with the same past.
@@ -128,26 +119,24 @@ pub(crate) fn keep_identity(restored: &mut Manifest, head: &Manifest) {
     }
 }
 
-fn entries<'a>(manifest: &'a Manifest, key: &str) -> impl DoubleEndedIterator<Item = &'a str> + use<'a> {
+/// The items of a list in the table's metadata.
+pub(crate) fn entries<'a>(manifest: &'a Manifest, key: &str) -> impl DoubleEndedIterator<Item = &'a str> + use<'a> {
     manifest.table_metadata.get(key).map_or("", String::as_str).split_ascii_whitespace()
 }
 
-fn append(manifest: &mut Manifest, key: &str, new: Vec<String>, capacity: usize) {
+/// Adds to such a list. Its oldest items make way for the new ones.
+pub(crate) fn append(manifest: &mut Manifest, key: &str, new: Vec<String>, capacity: usize) {
     if new.is_empty() {
         return;
     }
-    let old: Vec<&str> = entries(manifest, key).collect();
-    let dropped = (old.len() + new.len()).saturating_sub(capacity);
-    let kept: Vec<&str> = old.into_iter().skip(dropped).chain(new.iter().map(String::as_str)).collect();
-    let value = kept.join(" ");
-    manifest.table_metadata.insert(key.into(), value);
-}
-
-/// 120 bits of the key's SHA-256, so that keys of any length and content take the same room.
-fn digest(key: &str) -> String {
-    URL_SAFE_NO_PAD.encode(&Sha256::digest(key)[..15])
-}
-
-fn malformed(key: &str) -> Error {
-    Error::corrupt(format_args!("table metadata {key:?}"), "its value is malformed")
+    let list = manifest.table_metadata.entry(key.into()).or_default();
+    let held = list.bytes().filter(|byte| *byte == b' ').count() + usize::from(!list.is_empty());
+    if let Some(last_dropped) = (held + new.len()).checked_sub(capacity + 1) {
+        let end = list.match_indices(' ').nth(last_dropped).map_or(list.len(), |(space, _)| space + 1);
+        list.drain(..end);
+    }
+    for item in new {
+        list.extend((!list.is_empty()).then_some(' '));
+        list.push_str(&item);
+    }
 }

@@ -46,6 +46,7 @@ mod fragments;
 mod group;
 mod handler;
 mod head;
+mod keys;
 mod maintenance;
 mod name;
 mod operation_kind;
@@ -59,8 +60,7 @@ mod table;
 mod transaction;
 
 pub use catalog::{Catalog, Page, Properties, TableEntry};
-pub use commit_log::REMEMBERED_KEYS;
-pub use engine::{Job, Plan, ReadCheck, StagedFiles, Staging, commit_together, publish_prepared, run};
+pub use engine::{Job, Plan, ReadCheck, StagedFiles, Staging, already_applied, commit_together, publish_prepared, run};
 pub use env::{Clock, Entropy, Env};
 pub use error::{Cause, Conflict, Error, Overlap, Result, Subject};
 pub use group::{Appender, GroupCommit};
@@ -68,11 +68,13 @@ pub use handler::{
     CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, Intent, LockHandler, Proposal,
     RenameIfAbsent, StoreHandler, UnsafePut,
 };
+pub use keys::REMEMBERED_KEYS;
 pub use maintenance::{CleanupPolicy, CleanupReport};
 pub use name::Name;
 pub use operation_kind::OperationKind;
 pub use options::CommitOptions;
 pub use protocol::decide::Attempt;
+pub use protocol::guard::SKIP_CHECK_AFTER_PUT;
 pub use retry::{Backoff, RetryPolicy};
 pub use snapshot::Snapshot;
 pub use storage::layout::MAX_STAGED_AGE;

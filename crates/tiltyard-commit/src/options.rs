@@ -8,6 +8,8 @@ pub struct CommitOptions {
     pub(crate) tag: String,
     pub(crate) properties: BTreeMap<String, String>,
     pub(crate) keys: BTreeSet<String>,
+    /// Keys that are known only from a manifest.
+    pub(crate) key_digests: BTreeSet<[u8; 15]>,
     pub(crate) sequences: BTreeMap<String, u64>,
     pub(crate) expected_version: Option<u64>,
     pub(crate) detached: bool,
@@ -26,9 +28,9 @@ impl CommitOptions {
     }
 
     /// An idempotency key: if the table has it, the commit does nothing and reports "already applied". A table
-    /// remembers its latest [`REMEMBERED_KEYS`](crate::REMEMBERED_KEYS).
+    /// remembers its keys for as long as it exists.
     ///
-    /// A commit may have several keys and sequence numbers. If the table has only some, that is a retryable conflict.
+    /// A commit may have several keys and sequence numbers. If the table has only some, that is a conflict.
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.keys.insert(key.into());
         self
@@ -60,6 +62,11 @@ impl CommitOptions {
     /// The sequence numbers, by application.
     pub fn sequences(&self) -> impl Iterator<Item = (&str, u64)> {
         self.sequences.iter().map(|(application, number)| (application.as_str(), *number))
+    }
+
+    /// Whether it has a key or a sequence number.
+    pub fn runs_once(&self) -> bool {
+        !(self.keys.is_empty() && self.key_digests.is_empty() && self.sequences.is_empty())
     }
 
     /// The version that the commit must land on, if any.

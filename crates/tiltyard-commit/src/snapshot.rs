@@ -12,7 +12,7 @@ use tiltyard_format::{Manifest, Naming, WRITER_NAME, pb};
 use uuid::Uuid;
 
 use crate::protocol::decide::Applied;
-use crate::{CommitOptions, Error, Result, Storage, commit_log};
+use crate::{CommitOptions, Error, Result, Storage, commit_log, keys};
 
 /// A manifest's place in `_versions/`. Ordered by version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,11 @@ impl Slot {
 
     pub(crate) fn plus(self, versions: u64) -> Self {
         Self { version: self.version.saturating_add(versions), ..self }
+    }
+
+    /// `None` for version 1.
+    pub(crate) fn before(self) -> Option<Self> {
+        (self.version > 1).then(|| Self { version: self.version - 1, ..self })
     }
 
     pub(crate) fn path(self, storage: &Storage) -> Path {
@@ -77,9 +82,11 @@ impl Snapshot {
         self.file.naming
     }
 
-    /// The version that applied the idempotency keys and sequence numbers of `options`, if this one has them all.
+    /// The version that applied the idempotency keys and sequence numbers of `options`, if this manifest has them all.
+    /// It has the latest [`REMEMBERED_KEYS`](crate::REMEMBERED_KEYS): [`already_applied`](crate::already_applied) knows
+    /// every key.
     pub fn applied(&self, options: &CommitOptions) -> Result<Option<u64>> {
-        Ok(match commit_log::applied(&self.manifest, options)? {
+        Ok(match keys::recently_applied(&self.manifest, options)? {
             Applied::All(version) => Some(version),
             _ => None,
         })
@@ -87,7 +94,7 @@ impl Snapshot {
 
     /// The highest sequence number that `application` has committed.
     pub fn sequence(&self, application: &str) -> Result<Option<u64>> {
-        Ok(commit_log::sequence(&self.manifest, application)?.map(|(number, _)| number))
+        Ok(keys::sequence(&self.manifest, application)?.map(|(number, _)| number))
     }
 
     /// The transaction that made this version, or `None` if its record is missing or damaged.
@@ -137,6 +144,10 @@ impl Snapshot {
         Self { manifest: self.manifest.clone(), file: Arc::new(file) }
     }
 
+    pub(crate) fn e_tag(&self) -> Option<&str> {
+        self.file.e_tag.as_deref()
+    }
+
     pub(crate) fn slot(&self) -> Slot {
         Slot { version: self.version(), naming: self.file.naming }
     }
@@ -163,12 +174,25 @@ impl Snapshot {
 
     /// Whether this version's commit log shows another commit in the place of `earlier`.
     pub(crate) fn disowns(&self, earlier: &Self) -> bool {
-        let entry = commit_log::recent_commits(&self.manifest).rev().find(|entry| entry.version == earlier.version());
+        let entry = commit_log::entry(&self.manifest, earlier.version());
         entry.is_some_and(|entry| earlier.transaction_id().map(commit_log::fingerprint) != Some(entry.fingerprint))
     }
 
     pub(crate) fn transaction_id(&self) -> Option<Uuid> {
         self.manifest.transaction_id()?.parse().ok()
+    }
+
+    /// The oldest of its data files.
+    pub(crate) fn first_data_file(&self, table: &Storage) -> Result<Option<Path>> {
+        let oldest = self.manifest.fragments.iter().next().map(|fragment| fragment.decode()).transpose()?;
+        Ok(oldest.and_then(|fragment| Some(table.data_path(&fragment.files.first()?.path))))
+    }
+
+    /// Files that stay for as long as this is the latest version, and that a drop removes.
+    pub(crate) fn witnesses(&self, table: &Storage) -> Result<Vec<Path>> {
+        let record = Some(&self.manifest.transaction_file).filter(|name| !name.is_empty());
+        let record = record.and_then(|name| table.transaction_path(name).ok());
+        Ok(record.into_iter().chain(self.first_data_file(table)?).collect())
     }
 
     pub(crate) fn written_by_tiltyard(&self) -> bool {

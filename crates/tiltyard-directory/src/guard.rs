@@ -1,8 +1,9 @@
 //! Keeps handles that were opened by path from changing a catalog's tables.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -13,43 +14,80 @@ use url::Url;
 use crate::builder::Builder;
 use crate::folder::{OWNER, Owner};
 use crate::lock;
+use crate::manifest_table::ManifestTable;
 use crate::naming::folded;
 use crate::places::MANIFEST;
 
-/// For how long commits trust the finding that a table is in no catalog.
-const TRUST_ON_DISK: Duration = Duration::from_secs(1);
-const TRUST_ELSEWHERE: Duration = Duration::from_secs(60);
-
 /// Wraps a commit handler so that it refuses the tables of any directory catalog.
 ///
-/// It looks beside a commit's first requests, and then again after a second on a local disk or a minute elsewhere.
-/// Cleanup, tags and drop always look. A catalog that the credentials may not read is not found.
+/// It looks before every change, beside a commit's first requests. A catalog that the credentials may not read is not
+/// found.
 #[derive(Debug)]
 pub struct PathGuard {
     inner: Arc<dyn CommitHandler>,
-    /// The table that was last found to be in no catalog, and when.
-    cleared: Mutex<Option<(Url, Duration)>>,
+    /// The catalogs that have been looked at, by their roots. Each reads its names only when they have changed.
+    catalogs: Mutex<BTreeMap<Url, ManifestTable>>,
 }
 
 impl PathGuard {
     /// Guards `inner`.
     pub fn new(inner: Arc<dyn CommitHandler>) -> Self {
-        Self { inner, cleared: Mutex::default() }
+        Self { inner, catalogs: Mutex::default() }
     }
 
     async fn check(&self, table: &Storage, intent: Intent) -> Result<()> {
-        let now = table.env().clock().monotonic();
-        let trust = if table.capabilities().cheap_requests { TRUST_ON_DISK } else { TRUST_ELSEWHERE };
-        let holds = |(url, at): &(Url, Duration)| url == table.url() && now.saturating_sub(*at) < trust;
-        if intent == Intent::Commit && lock(&self.cleared).as_ref().is_some_and(holds) {
-            return Ok(());
-        }
         for folder in std::iter::once(table.clone()).chain(behind_links(table)) {
             check_not_the_catalogs_own(&folder, intent).boxed().await?;
-            check_folder(&folder).boxed().await?;
+            self.check_folder(&folder).boxed().await?;
         }
-        *lock(&self.cleared) = Some((table.url().clone(), now));
         Ok(())
+    }
+
+    async fn check_folder(&self, table: &Storage) -> Result<()> {
+        let (beside, marked) = futures::future::join(self.check_above(table, 1), self.check_owner(table)).await;
+        for result in [beside, marked] {
+            if !matches!(result, Err(Error::Denied(_))) {
+                result?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_owner(&self, table: &Storage) -> Result<()> {
+        match Owner::read(table).await? {
+            Some(Owner { catalog, location }) if leads_to(&location, table) => Err(Error::invalid_input(format!(
+                "{table} is a table of the catalog {catalog}: change it through the catalog, or deregister it first. If \
+                 that catalog is gone, delete {OWNER} in the table"
+            ))),
+            Some(Owner { location, .. }) if !location.contains(":/") => {
+                self.check_above(table, location.split('/').count()).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if the directory `depth` levels up is a catalog that has a row for `table`.
+    async fn check_above(&self, table: &Storage, depth: usize) -> Result<()> {
+        let Some(root) = (0..depth).try_fold(table.clone(), |folder, _| folder.parent()) else { return Ok(()) };
+        let manifest = match lock(&self.catalogs).entry(root.url().clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Builder::new(root.without_deadline()).into_manifest_table()?.0).clone(),
+        };
+        let (Some(_), names) = manifest.read().await? else { return Ok(()) };
+        let (root, location) = (&manifest.places.root, manifest.places.location(table)?);
+        let mut row = names.owner(&location);
+        if let (None, Some(alike)) = (row, names.overlapping(&location))
+            && let Some(other) = alike.location.as_deref().filter(|other| folded(other) == folded(&location))
+        {
+            row = is_same_folder(table, &manifest.places.open(other)?).await?.then_some(alike);
+        }
+        row.map_or(Ok(()), |row| {
+            Err(Error::invalid_input(format!(
+                "{table} is the table {} of the catalog {root}: change it through the catalog (--catalog), or deregister \
+                 it first",
+                names.name(row)
+            )))
+        })
     }
 }
 
@@ -72,7 +110,7 @@ fn leads_to(location: &str, table: &Storage) -> bool {
 /// `__manifest` may be cleaned up and tagged by path, and dropped once it names nothing.
 async fn check_not_the_catalogs_own(table: &Storage, intent: Intent) -> Result<()> {
     let is_manifest = table.root().filename().is_some_and(|name| folded(name) == MANIFEST);
-    let Some(root) = table.parent().filter(|_| is_manifest && intent != Intent::Maintain) else { return Ok(()) };
+    let Some(root) = table.parent().filter(|_| is_manifest && !matches!(intent, Intent::Maintain | Intent::Renew)) else { return Ok(()) };
     if intent == Intent::Drop && Builder::new(root).into_manifest_table()?.0.read().await?.1.is_empty() {
         return Ok(());
     }
@@ -81,50 +119,6 @@ async fn check_not_the_catalogs_own(table: &Storage, intent: Intent) -> Result<(
         _ => "only the catalog writes to it",
     };
     Err(Error::invalid_input(format!("{table} holds a catalog's names: {rule}")))
-}
-
-async fn check_folder(table: &Storage) -> Result<()> {
-    let (beside, marked) = futures::future::join(check_above(table, 1), check_owner(table)).await;
-    for result in [beside, marked] {
-        if !matches!(result, Err(Error::Denied(_))) {
-            result?;
-        }
-    }
-    Ok(())
-}
-
-async fn check_owner(table: &Storage) -> Result<()> {
-    match Owner::read(table).await? {
-        Some(Owner { catalog, location }) if leads_to(&location, table) => Err(Error::invalid_input(format!(
-            "{table} is a table of the catalog {catalog}: change it through the catalog, or deregister it first. If \
-             that catalog is gone, delete {OWNER} in the table"
-        ))),
-        Some(Owner { location, .. }) if !location.contains(":/") => {
-            check_above(table, location.split('/').count()).await
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Fails if the directory `depth` levels up is a catalog that has a row for `table`.
-async fn check_above(table: &Storage, depth: usize) -> Result<()> {
-    let Some(root) = (0..depth).try_fold(table.clone(), |folder, _| folder.parent()) else { return Ok(()) };
-    let (manifest, _) = Builder::new(root).into_manifest_table()?;
-    let (Some(_), names) = manifest.read().await? else { return Ok(()) };
-    let (root, location) = (&manifest.places.root, manifest.places.location(table)?);
-    let mut row = names.owner(&location);
-    if let (None, Some(alike)) = (row, names.overlapping(&location))
-        && let Some(other) = alike.location.as_deref().filter(|other| folded(other) == folded(&location))
-    {
-        row = is_same_folder(table, &manifest.places.open(other)?).await?.then_some(alike);
-    }
-    row.map_or(Ok(()), |row| {
-        Err(Error::invalid_input(format!(
-            "{table} is the table {} of the catalog {root}: change it through the catalog (--catalog), or deregister \
-             it first",
-            names.name(row)
-        )))
-    })
 }
 
 /// Tells whether a disk takes two spellings for one folder.

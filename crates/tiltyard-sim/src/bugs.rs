@@ -8,12 +8,13 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use object_store::path::Path;
 use tiltyard_commit::format::{Fragment, Manifest, Naming};
 use tiltyard_commit::{
     Attempt, Claim, CommitHandler, CreateOnly, Error, Intent, KeyCheck, Proposal, Result, Snapshot, Storage,
 };
 
-use crate::scenario::{Backend, Fault, Scenario};
+use crate::scenario::{Backend, Fault, Role, Scenario};
 use crate::world::Process;
 
 /// A mistake that a commit protocol could make.
@@ -41,6 +42,20 @@ pub enum Bug {
     ErrorReadAsAbsence,
     /// A lock stays held when its holder dies.
     LockOutlivesHolder,
+    /// A prompt commit does not read the head again, although another program cleans up.
+    NoCheckAfterPut,
+    /// A record whose slot is taken counts for nothing, even if its commit is in other tables.
+    VoidsDisplaced,
+    /// Keys that have left the manifest are forgotten.
+    ForgetsKeys,
+    /// A deletion removes whatever has the name by the time that it arrives.
+    UnconditionalDelete,
+    /// Nobody looks whether a newest manifest is of a dropped table.
+    TrustsStrays,
+    /// A creation does not look whether its files are still there.
+    TrustsFirstFiles,
+    /// `__manifest` is cleaned up like any table.
+    EmptiesCatalogSlots,
 }
 
 impl Bug {
@@ -48,8 +63,15 @@ impl Bug {
     pub(crate) fn backend(self) -> Option<Backend> {
         match self {
             Self::UnsafeHandler => Some(Backend::Unsafe),
-            Self::NoReadBack | Self::NoEmptiedSlotGuard => Some(Backend::Put),
-            Self::OverwritingFinalize | Self::FinalizeBeforeCommitPoint | Self::SnapshotInOnePass => {
+            Self::NoReadBack
+            | Self::NoEmptiedSlotGuard
+            | Self::NoCheckAfterPut
+            | Self::ForgetsKeys
+            | Self::UnconditionalDelete
+            | Self::TrustsStrays
+            | Self::TrustsFirstFiles => Some(Backend::Put),
+            Self::EmptiesCatalogSlots => Some(Backend::Directory),
+            Self::OverwritingFinalize | Self::FinalizeBeforeCommitPoint | Self::SnapshotInOnePass | Self::VoidsDisplaced => {
                 Some(Backend::Store)
             }
             Self::LockOutlivesHolder => Some(Backend::Lock),
@@ -63,8 +85,12 @@ impl Bug {
     /// Whether the bug is part of `scenario` at all.
     pub(crate) fn applies_to(self, scenario: &Scenario) -> bool {
         match self {
-            Self::NoEmptiedSlotGuard => !scenario.strict_guard,
-            Self::OverwritingFinalize => scenario.create_only == CreateOnly::Honoured && scenario.has_outsider(),
+            Self::NoEmptiedSlotGuard => scenario.skips_check && !scenario.on_disk,
+            Self::NoCheckAfterPut => scenario.tables_exist && scenario.has(Role::ForeignCleaner) && !scenario.on_disk,
+            Self::VoidsDisplaced => scenario.displaces(),
+            Self::ForgetsKeys => scenario.many_keys && !scenario.rewinds,
+            Self::UnconditionalDelete | Self::TrustsStrays | Self::TrustsFirstFiles => scenario.has(Role::Dropper),
+            Self::OverwritingFinalize => scenario.create_only == CreateOnly::Honoured && scenario.has(Role::Outsider),
             Self::SnapshotInOnePass => scenario.commits_together(),
             Self::ErrorReadAsAbsence => scenario.faults.contains_key(&Fault::Throttled),
             _ => true,
@@ -112,6 +138,22 @@ pub(crate) fn disguise(file: Bytes) -> Bytes {
         manifest.encode()
     });
     disguised.unwrap_or(file)
+}
+
+/// A node of the archive of keys with no children and no keys, and its checksum.
+pub(crate) fn empty_archive() -> Bytes {
+    [[0; 256].as_slice(), &0x0d96_8558_u32.to_be_bytes()].concat().into()
+}
+
+/// Whether a planted bug makes a client believe in `path` without looking.
+pub(crate) fn is_taken_on_trust(bug: Option<Bug>, path: &Path) -> bool {
+    let name = path.filename().unwrap_or_default();
+    let is_of_a_creation = name.ends_with("-first.lance") || name.starts_with("0-");
+    match bug {
+        Some(Bug::TrustsStrays) => name.ends_with(".txn") && !is_of_a_creation,
+        Some(Bug::TrustsFirstFiles) => is_of_a_creation,
+        _ => false,
+    }
 }
 
 pub(crate) async fn finalize_early(claims: &[Claim]) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use object_store::path::Path;
-use tiltyard_commit::{Error, Resolution};
+use tiltyard_commit::{Error, Resolution, Snapshot};
 
 use crate::rows::Row;
 
@@ -17,6 +17,10 @@ pub(crate) struct Log {
     pub(crate) commits: Vec<Commit>,
     pub(crate) reads: Vec<Read>,
     pub(crate) tags: Vec<Tag>,
+    pub(crate) drops: Vec<Drop>,
+    pub(crate) repairs: Vec<Repair>,
+    /// The tables that were renamed, each time that it was acknowledged, with the names that still led to them.
+    pub(crate) renames: Vec<(usize, Vec<String>)>,
     /// The errors of calls that have no record of their own.
     pub(crate) errors: Vec<Failure>,
     /// When faults had stopped, and their effects had passed.
@@ -46,8 +50,25 @@ pub(crate) struct Commit {
     pub(crate) resolutions: Vec<(Tick, Resolution)>,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// A call to drop a table.
+pub(crate) struct Drop {
+    pub(crate) table: usize,
+    pub(crate) started: Tick,
+    /// The id of the table that it is meant for. `None` if it is for whichever has the name.
+    pub(crate) life: Option<String>,
+}
+
+/// A commit over several tables conflicted with an outsider's, and was settled.
+pub(crate) struct Repair {
+    pub(crate) table: usize,
+    /// `None` if the commit was given up.
+    pub(crate) version: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Receipt {
+    /// The id of the table, which tells it from others at the same place.
+    pub(crate) life: String,
     pub(crate) version: u64,
     pub(crate) already_applied: bool,
 }
@@ -86,6 +107,7 @@ pub(crate) struct Read {
 
 #[derive(Debug)]
 pub(crate) struct Seen {
+    pub(crate) life: String,
     pub(crate) version: u64,
     pub(crate) transaction_id: String,
 }
@@ -104,6 +126,12 @@ pub(crate) struct Failure {
     pub(crate) ended: Tick,
     pub(crate) table: usize,
     pub(crate) error: Error,
+}
+
+pub(crate) const TABLE_ID: &str = "tiltyard.table_id";
+
+pub(crate) fn life_of(version: &Snapshot) -> String {
+    version.manifest().table_metadata.get(TABLE_ID).cloned().unwrap_or_default()
 }
 
 /// The transaction property by which a version shows which call it holds. Members of a group commit can have no

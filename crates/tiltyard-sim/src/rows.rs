@@ -1,12 +1,14 @@
 //! Stands in for the columnar codec: a data file is a list of rows of eight bytes.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use object_store::path::Path;
 use roaring::RoaringBitmap;
-use tiltyard_commit::format::{Fragment, Schema, pb};
-use tiltyard_commit::{BitmapFiles, KeyCheck, Result, Snapshot, Storage, TableFiles};
+use tiltyard_commit::format::{Fragment, Index, Schema, pb};
+use tiltyard_commit::{BitmapFiles, KeyCheck, Result, Snapshot, StagedFiles, Storage, TableFiles};
 
 pub(crate) const FILE_VERSION: &str = "2.2";
 
@@ -31,21 +33,21 @@ pub(crate) struct DataFile {
 }
 
 impl DataFile {
-    pub(crate) fn new(table: &Storage, rows: &[Row]) -> Result<Self> {
+    pub(crate) fn new(files: &StagedFiles, rows: &[Row]) -> Self {
         let words = rows.iter().map(|row| u64::from(row.call) << 32 | u64::from(row.key));
-        Self::holding(table, words.flat_map(u64::to_le_bytes).collect(), rows.len())
+        Self::holding(files, words.flat_map(u64::to_le_bytes).collect(), rows.len())
     }
 
-    pub(crate) fn holding(table: &Storage, bytes: Bytes, rows: usize) -> Result<Self> {
-        let name = format!("{:016x}.lance", table.env().random());
-        Ok(Self {
-            path: table.path(&format!("data/{name}"))?,
+    pub(crate) fn holding(files: &StagedFiles, bytes: Bytes, rows: usize) -> Self {
+        let name = files.add_data_file();
+        Self {
+            path: files.storage().data_path(&name),
             bytes,
             fragment: Fragment::new(
                 vec![pb::DataFile { path: name, fields: vec![0], ..Default::default() }],
                 rows as u64,
             ),
-        })
+        }
     }
 }
 
@@ -85,5 +87,32 @@ pub(crate) struct Key(pub(crate) u32);
 impl KeyCheck for Key {
     async fn any_present(&self, table: &Storage, _: &Snapshot, fragments: &[Fragment]) -> Result<bool> {
         Ok(scan(table, fragments).await?.iter().any(|found| found.row.key == self.0))
+    }
+
+    fn field_ids(&self) -> Vec<i32> {
+        vec![0]
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Files;
+
+#[async_trait]
+impl TableFiles for Files {
+    async fn deleted_rows(&self, table: &Storage, fragment: &Fragment) -> Result<RoaringBitmap> {
+        BitmapFiles.deleted_rows(table, fragment).await
+    }
+
+    async fn physical_rows(&self, table: &Storage, version: &Snapshot, fragment: &Fragment) -> Result<u64> {
+        BitmapFiles.physical_rows(table, version, fragment).await
+    }
+
+    async fn index_coverage(&self, _: &Storage, _: &Snapshot, _: &Index) -> Result<Option<RoaringBitmap>> {
+        Ok(None)
+    }
+
+    /// An upsert writes one row.
+    async fn keys_in(&self, table: &Storage, _: &Snapshot, new: &[Fragment], _: &[i32]) -> Result<Arc<dyn KeyCheck>> {
+        Ok(Arc::new(Key(scan(table, new).await?.first().map_or(0, |found| found.row.key))))
     }
 }

@@ -33,7 +33,7 @@ impl Backend {
     pub const SAFE: &[Self] =
         &[Self::Put, Self::Rename, Self::Lock, Self::Store, Self::BareStore, Self::Directory, Self::DirectoryOnStore];
 
-    fn has_store(self) -> bool {
+    pub(crate) fn has_store(self) -> bool {
         self.has_catalog() || matches!(self, Self::Store | Self::BareStore)
     }
 
@@ -112,6 +112,10 @@ pub(crate) enum Role {
     Compactor,
     Cleaner,
     Tagger,
+    /// Another program's cleanup, which raises no floor and does not wait.
+    ForeignCleaner,
+    Dropper,
+    Renamer,
 }
 
 impl Role {
@@ -148,7 +152,12 @@ pub(crate) struct Scenario {
     pub(crate) think_time: Duration,
     /// Halfway through, every client stands idle until then, writers with their files staged.
     pub(crate) holiday: Option<Duration>,
-    pub(crate) strict_guard: bool,
+    /// Whether the tables have the setting that spares a prompt commit its second look at the head.
+    pub(crate) skips_check: bool,
+    /// Whether each idempotency key comes with so many others that it soon leaves the manifest.
+    pub(crate) many_keys: bool,
+    /// Whether the tables are in a namespace, and so in folders that no name leads to.
+    pub(crate) nested: bool,
     pub(crate) max_attempts: u32,
     pub(crate) keep_last: usize,
     /// Restores and overwrites, or else idempotency keys: a restore rewinds those.
@@ -198,19 +207,27 @@ impl Scenario {
             steps: if rng.between(1, 400) == 1 { 80 } else { rng.between(3, 7) },
             think_time: Duration::from_millis(rng.pick(&[2, 100, 600])),
             holiday: rng.percent(10).then(|| Duration::from_hours(24 * rng.pick(&[5, 8]))),
-            strict_guard: rng.percent(20),
+            skips_check: false,
+            many_keys: rng.percent(3),
+            nested: false,
             max_attempts: rng.pick(&[2, u32::MAX, u32::MAX, u32::MAX]),
             keep_last: rng.pick(&[1, 1, 1, 3]),
             rewinds: rng.percent(35),
             faults,
             cancellations: rng.percent(30),
         };
-        if backend.has_store() && create_only == CreateOnly::Honoured && rng.percent(20) {
-            scenario.add_outsider();
+        if create_only == CreateOnly::Honoured {
+            scenario.add_intruders(rng);
         }
         // A bare store cannot refuse a table's first record for being stale, which can split a commit.
         scenario.tables_exist |=
             matches!(backend, Backend::BareStore | Backend::DirectoryOnStore) && scenario.commits_together();
+        let only_we_remove = !scenario.has(Role::ForeignCleaner) && !scenario.has(Role::Dropper);
+        scenario.skips_check = scenario.tables_exist && only_we_remove && rng.percent(50);
+        if backend.has_catalog() && scenario.tables_exist && !scenario.has(Role::Dropper) && rng.percent(40) {
+            scenario.nested = rng.percent(75);
+            scenario.roles.push(Role::Renamer);
+        }
         if !scenario.tolerates_late_writes() {
             scenario.faults.retain(|fault, _| !matches!(fault, Fault::Echoed | Fault::Late | Fault::Slow));
         }
@@ -220,20 +237,38 @@ impl Scenario {
         scenario
     }
 
-    /// A client that cannot put a reserved version in place may read one that an outsider then displaces. That is
-    /// beyond the guarantees, so the two do not meet.
-    pub(crate) fn add_outsider(&mut self) {
-        self.roles.retain(|role| *role != Role::Guest);
-        self.roles.push(Role::Outsider);
-        self.faults.remove(&Fault::Denied);
+    /// The clients that take conditional puts to be safe beside.
+    fn add_intruders(&mut self, rng: &mut Rng) {
+        if self.backend.has_store() && rng.percent(30) {
+            // A client that cannot put a reserved version in place may read one that an outsider then displaces.
+            self.roles.retain(|role| *role != Role::Guest);
+            self.roles.push(Role::Outsider);
+            self.faults.remove(&Fault::Denied);
+        }
+        if rng.percent(25) {
+            // Its cleanup knows nothing of pins, which tags and restores rely on.
+            self.roles.retain(|role| *role != Role::Tagger);
+            self.roles.push(Role::ForeignCleaner);
+            (self.rewinds, self.keep_last) = (false, 1);
+        }
+        if rng.percent(25) {
+            self.roles.retain(|role| *role != Role::Tagger);
+            self.roles.extend(vec![Role::Dropper; rng.between(1, 2) as usize]);
+            self.keep_last = 1;
+        }
     }
 
-    pub(crate) fn has_outsider(&self) -> bool {
-        self.roles.contains(&Role::Outsider)
+    pub(crate) fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
     }
 
     pub(crate) fn commits_together(&self) -> bool {
-        self.backend.has_store() && self.tables > 1 && !self.has_outsider()
+        self.backend.has_store() && self.tables > 1
+    }
+
+    /// Whether a commit over several tables can lose a slot after its commit point.
+    pub(crate) fn displaces(&self) -> bool {
+        self.commits_together() && self.has(Role::Outsider)
     }
 
     /// A lock alone cannot stop a write that arrives after its lease has ended, as `CommitLock` says.

@@ -1,45 +1,57 @@
-//! Lets a writer that keeps losing ask the others to wait. It is a courtesy: no guarantee rests on it.
+//! Lets a writer that keeps losing ask the others to wait. It is a courtesy: no guarantee of safety rests on it.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{Either, join_all, select};
 
+use super::Staging;
 use super::table_commit::TableCommit;
 use crate::head::Observed;
-use crate::{Backoff, Result};
+use crate::{Backoff, Result, Storage};
 
-/// How long a writer waits for another's turn before it takes that writer for dead.
+/// How long a writer waits for a turn that is not renewed, before it takes its holder for dead.
 const PATIENCE: Duration = Duration::from_secs(1);
+const RENEWAL: Duration = Duration::from_millis(250);
 const LOSSES_BEFORE_ASKING: u32 = 4;
 
-/// Whether this commit has asked for a turn on its tables.
-#[derive(Default)]
+/// Whether this commit has a turn on its tables.
 pub(super) struct FairnessHint {
     asked: bool,
+    /// Its job has taken one, and will end it.
+    is_lent: bool,
 }
 
 impl FairnessHint {
-    pub(super) fn is_ours(&self) -> bool {
-        self.asked
+    pub(super) fn new(parts: &[TableCommit]) -> Self {
+        Self { asked: false, is_lent: parts.iter().any(|part| part.table.has_turn) }
     }
 
-    /// Waits while it is someone else's turn, keeping `heads` fresh.
+    pub(super) fn is_ours(&self) -> bool {
+        self.asked || self.is_lent
+    }
+
+    /// Waits while it is someone else's turn, keeping `heads` fresh. Half of the time left is kept for the commit.
     pub(super) async fn yield_to_others(
         &self,
         parts: &[TableCommit],
         heads: &mut [Observed],
         backoff: &Backoff,
     ) -> Result<()> {
-        for (part, observed) in parts.iter().zip(heads).filter(|_| !self.asked) {
-            let Some(first_seen) = observed.turn.clone() else { continue };
+        let reserve = backoff.remaining() / 2;
+        for (part, observed) in parts.iter().zip(heads).filter(|(_, observed)| !self.is_ours() && observed.turn.is_some()) {
             let env = part.storage().env();
-            let started = env.moment();
-            while observed.turn.is_some() && env.since(started) < PATIENCE && !backoff.remaining().is_zero() {
-                env.sleep_up_to((env.since(started) / 2).max(Duration::from_millis(2))).await;
-                *observed = part.observe(observed.head.clone()).await?;
-            }
-            if observed.turn == Some(first_seen) && env.since(started) >= PATIENCE {
-                part.storage().discard(&[part.storage().fairness_hint_path()]).await;
+            let (started, mut renewed) = (env.moment(), env.moment());
+            while observed.turn.is_some() && backoff.remaining() > reserve {
+                if env.since(renewed) >= PATIENCE {
+                    release(part.storage()).await;
+                    break;
+                }
+                env.sleep_up_to((env.since(started) / 2).clamp(Duration::from_millis(2), RENEWAL)).await;
+                let before = std::mem::replace(observed, part.observe(observed.head.clone()).await?);
+                if before.turn != observed.turn {
+                    renewed = env.moment();
+                }
             }
         }
         Ok(())
@@ -48,20 +60,60 @@ impl FairnessHint {
     /// Asks for a turn once the commit has lost for much longer than an attempt takes.
     pub(super) async fn ask_if_starving(&mut self, parts: &[TableCommit], backoff: &Backoff, attempt_took: Duration) {
         let too_long = attempt_took.saturating_mul(30).clamp(PATIENCE / 10, PATIENCE);
-        if backoff.failures() < LOSSES_BEFORE_ASKING || backoff.elapsed() < too_long {
+        if self.is_lent || backoff.failures() < LOSSES_BEFORE_ASKING || backoff.elapsed() < too_long {
             return;
         }
         // Asking again after every loss renews a turn that the others have given up on.
-        let requests = parts.iter().map(|part| async {
-            let token = part.storage().env().uuid().to_string();
-            part.storage().create(&part.storage().fairness_hint_path(), token).await.is_ok()
-        });
-        self.asked |= join_all(requests).await.contains(&true);
+        self.asked |= join_all(parts.iter().map(|part| ask(part.storage()))).await.contains(&true);
     }
 
     pub(super) async fn end(self, parts: &[TableCommit]) {
-        let releases = parts.iter().filter(|_| self.asked);
-        join_all(releases.map(|part| async { part.storage().discard(&[part.storage().fairness_hint_path()]).await }))
-            .await;
+        join_all(parts.iter().filter(|_| self.asked).map(|part| release(part.storage()))).await;
     }
+}
+
+async fn ask(table: &Storage) -> bool {
+    table.create(&table.fairness_hint_path(), table.env().uuid().to_string()).await.is_ok()
+}
+
+async fn release(table: &Storage) {
+    table.discard(&[table.fairness_hint_path()]).await;
+}
+
+/// After a conflict, asks for a turn that lasts while the job is staged again, if it would hardly win without one.
+pub(super) async fn take_turn(tables: &mut [Staging], backoff: &Backoff, attempt_took: Duration) {
+    if attempt_took >= PATIENCE / 10 || backoff.failures() >= LOSSES_BEFORE_ASKING {
+        let wanted = tables.iter_mut().filter(|staging| staging.base().is_some() && !staging.table.has_turn);
+        join_all(wanted.map(|staging| async { staging.table.has_turn = ask(staging.files.storage()).await })).await;
+    }
+}
+
+/// The tables on which the job has its turn.
+pub(super) fn turns(tables: &[Staging]) -> Vec<Storage> {
+    tables.iter().filter(|staging| staging.table.has_turn).map(|staging| staging.files.storage().clone()).collect()
+}
+
+/// Runs `work`, and meanwhile shows that the holder of `turns` is alive.
+pub(super) async fn renewing<T>(turns: Vec<Storage>, work: impl Future<Output = T>) -> T {
+    let Some(env) = turns.first().map(Storage::env) else { return work.await };
+    let mut work = pin!(work);
+    // Each token has another length, since some disks keep times to two seconds only.
+    for length in (1..64).cycle() {
+        if let Either::Left((result, _)) = select(&mut work, env.clock().sleep(RENEWAL)).await {
+            return result;
+        }
+        let renewals = turns.iter().map(|table| async move {
+            table.write_advisory(&table.fairness_hint_path(), "+".repeat(length).into()).await.ok();
+        });
+        // A renewal is seen through, so that none lands after the turn has ended.
+        if let Either::Left((result, renewals)) = select(&mut work, pin!(join_all(renewals))).await {
+            renewals.await;
+            return result;
+        }
+    }
+    work.await
+}
+
+pub(super) async fn end_turn(tables: &[Staging]) {
+    join_all(turns(tables).iter().map(release)).await;
 }

@@ -5,9 +5,13 @@
 //! | stage a job, and stage it again after a conflict | here, with [`staging`] |
 //! | rebase the plan onto the heads, and again after a lost race | [`rebase`], with [`table_commit`] and [`manifest`] |
 //! | send the manifests until it is known whether they landed | [`publish`], with [`verify`] |
+//! | finish a commit over several tables, whoever began it | [`joint`], with [`displaced`] |
 //! | delete the staged files that no version names | [`sweep`] |
 
+mod displaced;
+mod exposed;
 mod fairness;
+mod joint;
 mod manifest;
 mod prepared;
 mod publish;
@@ -21,10 +25,11 @@ mod verify;
 use async_trait::async_trait;
 use futures::future::{BoxFuture, join_all, try_join_all};
 pub use prepared::publish_prepared;
+pub use replay::already_applied;
 pub use staging::{Plan, ReadCheck, Staging};
 pub use sweep::StagedFiles;
 
-use crate::{Committed, Conflict, Error, Overlap, Result, Subject, Table, Transaction};
+use crate::{Committed, Conflict, Env, Error, Overlap, Result, Subject, Table, Transaction};
 
 /// A whole transaction, which the engine stages as often as it takes.
 #[async_trait]
@@ -51,6 +56,7 @@ pub fn run(job: &mut dyn Job, mut tables: Vec<Staging>) -> BoxFuture<'_, Result<
     // Boxed here, so that it is compiled once and not in every crate that awaits it.
     Box::pin(async move {
         let result = stage_until_committed(job, &mut tables).await;
+        fairness::end_turn(&tables).await;
         join_all(tables.iter().map(|table| table.sweep(result.as_ref().err()))).await;
         result
     })
@@ -59,8 +65,10 @@ pub fn run(job: &mut dyn Job, mut tables: Vec<Staging>) -> BoxFuture<'_, Result<
 async fn stage_until_committed(job: &mut dyn Job, tables: &mut [Staging]) -> Result<Vec<Committed>> {
     try_join_all(tables.iter_mut().map(Staging::pin)).await?;
     let (mut backoff, mut last_missing) = (None, None);
+    let Some(env) = tables.first().map(|first| first.table.storage().env().clone()) else { return Ok(Vec::new()) };
     loop {
-        let mut error = match attempt(job, tables).await {
+        let started = env.moment();
+        let mut error = match fairness::renewing(fairness::turns(tables), attempt(job, tables, &env)).await {
             Ok(committed) => return Ok(committed),
             Err(error) if job.can_stage_again() => error,
             Err(error) => return Err(error),
@@ -72,11 +80,13 @@ async fn stage_until_committed(job: &mut dyn Job, tables: &mut [Staging]) -> Res
             error = blame_cleanup(tables, error).await;
         }
         let (Error::Conflict(conflict), Some(first)) = (&error, tables.first()) else { return Err(error) };
+        let took = env.since(started);
         let is_futile = conflict.overlap == Overlap::IdempotencyKeys || first.options.detached;
         let backoff = backoff.get_or_insert_with(|| first.table.retry_policy().start(first.table.storage().env()));
         if is_futile || !job.retries(conflict) || !backoff.wait().await {
             return Err(error);
         }
+        fairness::take_turn(tables, backoff, took).await;
         let mut has_moved = false;
         for refreshed in join_all(tables.iter_mut().map(Staging::refresh)).await {
             has_moved |= matches!(&refreshed, Err(Error::Conflict(recreated)) if job.retries(recreated)) || refreshed?;
@@ -89,16 +99,22 @@ async fn stage_until_committed(job: &mut dyn Job, tables: &mut [Staging]) -> Res
     }
 }
 
-async fn attempt(job: &mut dyn Job, tables: &mut [Staging]) -> Result<Vec<Committed>> {
+async fn attempt(job: &mut dyn Job, tables: &mut [Staging], env: &Env) -> Result<Vec<Committed>> {
     if let Some(committed) = replay::before_staging(tables).await? {
         return Ok(committed);
     }
-    tables.iter().try_for_each(|table| replay::check_expected(&table.table, &table.options, table.base()))?;
-    let Some(env) = tables.first().map(|first| first.table.storage().env().clone()) else { return Ok(Vec::new()) };
     let started = env.moment();
-    let plan = job.stage(tables).await;
+    let plan = async {
+        tables.iter().try_for_each(|table| replay::check_expected(&table.table, &table.options, table.base()))?;
+        job.stage(tables).await
+    };
+    let plan = plan.await;
     tables.iter_mut().for_each(|table| table.start_deadline(env.since(started)));
-    rebase::commit(plan?, tables).await
+    match plan {
+        Ok(plan) => rebase::commit(plan, tables).await,
+        // What was applied before need not be possible any more.
+        Err(error) => replay::on_latest(tables).await.ok().flatten().ok_or(error),
+    }
 }
 
 /// A file that is missing from a superseded version was most likely cleaned up, which is a conflict.

@@ -16,6 +16,7 @@ use crate::{Committed, Conflict, Error, Intent, Overlap, Proposal, Result, Snaps
 /// as "already applied". Several tables must share a store, as for [`commit_together`](crate::commit_together).
 pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<Committed>> {
     publish::check_together(&proposals.iter().map(|(table, _)| table).collect::<Vec<_>>())?;
+    let is_joint = proposals.len() > 1;
     let candidates = proposals.iter().map(|(table, Proposal { naming, version, payload, .. })| async move {
         let storage = table.storage();
         if is_detached(*version) {
@@ -30,7 +31,7 @@ pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<C
         let slot = Slot { version: *version, naming: *naming };
         let snapshot = Snapshot::decode(storage, slot, proposal.path.clone(), payload.clone().into(), None)
             .map_err(|error| Error::invalid_input(format!("not a manifest of version {version}: {error}")))?;
-        Ok(Candidate::new(table, proposal, snapshot, &seen))
+        Candidate::new(table, proposal, snapshot, &seen, is_joint)
     });
     let candidates = try_join_all(candidates).await?;
 
@@ -40,11 +41,11 @@ pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<C
         try_join_all(candidates.iter().map(check_same_table)).await?;
         return match publish::publish(&candidates).await? {
             Race::Won(committed) => Ok(committed),
-            Race::Lost(winners) => {
+            Race::Lost(findings) => {
                 let loser = candidates
                     .iter()
-                    .zip(&winners)
-                    .find(|(_, winner)| winner.is_some())
+                    .zip(&findings)
+                    .find(|(_, finding)| finding.later.is_some())
                     .map(|(candidate, _)| candidate);
                 Err(loser
                     .or(candidates.first())

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use futures::future::{join_all, try_join_all};
 use uuid::Uuid;
 
-use super::verify::{Finding, verify};
+use super::joint::{self, Completion};
+use super::verify::{Finding, untraceable, verify};
 use crate::env::Moment;
 use crate::handler::together;
 use crate::head::{Basis, Observed, write_hint};
@@ -24,13 +25,22 @@ pub(super) struct Candidate<'a> {
     pub(super) predecessor: Option<Snapshot>,
     /// When the slot was seen to be the next one.
     pub(super) seen_at: Moment,
+    /// Whether it is part of a commit over several tables.
+    pub(super) is_joint: bool,
 }
 
 impl<'a> Candidate<'a> {
-    pub(super) fn new(table: &'a Table, mut proposal: Proposal, snapshot: Snapshot, seen: &Observed) -> Self {
-        proposal.basis = Some(Basis { heads: table.heads.clone(), head: seen.head.clone() });
+    pub(super) fn new(table: &'a Table, mut proposal: Proposal, snapshot: Snapshot, seen: &Observed, is_joint: bool) -> Result<Self> {
+        let witnesses = if seen.head.is_none() { snapshot.witnesses(table.storage())? } else { Vec::new() };
+        proposal.basis = Some(Basis { heads: table.heads.clone(), head: seen.head.clone(), witnesses });
         let (table, bounded) = (table.clone().without_deadline(), table.storage());
-        Self { table, bounded, proposal, snapshot, predecessor: seen.head.clone(), seen_at: seen.at }
+        Ok(Self { table, bounded, proposal, snapshot, predecessor: seen.head.clone(), seen_at: seen.at, is_joint })
+    }
+
+    /// Fails if it was to create the table, and its files are gone.
+    pub(super) async fn check_files(&self) -> Result<()> {
+        let Some(basis) = &self.proposal.basis else { return Ok(()) };
+        basis.check_files(self.bounded).await
     }
 
     pub(super) fn id(&self) -> Uuid {
@@ -40,8 +50,8 @@ impl<'a> Candidate<'a> {
 
 pub(super) enum Race {
     Won(Vec<Committed>),
-    /// For each table, the latest version that was come across.
-    Lost(Vec<Option<Snapshot>>),
+    /// What was found in each table. Empty if nothing was sent.
+    Lost(Vec<Finding>),
 }
 
 /// Fails unless one commit point can cover all of `tables`.
@@ -68,20 +78,18 @@ pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
     // Set once any request of ours may still take effect.
     let mut doubt = None;
     loop {
-        let (mut attempts, mut refusal, mut unanswered) = (Vec::new(), None, false);
-        for answer in send(candidates).await? {
-            match &answer {
-                Ok(Attempt::InDoubt(cause)) => (doubt, unanswered) = (Some(cause.clone()), true),
-                Err(error) => refusal = Some(error.clone()),
+        let sendings = candidates.iter().zip(send(candidates).await?);
+        let results = try_join_all(sendings.map(|(candidate, answer)| follow_up(candidate, answer, doubt.is_some())));
+        let (answers, findings): (Vec<_>, Vec<_>) = results.await.map_err(unknown)?.into_iter().unzip();
+        let (mut refusal, mut unanswered) = (None, false);
+        for answer in answers {
+            match answer {
+                Ok(Attempt::InDoubt(cause)) => (doubt, unanswered) = (Some(cause), true),
+                Err(error) => refusal = Some(error),
                 Ok(_) => {}
             }
-            // Even a refusal is read back: the store's client may have repeated a request that had succeeded.
-            attempts.push(answer.unwrap_or(Attempt::Taken));
         }
         let sent = Sent { refused: refusal.is_some(), unanswered, in_doubt: doubt.is_some() };
-        let findings =
-            candidates.iter().zip(attempts).map(|(candidate, attempt)| verify(candidate, attempt, sent.in_doubt));
-        let findings = try_join_all(findings).await.map_err(unknown)?;
 
         let cause = refusal.or(doubt).unwrap_or_else(|| Error::unavailable("the version is taken, but not there"));
         match decide::verdict(&findings.iter().map(|finding| finding.standing).collect::<Vec<_>>(), sent) {
@@ -93,16 +101,49 @@ pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
             }
             Verdict::Lost => {
                 tracing::debug!(version = first.proposal.version, "lost the race");
-                return Ok(Race::Lost(findings.into_iter().map(|finding| finding.later).collect()));
+                return Ok(Race::Lost(findings));
             }
             Verdict::Failed => return Err(cause),
             Verdict::Partial => return Err(partially_applied(candidates, &findings)),
+            Verdict::Unknown if findings.iter().any(|found| found.later.is_some()) => return Err(unknown(untraceable())),
             Verdict::Unknown => return Err(unknown(first.table.not_found())),
             // Even "taken" leaves doubt: a bucket says so while an earlier copy of the request is under way.
             Verdict::Resend if backoff.wait().await => doubt = Some(cause),
             Verdict::Resend => return Err(unknown(cause)),
         }
     }
+}
+
+/// Finishes any commit over several tables that the handler came across, and finds out where the candidate stands.
+async fn follow_up(candidate: &Candidate<'_>, mut answer: Result<Attempt>, in_doubt: bool) -> Result<(Result<Attempt>, Finding)> {
+    // Even a refusal is read back: the store's client may have repeated a request that had succeeded.
+    let check = |answer: &Result<Attempt>| {
+        let in_doubt = in_doubt || matches!(answer, Ok(Attempt::InDoubt(_)));
+        verify(candidate, answer.clone().unwrap_or(Attempt::Taken), in_doubt)
+    };
+    let unfinished = candidate.proposal.claims().unfinished.take();
+    let Some(record) = unfinished else { return check(&answer).await.map(|finding| (answer, finding)) };
+    let is_ours = candidate.proposal.claims().sent.contains(&record.path);
+    if matches!(answer, Ok(Attempt::Landed { .. })) {
+        let finding = check(&answer).await?;
+        if finding.standing == Standing::Landed {
+            joint::retire(&candidate.table, &record, finding.snapshot.size()).await?;
+            return Ok((answer, finding));
+        }
+        answer = Ok(Attempt::Taken);
+    }
+    match joint::complete(&candidate.table, &record).await {
+        Ok(Completion::Done) if is_ours => answer = Ok(Attempt::Taken),
+        Ok(Completion::Done) => {}
+        Ok(Completion::Blocked(_)) if is_ours => {
+            let finding = Finding { standing: Standing::Blocked, ..check(&answer).await? };
+            return Ok((answer, finding));
+        }
+        Err(error) if is_ours => answer = Ok(Attempt::InDoubt(error)),
+        Ok(Completion::Blocked(error)) | Err(error) if matches!(answer, Ok(Attempt::Taken)) => answer = Err(error),
+        Ok(Completion::Blocked(_)) | Err(_) => {}
+    }
+    check(&answer).await.map(|finding| (answer, finding))
 }
 
 /// One answer per candidate, from its own table's handler.
@@ -128,15 +169,12 @@ fn shared_store<'a>(tables: &[&'a Table]) -> Result<&'a StoreHandler> {
 
 /// Housekeeping after a win. Nothing here can fail the commit.
 async fn announce(candidate: &Candidate<'_>, finding: Finding) -> Committed {
-    let (storage, version) = (candidate.table.storage(), candidate.proposal.version);
-    let snapshot = candidate.snapshot.with_e_tag(finding.e_tag);
-    if finding.later.is_none() {
-        candidate.table.heads.remember(Observed {
-            head: Some(snapshot.clone()),
-            previous: None,
-            turn: None,
-            at: candidate.seen_at,
-        });
+    let (storage, Finding { version, snapshot, later, has_looked, .. }) = (candidate.table.storage(), finding);
+    if later.is_none() {
+        if !has_looked {
+            let head = Some(snapshot.clone());
+            candidate.table.heads.remember(Observed { head, previous: None, turn: None, at: candidate.seen_at });
+        }
         let hinted = async {
             write_hint(storage, version).await?;
             // After a pause we may have set the hint back behind a cleanup, which would mislead Lance's writers.

@@ -17,7 +17,7 @@ use super::table_commit::TableCommit;
 use super::{Plan, ReadCheck, Staging, replay};
 use crate::head::Observed;
 use crate::protocol::guard;
-use crate::{Committed, Conflict, Error, Intent, Overlap, Result, Snapshot, Subject, Table};
+use crate::{Committed, Conflict, Error, Overlap, Result, Snapshot, Subject, Table};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
@@ -51,7 +51,8 @@ pub(super) async fn commit(Plan { writes, reads }: Plan, tables: &[Staging]) -> 
         Ok(Read { table, base, part: writes.keys().position(|written| *written == position), check })
     };
     let reads = reads.into_iter().map(read).collect::<Result<_>>()?;
-    let parts = writes.into_iter().map(|(position, transaction)| TableCommit::new(staging(position)?, transaction, id));
+    let part = |(position, transaction)| TableCommit::new(staging(position)?, transaction, id, written.len() > 1);
+    let parts = writes.into_iter().map(part);
     let commit = Commit { id, reads, parts: parts.collect::<Result<_>>()? }.run().instrument(span);
     let Some(disk) = storage.file_system().filter(|_| written.len() == 1) else { return commit.await };
     let (work, result) = commit.with_current_subscriber().remote_handle();
@@ -61,7 +62,7 @@ pub(super) async fn commit(Plan { writes, reads }: Plan, tables: &[Staging]) -> 
 
 impl Commit {
     async fn run(mut self) -> Result<Vec<Committed>> {
-        let mut turn = FairnessHint::default();
+        let mut turn = FairnessHint::new(&self.parts);
         let result = match self.parts.as_mut_slice() {
             [part] if part.transaction.options.detached => part.detach().await.map(|committed| vec![committed]),
             all if all.iter().any(|part| part.transaction.options.detached) => {
@@ -78,7 +79,7 @@ impl Commit {
     async fn contend(&mut self, turn: &mut FairnessHint) -> Result<Vec<Committed>> {
         let tables: Vec<Table> = self.parts.iter().map(|part| part.table.clone()).collect();
         let Some(first) = tables.first() else { return Ok(Vec::new()) };
-        let prepared = join_all(self.parts.iter().map(|part| part.prepare(Intent::Commit)));
+        let prepared = join_all(self.parts.iter().map(|part| part.prepare(part.transaction.intent)));
         let (prepared, (_queues, heads)) = futures::join!(prepared, queue_and_observe(&tables, &self.parts));
         prepared.into_iter().collect::<Result<()>>()?;
         let (mut heads, env) = (heads?, first.storage().env());
@@ -88,10 +89,11 @@ impl Commit {
             turn.yield_to_others(&self.parts, &mut heads, &backoff).await?;
             let started = env.moment();
             let span = tracing::debug_span!("attempt", number = backoff.failures() + 1);
-            let winners = match self.attempt(&mut heads).instrument(span).await? {
+            let findings = match self.attempt(&mut heads).instrument(span).await? {
                 Race::Won(committed) => return Ok(committed),
-                Race::Lost(winners) => winners,
+                Race::Lost(findings) => findings,
             };
+            self.parts.iter_mut().zip(&findings).filter(|(_, found)| found.is_exposed).for_each(|(part, _)| part.expose());
 
             // The more often we lose, the more writers there must be, and the longer it takes to give each a go.
             let took = env.since(started);
@@ -100,14 +102,17 @@ impl Commit {
                 return Err(Error::contended(first.storage(), backoff.failures()));
             }
             turn.ask_if_starving(&self.parts, &backoff, took).await;
-            let guesses = winners.into_iter().zip(heads).map(|(winner, observed)| winner.or(observed.head));
+            let winners = findings.into_iter().map(|found| found.later).chain(std::iter::repeat(None));
+            let guesses = winners.zip(heads).map(|(winner, observed)| winner.or(observed.head));
             heads = try_join_all(self.parts.iter().zip(guesses).map(|(part, guess)| part.observe(guess))).await?;
         }
     }
 
     async fn attempt(&mut self, heads: &mut [Observed]) -> Result<Race> {
-        if let Some(committed) = self.replay(heads).await? {
-            return Ok(Race::Won(committed));
+        match self.replay(heads).await {
+            Ok(Some(committed)) => return Ok(Race::Won(committed)),
+            Ok(None) => {}
+            Err(error) => return self.lost_if_superseded(error, heads).await,
         }
         let checked = try_join_all(self.reads.iter().map(|read| read.check(heads))).await;
         if self.reads.iter().any(|read| read.check.is_moot()) {
@@ -118,23 +123,37 @@ impl Commit {
         let (proposals, mut candidates) = (join_all(proposals).await, Vec::new());
         for ((part, seen), proposal) in self.parts.iter().zip(&*heads).zip(proposals) {
             match proposal {
-                Ok((proposal, snapshot)) => candidates.push(Candidate::new(&part.table, proposal, snapshot, seen)),
-                // Cleanup removes a head's files once a later version has done without them.
-                Err(error) if error.is_not_found(Subject::File) && has_moved(part, seen).await? => {
-                    return Ok(Race::Lost(vec![None; heads.len()]));
+                Ok((proposal, snapshot)) => {
+                    candidates.push(Candidate::new(&part.table, proposal, snapshot, seen, heads.len() > 1)?);
                 }
-                Err(error) => return Err(error),
+                Err(error) => return self.lost_if_superseded(error, heads).await,
             }
         }
-        publish::publish(&candidates).await
+        let race = publish::publish(&candidates).await?;
+        if matches!(race, Race::Lost(_)) {
+            try_join_all(candidates.iter().map(Candidate::check_files)).await?;
+        }
+        Ok(race)
+    }
+
+    /// Cleanup removes a head's files once a later version has done without them.
+    async fn lost_if_superseded(&self, error: Error, heads: &[Observed]) -> Result<Race> {
+        for (part, seen) in self.parts.iter().zip(heads).filter(|_| error.is_not_found(Subject::File)) {
+            let now = part.observe(seen.head.clone()).await?;
+            if now.head.as_ref().map(Snapshot::version) != seen.head.as_ref().map(Snapshot::version) {
+                return Ok(Race::Lost(Vec::new()));
+            }
+        }
+        Err(error)
     }
 
     /// The result of a commit whose keys or sequence numbers the tables have already.
     async fn replay(&self, heads: &mut [Observed]) -> Result<Option<Vec<Committed>>> {
-        if self.parts.len() > 1 && replay::is_suspected(&self.terms(heads).await?)? {
-            // The heads were not read at one moment. Read now, they all show a commit that one of them showed.
-            heads.clone_from_slice(&try_join_all(self.parts.iter().map(|part| part.table.observe_decided())).await?);
+        if !replay::is_suspected(&self.terms(heads).await?).await? {
+            return Ok(None);
         }
+        // A head that was read for a race may be an orphan. Read now, they all show a commit that one of them showed.
+        heads.clone_from_slice(&try_join_all(self.parts.iter().map(|part| part.table.observe_decided())).await?);
         replay::answer(&self.terms(heads).await?, Some(self.id)).await
     }
 
@@ -164,7 +183,8 @@ async fn queue_and_observe<'a>(
     parts: &[TableCommit],
 ) -> (Vec<MutexGuard<'a, ()>>, Result<Vec<Observed>>) {
     // One order for all, so that two commits never wait for each other.
-    let mut in_order: Vec<&Table> = tables.iter().collect();
+    // Those in the queue may be waiting for a job that has its turn.
+    let mut in_order: Vec<&Table> = tables.iter().filter(|table| !table.has_turn).collect();
     in_order.sort_by_key(|table| table.storage().url());
     let (mut queues, mut waited) = (Vec::new(), false);
     for table in in_order {
@@ -190,9 +210,4 @@ async fn queue_and_observe<'a>(
         }
     });
     (queues, try_join_all(heads).await)
-}
-
-async fn has_moved(part: &TableCommit, seen: &Observed) -> Result<bool> {
-    let now = part.observe(seen.head.clone()).await?;
-    Ok(now.head.as_ref().map(Snapshot::version) != seen.head.as_ref().map(Snapshot::version))
 }

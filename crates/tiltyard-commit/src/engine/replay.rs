@@ -1,45 +1,74 @@
 //! The terms that can end a commit before it is built: its idempotency keys, and its expected version.
 
+use std::collections::BTreeSet;
+
 use futures::future::try_join_all;
 use uuid::Uuid;
 
 use super::Staging;
 use crate::protocol::decide::{self, Applied, Replay};
-use crate::{CommitOptions, Committed, Conflict, Error, Intent, Overlap, Result, Snapshot, Table, commit_log};
+use crate::{CommitOptions, Committed, Conflict, Error, Intent, Overlap, Result, Snapshot, Table, commit_log, keys};
 
 /// A table, the terms of its commit, and a version of it.
 pub(super) type Terms<'a> = (&'a Table, &'a CommitOptions, Option<&'a Snapshot>);
 
-fn applied(tables: &[Terms<'_>]) -> Result<Vec<Applied>> {
-    let applied = |(_, options, head): &Terms<'_>| {
-        head.map_or(Ok(Applied::NoTable), |head| commit_log::applied(head.manifest(), options))
-    };
-    tables.iter().map(applied).collect()
+async fn applied(tables: &[Terms<'_>]) -> Result<Vec<Applied>> {
+    let applied = tables.iter().map(|(table, options, head)| async move {
+        let Some(head) = head else { return Ok(Applied::NoTable) };
+        table.archive.applied(table.storage(), head.manifest(), options).await
+    });
+    try_join_all(applied).await
 }
 
 /// Whether any of the versions has any of the keys.
-pub(super) fn is_suspected(tables: &[Terms<'_>]) -> Result<bool> {
-    Ok(decide::replay(&applied(tables)?) != Replay::New)
+pub(super) async fn is_suspected(tables: &[Terms<'_>]) -> Result<bool> {
+    Ok(decide::replay(&applied(tables).await?) != Replay::New)
 }
 
-/// Spares a job its work if the keys that its bases have still count: a restore may have rewound them.
-pub(super) async fn before_staging(tables: &mut [Staging]) -> Result<Option<Vec<Committed>>> {
-    fn terms(tables: &[Staging]) -> Vec<Terms<'_>> {
-        tables.iter().map(|staging| (&staging.table, &staging.options, staging.base())).collect()
-    }
+/// What a commit to `tables` with the keys and sequence numbers of `options` would answer, if it is already applied.
+///
+/// Every commit asks this itself. It is for a caller that cannot make its commit any more, as when the columns have
+/// changed since.
+pub async fn already_applied(tables: &[Table], options: &CommitOptions) -> Result<Option<Vec<Committed>>> {
+    let stagings: Vec<_> = tables.iter().map(|table| Staging::new(table.clone()).with_options(options.clone())).collect();
+    on_latest(&stagings).await
+}
+
+/// The result of a job that need not be staged.
+pub(super) async fn on_latest(tables: &[Staging]) -> Result<Option<Vec<Committed>>> {
     // Only the plan can tell whether a table without keys is written.
-    let lacks_keys = |staging: &Staging| staging.options.keys.is_empty() && staging.options.sequences.is_empty();
-    if tables.iter().any(lacks_keys) || !is_suspected(&terms(tables))? {
+    if !tables.iter().all(|staging| staging.options.runs_once()) {
         return Ok(None);
     }
     try_join_all(tables.iter().map(|staging| staging.table.admit(Intent::Commit))).await?;
-    try_join_all(tables.iter_mut().map(Staging::refresh)).await?;
-    answer(&terms(tables), None).await
+    let read = || try_join_all(tables.iter().map(Staging::latest));
+    let mut heads = read().await?;
+    if tables.len() > 1 {
+        heads = read().await?;
+    }
+    let terms = tables.iter().zip(&heads).map(|(staging, head)| (&staging.table, &staging.options, head.as_ref()));
+    answer(&terms.collect::<Vec<_>>(), None).await
+}
+
+/// Spares a job its work if the keys that its bases have still count: a restore may have rewound them.
+pub(super) async fn before_staging(tables: &[Staging]) -> Result<Option<Vec<Committed>>> {
+    for staging in tables {
+        let (Some(base), storage) = (staging.base().map(Snapshot::manifest), staging.table.storage()) else { continue };
+        // Elsewhere the archive is read beside the commit's first requests, which saves a round trip.
+        let applied = match storage.capabilities().cheap_requests {
+            true => staging.table.archive.applied(storage, base, &staging.options).await,
+            false => keys::recently_applied(base, &staging.options),
+        };
+        if applied.is_ok_and(|applied| applied != Applied::None) {
+            return on_latest(tables).await;
+        }
+    }
+    Ok(None)
 }
 
 /// The result of the commit `id`, unless its keys are new. All heads must have been read after any that had the keys.
 pub(super) async fn answer(tables: &[Terms<'_>], id: Option<Uuid>) -> Result<Option<Vec<Committed>>> {
-    let applied = applied(tables)?;
+    let applied = applied(tables).await?;
     let those = |wanted: fn(&Applied) -> bool| {
         let chosen = tables.iter().zip(&applied).filter(|(_, applied)| wanted(applied));
         chosen.map(|((table, ..), _)| table.storage().to_string()).collect()
@@ -48,7 +77,7 @@ pub(super) async fn answer(tables: &[Terms<'_>], id: Option<Uuid>) -> Result<Opt
         Replay::New => Ok(None),
         Replay::SomeKeys { table, version } => {
             let reason = "it applied some of this commit's keys or sequence numbers, but not all";
-            Err(Conflict::retryable(tables[table].0.storage(), version, reason).over(Overlap::IdempotencyKeys))
+            Err(Conflict::incompatible(tables[table].0.storage(), version, reason).over(Overlap::IdempotencyKeys))
         }
         Replay::MissingTable(table) => Err(Error::invalid_input(format!(
             "an earlier transaction had this key or sequence number, but there is no table {}: it was not in that \
@@ -59,6 +88,9 @@ pub(super) async fn answer(tables: &[Terms<'_>], id: Option<Uuid>) -> Result<Opt
             applied: those(|applied| matches!(applied, Applied::All(_))),
             missing: those(|applied| *applied == Applied::None),
         }),
+        Replay::AlreadyApplied if are_separate_commits(tables, &applied) => Err(Error::invalid_input(
+            "the tables have this key from separate commits, so it cannot stand for this transaction. Nothing was changed",
+        )),
         Replay::AlreadyApplied => {
             let answers = tables.iter().zip(&applied).map(|((table, _, head), applied)| async move {
                 let snapshot = head.ok_or_else(|| table.not_found())?.clone();
@@ -71,6 +103,15 @@ pub(super) async fn answer(tables: &[Terms<'_>], id: Option<Uuid>) -> Result<Opt
             try_join_all(answers).await.map(Some)
         }
     }
+}
+
+/// Whether the commit logs show that no one commit gave the tables their keys.
+fn are_separate_commits(tables: &[Terms<'_>], applied: &[Applied]) -> bool {
+    let commits = tables.iter().zip(applied).filter_map(|((_, options, head), applied)| match applied {
+        Applied::All(version) if options.sequences.is_empty() => commit_log::entry((*head)?.manifest(), *version),
+        _ => None,
+    });
+    commits.map(|entry| entry.transaction()).collect::<BTreeSet<_>>().len() > 1
 }
 
 pub(super) fn check_expected(table: &Table, options: &CommitOptions, head: Option<&Snapshot>) -> Result<()> {

@@ -76,6 +76,7 @@ impl Staging {
         if self.base.is_none() || self.options.expected_version.is_some_and(is_unexpected) {
             self.refresh().await?;
         }
+        self.files.may_create = self.base().is_none();
         Ok(())
     }
 
@@ -87,6 +88,14 @@ impl Staging {
             ancestry::check_same_table(self.table.storage(), known, self.existing()?).await?;
         }
         Ok(self.base().map(Snapshot::version) != known.as_ref().map(Snapshot::version))
+    }
+
+    /// The latest version, without moving to it. It is a conflict if it is another table's.
+    pub(super) async fn latest(&self) -> Result<Option<Snapshot>> {
+        match self.base() {
+            Some(known) => self.table.latest_after(known).await.map(Some),
+            None => self.table.latest_if_exists().await,
+        }
     }
 
     /// The first call starts it. Work that took long to stage again then has as long to land, so that it is not wasted.

@@ -6,8 +6,9 @@ use std::time::SystemTime;
 
 use object_store::path::Path;
 use tiltyard_format::Fragment;
-use tiltyard_format::names::INDICES_DIR;
+use tiltyard_format::names::{INDICES_DIR, data_file_name};
 
+use crate::storage::layout::FIRST_FILE_SUFFIX;
 use crate::transaction::operation::Change;
 use crate::{Error, Result, Storage};
 
@@ -17,12 +18,16 @@ pub struct StagedFiles {
     storage: Storage,
     /// With the time at which each was begun.
     files: Arc<Mutex<BTreeMap<Path, SystemTime>>>,
+    /// Those that an orphan has named, and that another program's cleanup may be about to remove.
+    exposed: Arc<Mutex<BTreeSet<Path>>>,
+    /// Whether the job began without a table.
+    pub(super) may_create: bool,
 }
 
 impl StagedFiles {
     /// For files that another process will commit. Within a job, [`Staging::files`](super::Staging::files) has them.
     pub fn new(table: &Storage) -> Self {
-        Self { storage: table.clone().without_deadline(), files: Arc::default() }
+        Self { storage: table.clone().without_deadline(), files: Arc::default(), exposed: Arc::default(), may_create: false }
     }
 
     /// The table.
@@ -33,6 +38,16 @@ impl StagedFiles {
     /// Registers a file, before it is written.
     pub fn add(&self, path: Path) {
         self.lock().entry(path).or_insert(self.storage.env().clock().now());
+    }
+
+    /// Registers a new data file, and returns its name within the table's data directory.
+    ///
+    /// The files of a creation are marked, so that the drop of a table that came and went meanwhile spares them.
+    pub fn add_data_file(&self) -> String {
+        let name = data_file_name(self.storage.env().uuid());
+        let name = if self.may_create { name.replace(".lance", FIRST_FILE_SUFFIX) } else { name };
+        self.add(self.storage.data_path(&name));
+        name
     }
 
     /// Passes on the result of writing files for another process to commit, and deletes them if it is an error.
@@ -64,6 +79,10 @@ impl StagedFiles {
             table.remove_empty_directories(&segment).await.ok();
         }
         true
+    }
+
+    pub(super) fn exposed(&self) -> MutexGuard<'_, BTreeSet<Path>> {
+        self.exposed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Path, SystemTime>> {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 use object_store::PutPayload;
 use object_store::path::Path;
@@ -18,17 +19,19 @@ use uuid::Uuid;
 use super::manifest::apply::{apply, edit, keep_high_water_marks};
 use super::manifest::upgrade::upgraded;
 use super::manifest::{record, validate};
-use super::{StagedFiles, Staging, publish, replay, sweep};
+use super::{StagedFiles, Staging, exposed, publish, replay, sweep};
+use crate::commit_log::{KEY_FIELDS, LogEntry, fingerprint};
 use crate::conflict::Rebase;
 use crate::conflict::deletions::{Deletions, Merged};
 use crate::head::{Observed, Purpose};
+use crate::keys::archive::Digest;
 use crate::storage::PARALLEL_READS;
 use crate::storage::layout::MAX_STAGED_AGE;
 use crate::table::{ancestry, retention};
 use crate::transaction::operation::{Change, IfExists};
 use crate::{
     CommitOptions, Committed, Conflict, Error, Intent, Overlap, Proposal, Result, Snapshot, Storage, Subject, Table,
-    Transaction, commit_log,
+    Transaction, commit_log, keys,
 };
 
 /// Lance does not put a larger transaction inside the manifest either.
@@ -48,13 +51,14 @@ pub(super) struct TableCommit {
     restored: Option<Snapshot>,
     reserved: Range<u64>,
     files: StagedFiles,
-    /// The files that the version would name, but for those of its deletions.
+    /// The files that the version would name on any head.
     named: BTreeSet<Path>,
-    deletion_files: Vec<Path>,
+    /// Those that depend on the head: deletion files, and the archive of keys.
+    rebased_files: Vec<Path>,
 }
 
 impl TableCommit {
-    pub(super) fn new(staging: &Staging, mut transaction: Transaction, id: Uuid) -> Result<Self> {
+    pub(super) fn new(staging: &Staging, mut transaction: Transaction, id: Uuid, is_joint: bool) -> Result<Self> {
         let (table, none) = (staging.table.clone(), CommitOptions::default());
         if transaction.options == none {
             transaction.options = staging.options.clone();
@@ -62,6 +66,11 @@ impl TableCommit {
             return Err(Error::invalid_input("a transaction has other options than its table's staging"));
         }
         validate::transaction(&table, &transaction)?;
+        if let Change::Update { keys, .. } = &transaction.operation.0 {
+            let fields: Vec<_> = keys.iter().map(|key| key.field_ids()).filter(|ids| is_joint && !ids.is_empty()).collect();
+            let note = (!fields.is_empty()).then(|| (KEY_FIELDS.to_owned(), serde_json::json!(fields).to_string()));
+            transaction.options.properties.extend(note);
+        }
         let (storage, base) = (table.storage(), transaction.base.clone());
         let record_name = transaction_file_name(base.as_ref().map_or(0, Snapshot::version), id);
         let mut named = sweep::named_by(storage, &transaction.operation.0)?;
@@ -74,11 +83,14 @@ impl TableCommit {
             record_name,
             rebase: base.map(Rebase::new),
             record: None,
-            restored: None,
+            restored: match &transaction.operation.0 {
+                Change::Restore { instead, .. } => instead.as_ref().map(|(manifest, _)| manifest.clone()),
+                _ => None,
+            },
             reserved: staging.reserved.clone(),
             files: staging.files.clone(),
             named,
-            deletion_files: Vec::new(),
+            rebased_files: Vec::new(),
             table,
             transaction,
         };
@@ -94,7 +106,10 @@ impl TableCommit {
     pub(super) async fn prepare(&self, intent: Intent) -> Result<()> {
         let record = self.record.iter().map(|record| self.register_record(record.clone()));
         let files = self.transaction.attachments.iter().cloned().map(Ok).chain(record).collect::<Result<_>>()?;
-        let (admitted, uploaded) = futures::join!(self.table.admit(intent), upload(self.storage(), files));
+        // This only reads ahead what the look at the head's keys will most likely need.
+        let (table, options) = (&self.table, &self.transaction.options);
+        let keys = self.transaction.base.iter().map(|base| table.archive.applied(table.storage(), base.manifest(), options));
+        let (admitted, uploaded, _) = futures::join!(table.admit(intent), upload(table.storage(), files), join_all(keys));
         admitted.and(uploaded)
     }
 
@@ -134,11 +149,16 @@ impl TableCommit {
     pub(super) async fn propose(&mut self, head: Option<&Snapshot>) -> Result<(Proposal, Snapshot)> {
         let storage = self.storage().clone();
         self.check_terms(head)?;
+        let unique = self.check_unique(head).await?;
         if let (Some(rebase), Some(head)) = (&mut self.rebase, head) {
             rebase.advance(&storage, head, &self.transaction.operation.0, &mut self.deletions).await?;
         }
-        if let (Change::Restore { version }, None) = (&self.transaction.operation.0, &self.restored) {
+        if let (Change::Restore { version, .. }, None) = (&self.transaction.operation.0, &self.restored) {
             self.restored = Some(self.pin(*version).await?);
+        }
+
+        if !self.files.exposed().is_disjoint(&self.named) {
+            self.replace_exposed_files(head.map_or(0, Snapshot::version)).await?;
         }
 
         let change = change_for(&storage, &self.transaction.operation.0, head)?;
@@ -155,13 +175,14 @@ impl TableCommit {
         let record = self.encode(record::once_applied(&change, &before, &manifest, &merged.fragments)?);
         self.keep_books(&mut manifest, head).await?;
         self.stamp(&mut manifest, head, &change, &record)?;
+        let archived = self.table.archive.record(&storage, &mut manifest, &self.transaction.options, &unique).await?;
 
-        let mut uploads = merged.uploads;
+        self.rebased_files = merged.paths.into_iter().chain(archived.iter().map(|(path, _)| path.clone())).collect();
+        self.rebased_files.iter().for_each(|path| self.files.add(path.clone()));
+        let mut uploads = [merged.uploads, archived].concat();
         if self.record.replace(record.clone()).as_ref() != Some(&record) {
             uploads.push(self.register_record(record)?);
         }
-        merged.paths.iter().for_each(|path| self.files.add(path.clone()));
-        self.deletion_files = merged.paths;
         upload(&storage, uploads).await?;
 
         let naming = head.map_or(Naming::V2, Snapshot::naming);
@@ -169,6 +190,20 @@ impl TableCommit {
         let proposal = Proposal::new(&storage, naming, manifest.version, PutPayload::from_iter(pieces));
         let snapshot = Snapshot::proposed(&storage, naming, manifest, proposal.size());
         Ok((proposal, snapshot))
+    }
+
+    /// The last proposal has been an orphan that another program's cleanup may have seen.
+    pub(super) fn expose(&mut self) {
+        self.files.exposed().extend(self.named.iter().cloned());
+    }
+
+    async fn replace_exposed_files(&mut self, head: u64) -> Result<()> {
+        exposed::copy_files(&mut self.transaction.operation.0, &self.files, head).await?;
+        (self.deletions, self.record) = (Deletions::new(self.transaction.files.clone()), None);
+        self.record_name = transaction_file_name(head, self.id);
+        self.named = sweep::named_by(self.storage(), &self.transaction.operation.0)?;
+        self.named.insert(self.storage().transaction_path(&self.record_name)?);
+        Ok(())
     }
 
     fn check_terms(&self, head: Option<&Snapshot>) -> Result<()> {
@@ -179,6 +214,21 @@ impl TableCommit {
             ));
         }
         Ok(())
+    }
+
+    /// What stands for the transaction's unique files in the archive of keys, unless `head` has one of them.
+    async fn check_unique(&self, head: Option<&Snapshot>) -> Result<Vec<Digest>> {
+        // No key is like these, since none is other than UTF-8.
+        let digest = |file: &String| keys::digest([b"\xff", file.as_bytes()].concat());
+        let unique: Vec<Digest> = self.transaction.unique.iter().map(digest).collect();
+        let Some(head) = head else { return Ok(unique) };
+        match self.table.archive.find_in(self.storage(), head.manifest(), unique.clone()).await?.first() {
+            Some((_, version)) => Err(Error::invalid_input(format!(
+                "version {version} of {} has committed these fragments already, so nothing was changed",
+                self.storage()
+            ))),
+            None => Ok(unique),
+        }
     }
 
     /// The manifest that `change` edits.
@@ -208,7 +258,7 @@ impl TableCommit {
     async fn keep_books(&self, manifest: &mut Manifest, head: Option<&Snapshot>) -> Result<()> {
         let Some(bookkeeper) = &self.transaction.bookkeeper else { return Ok(()) };
         let entries = bookkeeper.entries(head).await?;
-        if let Some(key) = entries.keys().find(|key| commit_log::owns(key)) {
+        if let Some(key) = entries.keys().find(|key| commit_log::owns(key) || keys::owns(key)) {
             return Err(Error::invalid_input(format!("the table metadata key {key:?} is reserved")));
         }
         edit(&mut manifest.table_metadata, &entries);
@@ -224,7 +274,9 @@ impl TableCommit {
             if is_detached(manifest.version) {
                 return Err(Error::unsupported(format!("{} has used up its version numbers", self.storage())));
             }
-            commit_log::record(manifest, self.id, change.kind(), &self.transaction.options, env.uuid());
+            let (fingerprint, finishes) = (fingerprint(self.id), self.transaction.finishes.map(fingerprint));
+            let entry = LogEntry { version: manifest.version, kind: Some(change.kind()), fingerprint, finishes };
+            commit_log::record(manifest, entry, head.and_then(Snapshot::e_tag), env.uuid());
         }
         manifest.timestamp = Some(env.clock().now());
         let version = env!("CARGO_PKG_VERSION").into();
@@ -270,7 +322,7 @@ impl TableCommit {
 
     /// The last proposal has landed.
     pub(super) fn hand_files_over(&self) {
-        self.files.hand_over(&self.named.iter().chain(&self.deletion_files).cloned().collect());
+        self.files.hand_over(&self.named.iter().chain(&self.rebased_files).cloned().collect());
     }
 }
 

@@ -2,33 +2,40 @@
 
 use super::publish::Candidate;
 use crate::fragments::share_a_file;
-use crate::head::{Observed, Purpose, floor};
+use crate::head::{Observed, Purpose, all_slots, floor};
 use crate::protocol::decide::{self, Head, InSlot, Standing};
 use crate::protocol::guard;
-use crate::snapshot::Slot;
-use crate::table::ancestry::in_history;
-use crate::{Attempt, Error, Result, Snapshot};
+use crate::table::ancestry::{finished_as, in_history};
+use crate::table::tags::is_spared;
+use crate::{Attempt, Error, Result, Snapshot, commit_log};
 
 pub(super) struct Finding {
     pub(super) standing: Standing,
-    /// Of our manifest, if that is known.
-    pub(super) e_tag: Option<String>,
+    /// The version that holds the proposal if it has landed: its own, unless it was displaced.
+    pub(super) version: u64,
+    /// That version as it is stored, or a later one.
+    pub(super) snapshot: Snapshot,
     /// The latest version that was come across in our slot or after it, unless that is ours.
     pub(super) later: Option<Snapshot>,
+    /// Whether the head was read again.
+    pub(super) has_looked: bool,
+    /// Whether it has been an orphan where another program cleans up, which takes its files for an old version's.
+    pub(super) is_exposed: bool,
 }
 
 /// An error here means that the outcome is unknown. `in_doubt` says that a request of ours may still take effect.
 pub(super) async fn verify(candidate: &Candidate<'_>, attempt: Attempt, in_doubt: bool) -> Result<Finding> {
     let (table, storage, version) = (&candidate.table, candidate.table.storage(), candidate.proposal.version);
-    let (slot, occupant, e_tag) = match attempt {
-        Attempt::Landed { e_tag } => (InSlot::Ours, Some(candidate.snapshot.with_e_tag(e_tag.clone())), e_tag),
-        Attempt::Taken | Attempt::InDoubt(_) => {
-            read_back(candidate).await.map(|(slot, occupant)| (slot, occupant, None))?
-        }
+    let (slot, occupant) = match attempt {
+        Attempt::Landed { e_tag } => (InSlot::Ours, Some(candidate.snapshot.with_e_tag(e_tag))),
+        Attempt::Taken | Attempt::InDoubt(_) => read_back(candidate).await?,
     };
+    let snapshot = occupant.clone().filter(|_| slot == InSlot::Ours).unwrap_or_else(|| candidate.snapshot.clone());
     let age = storage.env().at_most_since(candidate.seen_at);
-    if let Some(standing) = guard::standing_by_slot(slot, age, table.is_strict()) {
-        return Ok(Finding { standing, e_tag, later: occupant.filter(|_| slot != InSlot::Ours) });
+    let may_skip = table.may_skip_check(candidate.predecessor.as_ref()) && (slot == InSlot::Ours || !candidate.is_joint);
+    if let Some(standing) = guard::standing_by_slot(slot, age, may_skip) {
+        let later = occupant.filter(|_| slot != InSlot::Ours);
+        return Ok(Finding { standing, version, snapshot, later, has_looked: false, is_exposed: false });
     }
 
     let Observed { head, previous, .. } =
@@ -39,25 +46,47 @@ pub(super) async fn verify(candidate: &Candidate<'_>, attempt: Attempt, in_doubt
         candidate.predecessor.as_ref().zip(previous).is_some_and(|(ours, file)| ours.was_read_from(&file));
     let found = match (&head, &candidate.predecessor) {
         (Some(head), _) if head.version() > version => {
-            Head::Later { descends_from_ours: descends_from(candidate, head).await? }
+            descends_from(candidate, head).await?.map_or(Head::Untraceable, |descends_from_ours| Head::Later { descends_from_ours })
         }
         (Some(head), _) if head.is_same_commit(&candidate.snapshot) => {
             Head::Ours { on_dropped_table: !saw_predecessor && was_dropped(candidate).await? }
         }
         (Some(head), _) if head.version() == version => Head::Rival,
         (Some(head), Some(predecessor)) if head.is_same_commit(predecessor) => Head::Predecessor,
-        (None, None) => Head::Predecessor,
+        (None, None) if slot != InSlot::Ours => Head::Predecessor,
         _ => Head::Gone,
     };
     let standing = decide::standing_by_head(found, in_doubt);
-    if standing == Standing::Lost && slot == InSlot::Ours && found != Head::Gone {
-        tracing::warn!(table = %storage, version, "removing a manifest that landed outside the table's history");
-        storage.delete(&candidate.proposal.path).await?;
-        if let Err(error) = table.clear_stale_records().await {
-            tracing::warn!(%error, "the manifest store may still have a record of the removed manifest");
-        }
+    if standing == Standing::Lost && slot == InSlot::Ours {
+        take_back(candidate).await?;
     }
-    Ok(Finding { standing, e_tag, later: head.filter(|head| head.version() > version) })
+    let snapshot = head.clone().filter(|head| head.is_same_commit(&snapshot)).unwrap_or(snapshot);
+    let later = head.filter(|head| head.version() > version);
+    if let Some(head) = later.as_ref().filter(|_| candidate.is_joint && standing != Standing::Landed)
+        && let Some(version) = finished_as(storage, head, version, candidate.id()).await?
+    {
+        storage.fsync_directory_of(head.path()).await?;
+        return Ok(Finding { standing: Standing::Landed, version, snapshot: head.clone(), later, has_looked: true, is_exposed: false });
+    }
+    let may_have_been_orphan = slot == InSlot::Ours || slot == InSlot::Nothing && later.is_some();
+    let is_exposed = standing == Standing::Lost && may_have_been_orphan && floor::read(storage).await? <= version;
+    Ok(Finding { standing, version, snapshot, later, has_looked: true, is_exposed })
+}
+
+/// Removes our manifest from a slot that is outside the table's history.
+async fn take_back(candidate: &Candidate<'_>) -> Result<()> {
+    let (table, storage) = (&candidate.table, candidate.table.storage());
+    let Some((bytes, file)) = storage.read_if_present(&candidate.proposal.path).await? else { return Ok(()) };
+    if !Snapshot::decode(storage, candidate.snapshot.slot(), file.location.clone(), bytes, None)?.is_same_commit(&candidate.snapshot) {
+        return Ok(());
+    }
+    let version = candidate.proposal.version;
+    tracing::warn!(table = %storage, version, "removing a manifest that landed outside the table's history");
+    storage.delete_unchanged(&[file]).await?;
+    if let Err(error) = table.clear_stale_records().await {
+        tracing::warn!(%error, "the manifest store may still have a record of the removed manifest");
+    }
+    Ok(())
 }
 
 async fn read_back(candidate: &Candidate<'_>) -> Result<(InSlot, Option<Snapshot>)> {
@@ -76,24 +105,23 @@ async fn read_back(candidate: &Candidate<'_>) -> Result<(InSlot, Option<Snapshot
     })
 }
 
-async fn descends_from(candidate: &Candidate<'_>, head: &Snapshot) -> Result<bool> {
+/// `None` if cleanup has removed the versions that would tell.
+async fn descends_from(candidate: &Candidate<'_>, head: &Snapshot) -> Result<Option<bool>> {
     let (storage, version) = (candidate.table.storage(), candidate.proposal.version);
     if candidate.snapshot.written_by_tiltyard()
         && let Some(found) = in_history(storage, head, version, candidate.id()).await?
     {
-        return Ok(found);
+        return Ok(Some(found));
     }
     if let Some(found) = holds_new_fragment(candidate, head)? {
-        return Ok(found);
+        return Ok(Some(found));
     }
     // No commit log tells. But if the slot was never emptied, whoever is in it is the only one that ever was.
-    let occupant = Snapshot::read(storage, candidate.snapshot.slot()).await?;
-    match occupant {
-        Some(occupant) if predecessor_stands(candidate).await? && floor::read(storage).await? <= version => {
-            Ok(occupant.is_same_commit(&candidate.snapshot))
-        }
-        _ => Err(Error::unavailable("cleanup has removed the versions that would tell")),
-    }
+    let Some(occupant) = Snapshot::read(storage, candidate.snapshot.slot()).await? else { return Ok(None) };
+    let was_never_emptied = predecessor_stands(candidate).await?
+        && floor::read(storage).await? <= version
+        && !is_spared(storage, version - 1).await?;
+    Ok(was_never_emptied.then(|| occupant.is_same_commit(&candidate.snapshot)))
 }
 
 /// A fragment id is given out once. If `head` has the one that the candidate gave out, its files show who won.
@@ -121,34 +149,30 @@ async fn predecessor_stands(candidate: &Candidate<'_>) -> Result<bool> {
 
 /// Whether the candidate, which is the newest manifest, sits on a table that has gone or is another one by now.
 async fn was_dropped(candidate: &Candidate<'_>) -> Result<bool> {
-    if predecessor_stands(candidate).await? {
+    let (storage, ours) = (candidate.table.storage(), &candidate.snapshot);
+    let is_missing_files = async || Ok::<_, Error>(storage.head_all(&ours.witnesses(storage)?).await?.contains(&None));
+    if if candidate.predecessor.is_some() { predecessor_stands(candidate).await? } else { !is_missing_files().await? } {
         return Ok(false);
     }
     // Cleanup takes the predecessor as soon as we are the head, but only a drop takes the files that we name.
-    let (storage, manifest) = (candidate.table.storage(), candidate.snapshot.manifest());
-    let mut witnesses = Vec::new();
-    if !manifest.transaction_file.is_empty() {
-        witnesses.push(storage.transaction_path(&manifest.transaction_file)?);
+    let is_dropped = is_missing_files().await?;
+    let head = candidate.table.observe(Some(ours.clone()), Purpose::Settle).await?.head;
+    if let Some(head) = head.filter(|head| head.version() > ours.version()) {
+        return descends_from(candidate, &head).await?.map(|descends| !descends).ok_or_else(untraceable);
     }
-    let oldest = manifest.fragments.iter().next().map(|fragment| fragment.decode()).transpose()?;
-    if let Some(file) = oldest.and_then(|fragment| fragment.files.into_iter().next()) {
-        witnesses.push(storage.data_path(&file.path));
+    if is_dropped {
+        return Ok(true);
     }
-    let missing = storage.head_all(&witnesses).await?.iter().any(Option::is_none);
-    let cleaned = floor::read(storage).await? >= candidate.proposal.version;
-    let head = candidate.table.observe(Some(candidate.snapshot.clone()), Purpose::Settle).await?.head;
-    match head {
-        Some(head) if head.version() > candidate.proposal.version => Ok(!descends_from(candidate, &head).await?),
-        _ if cleaned => Ok(false),
-        _ if missing => Ok(true),
-        _ => {
-            match storage
-                .head(&Slot { version: candidate.proposal.version - 1, ..candidate.snapshot.slot() }.path(storage))
-                .await?
-            {
-                None => Ok(false),
-                Some(_) => Err(Error::unavailable("the version before it is not the one that it was built on")),
-            }
-        }
+    // Our own files may have arrived after the drop, and be all that we name.
+    let below = all_slots(storage).await?.into_iter().rfind(|slot| slot.version < ours.version());
+    let Some(below) = Snapshot::read(storage, below.unwrap_or(ours.slot())).await? else { return Ok(false) };
+    let id = commit_log::table_id(below.manifest());
+    if below.version() + 1 == ours.version() && id != commit_log::table_id(ours.manifest()) {
+        return Ok(true);
     }
+    Ok(id.is_some() && id != commit_log::table_id(ours.manifest()) && floor::read(storage).await? < ours.version())
+}
+
+pub(super) fn untraceable() -> Error {
+    Error::unavailable("cleanup has removed the versions that would tell")
 }

@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use crate::env::Moment;
 use crate::{CommitOptions, Committed, Error, Job, Result, Snapshot, Table};
 
-/// A quarter of the keys that a table remembers, so that one version never pushes its own out.
+/// A quarter of the keys that a manifest has, so that one version never pushes its own out.
 const MAX_MEMBERS: usize = crate::REMEMBERED_KEYS / 4;
 const DEFAULT_MAX_BYTES: u32 = 64 << 20;
 /// What an append counts as at least, so that empty ones are bounded too.

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
+use futures::future::try_join_all;
+
 use super::{Appender, MAX_MEMBERS, Member};
 use crate::protocol::decide::Applied;
-use crate::{CommitOptions, Committed, Conflict, Error, Overlap, Result, Snapshot, Staging, Table, commit_log, engine};
+use crate::{CommitOptions, Committed, Conflict, Error, Overlap, Result, Snapshot, Staging, Table, engine};
 
 /// Answers every member, and moves `base` along.
 pub(super) async fn commit_all<A: Appender>(
@@ -102,8 +104,8 @@ async fn commit_round<A: Appender>(
 
 /// Takes out and answers the members whose keys or sequence numbers `head` has. It must have been read just now.
 async fn answer_applied<R>(table: &Table, head: &Snapshot, round: &mut Vec<Member<R>>) -> Result<()> {
-    let applied = round.iter().map(|member| commit_log::applied(head.manifest(), &member.options));
-    let applied = applied.collect::<Result<Vec<_>>>()?;
+    let applied = round.iter().map(|member| table.archive.applied(table.storage(), head.manifest(), &member.options));
+    let applied = try_join_all(applied.collect::<Vec<_>>()).await?;
     // Its writer may not have got as far as syncing it.
     table.storage().fsync_directory_of(head.path()).await?;
     for (member, applied) in std::mem::take(round).into_iter().zip(applied) {
@@ -117,7 +119,7 @@ async fn answer_applied<R>(table: &Table, head: &Snapshot, round: &mut Vec<Membe
                     Conflict::incompatible(table.storage(), version, reason).over(Overlap::IdempotencyKeys)
                 ));
             }
-            Applied::None | Applied::Forgotten | Applied::NoTable => round.push(member),
+            Applied::None | Applied::NoTable => round.push(member),
         }
     }
     Ok(())

@@ -20,7 +20,7 @@ impl CommitHandler for ConditionalPut {
 
     async fn admit(&self, table: &Storage, intent: Intent) -> Result<()> {
         match intent {
-            Intent::Commit => require(table, "create-only writes", table.probe_create_only().await?),
+            Intent::Commit | Intent::Renew => require(table, "create-only writes", table.probe_create_only().await?),
             Intent::Maintain | Intent::Drop => Ok(()),
         }
     }
@@ -41,7 +41,7 @@ impl CommitHandler for RenameIfAbsent {
     }
 
     async fn admit(&self, table: &Storage, intent: Intent) -> Result<()> {
-        if intent != Intent::Commit {
+        if matches!(intent, Intent::Maintain | Intent::Drop) {
             return Ok(());
         }
         require(table, "renames that must not replace a file", table.probe_rename_if_absent().await?)

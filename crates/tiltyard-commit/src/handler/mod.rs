@@ -6,6 +6,7 @@ mod store;
 pub(crate) mod together;
 
 use std::fmt::Debug;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use object_store::PutPayload;
@@ -14,6 +15,7 @@ use tiltyard_format::Naming;
 
 pub use builtin::{ConditionalPut, RenameIfAbsent, UnsafePut};
 pub use lock::{CommitLease, CommitLock, DirectoryLock, LockHandler};
+use store::Claims;
 pub use store::StoreHandler;
 use together::Rendezvous;
 
@@ -58,6 +60,8 @@ pub enum Intent {
     Commit,
     /// A change that picks no winner: cleanup, tags, repair or a detached commit.
     Maintain,
+    /// A new version with the same rows, which the cleanup of a catalog's `__manifest` makes.
+    Renew,
     /// The removal of the whole table, which picks no winner either.
     Drop,
 }
@@ -75,6 +79,8 @@ pub struct Proposal {
     /// The manifest file. A large one is in pieces, which `Bytes::from` joins.
     pub payload: PutPayload,
     pub(crate) basis: Option<Basis>,
+    /// Shared by all sendings of the proposal.
+    claims: Arc<Mutex<Claims>>,
     /// Set if it is to land together with those of other tables.
     rendezvous: Option<Rendezvous>,
 }
@@ -83,12 +89,16 @@ impl Proposal {
     /// Proposes `file` as `version` of `table`.
     pub fn new(table: &Storage, naming: Naming, version: u64, file: impl Into<PutPayload>) -> Self {
         let path = table.manifest_path(naming, version);
-        Self { version, naming, path, payload: file.into(), basis: None, rendezvous: None }
+        Self { version, naming, path, payload: file.into(), basis: None, claims: Arc::default(), rendezvous: None }
     }
 
     /// The size of the manifest file in bytes.
     pub fn size(&self) -> u64 {
         self.payload.content_length() as u64
+    }
+
+    pub(crate) fn claims(&self) -> MutexGuard<'_, Claims> {
+        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -4,11 +4,13 @@ use std::slice;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::{join_all, try_join_all};
+use futures::future::{TryJoinAll, join_all, try_join_all};
+use object_store::path::Path;
 
 use super::{CommitHandler, Proposal};
 use crate::env::Moment;
 use crate::retry::retry_transient;
+use crate::snapshot::Slot;
 use crate::store::finish::{complete, place};
 use crate::{Attempt, Claim, Error, ManifestStore, Name, Record, Reservation, Result, Storage, TableRef};
 
@@ -21,6 +23,17 @@ use crate::{Attempt, Claim, Error, ManifestStore, Name, Record, Reservation, Res
 pub struct StoreHandler {
     store: Arc<dyn ManifestStore>,
     name: Option<Name>,
+}
+
+/// What the handler has to tell the engine about one proposal.
+#[derive(Debug, Default)]
+pub(crate) struct Claims {
+    /// The staging names that have been sent to the store.
+    pub(crate) sent: Vec<Path>,
+    /// Whether one of those requests may yet take effect.
+    in_doubt: bool,
+    /// A joint record that is the proposal's own or is in its way. Only the engine can finish those.
+    pub(crate) unfinished: Option<Record>,
 }
 
 impl StoreHandler {
@@ -45,7 +58,7 @@ impl StoreHandler {
     }
 
     /// The table's highest record, after trying to put its manifest in place. A client that cannot write gets the
-    /// staged record.
+    /// staged record, and so does any client if it is a joint one.
     pub(crate) async fn recover(&self, storage: &Storage) -> Result<Option<Record>> {
         let table = self.table_ref(storage);
         let Some(record) = self.latest(&table).await? else { return Ok(None) };
@@ -72,16 +85,23 @@ impl StoreHandler {
     pub(super) async fn publish_all(&self, proposals: Vec<(TableRef, &Proposal)>) -> Result<Vec<Attempt>> {
         let (tables, proposals): (Vec<TableRef>, Vec<&Proposal>) = proposals.into_iter().unzip();
         let everywhere = |attempt: Attempt| Ok(vec![attempt; proposals.len()]);
+        let is_joint = proposals.len() > 1;
         let mut claims: Vec<Claim> =
-            tables.into_iter().zip(&proposals).map(|(table, proposal)| claim(table, proposal)).collect();
+            tables.into_iter().zip(&proposals).map(|(table, proposal)| claim(table, proposal, is_joint)).collect();
 
         let began: Vec<Moment> = claims.iter().map(|claim| claim.table.storage.env().moment()).collect();
         let staging = claims.iter_mut().zip(&proposals).map(|(claim, proposal)| self.stage(claim, proposal));
         let are_next = join_all(staging).await.into_iter().collect::<Result<Vec<bool>>>();
         if !are_next.as_ref().is_ok_and(|are_next| !are_next.contains(&false)) {
             join_all(claims.iter().map(unstage)).await;
+            // Only a record in its way keeps an earlier claim out for good, and a joint one lands wherever it is.
+            let is_shut_out = claims.iter().any(|claim| claim.follows >= Some(claim.record.version));
+            if is_joint && !is_shut_out && proposals.iter().any(|proposal| proposal.claims().in_doubt) {
+                return everywhere(Attempt::InDoubt(Error::unavailable("the store may yet record the commit")));
+            }
             return are_next.and(everywhere(Attempt::Taken));
         }
+        claims.iter().zip(&proposals).for_each(|(claim, of)| of.claims().sent.push(claim.record.path.clone()));
 
         let answer = match claims.as_slice() {
             [claim] => self.store.create(claim).await,
@@ -94,6 +114,7 @@ impl StoreHandler {
                 let placing = claims.iter().zip(&proposals).zip(began).map(|((claim, proposal), began)| async move {
                     // Cleanup has the store forget no version sooner than this.
                     let may_be_stale = !claim.table.storage.is_fresh(began);
+                    proposal.claims().unfinished = is_joint.then(|| claim.record.clone());
                     let placed =
                         place(&*self.store, &claim.table, &claim.record, &proposal.payload, may_be_stale).await;
                     placed.unwrap_or_else(Attempt::InDoubt)
@@ -103,9 +124,12 @@ impl StoreHandler {
             Ok(Reservation::Finalized) => return everywhere(Attempt::Landed { e_tag: None }),
             Ok(Reservation::Taken) => everywhere(Attempt::Taken),
             Err(error) if error.is_refusal() => Err(error),
-            Err(error) => return everywhere(Attempt::InDoubt(error)),
+            Err(error) => {
+                proposals.iter().for_each(|proposal| proposal.claims().in_doubt = true);
+                return everywhere(Attempt::InDoubt(error));
+            }
         };
-        match try_join_all(claims.iter().map(|claim| self.complete_holder(claim))).await {
+        match try_join_all(claims.iter().zip(&proposals).map(|(claim, of)| self.complete_holder(claim, of))).await {
             Ok(_) => outcome,
             // The store does not take this table at all, so no copy of the request can have got through.
             Err(error @ Error::InvalidInput(_)) => Err(error),
@@ -121,10 +145,13 @@ impl StoreHandler {
                 return Ok(true);
             }
             let latest = self.latest(table).await?;
-            if let Some(latest) = &latest {
-                complete(&*self.store, table, latest).await?;
-            }
             *follows = latest.as_ref().map(|latest| latest.version);
+            if let Some(latest) = &latest
+                && !self.complete_for(proposal, table, latest).await?
+            {
+                return Ok(false);
+            }
+            proposal.basis.iter().map(|basis| basis.check_files(&table.storage)).collect::<TryJoinAll<_>>().await?;
             Ok(*follows < Some(proposal.version) && is_next_in_storage(&table.storage, proposal, latest).await?)
         };
         let (staged, is_next) = futures::join!(table.storage.write(&record.path, proposal.payload.clone()), check);
@@ -132,22 +159,28 @@ impl StoreHandler {
     }
 
     /// Puts in place the manifest of whoever holds the claimed version, which may be an earlier copy of this claim.
-    async fn complete_holder(&self, claim: &Claim) -> Result<()> {
+    async fn complete_holder(&self, claim: &Claim, proposal: &Proposal) -> Result<()> {
         let Claim { table, record, .. } = claim;
         let holder = retry_transient(table.storage.env(), || self.store.get(table, record.version)).await?;
         if holder.as_ref().is_none_or(|holder| holder.path != record.path) {
             unstage(claim).await;
         }
         match holder {
-            Some(holder) => complete(&*self.store, table, &holder).await,
+            Some(holder) => self.complete_for(proposal, table, &holder).await.map(drop),
             None => Ok(()),
         }
     }
+
+    /// Completes a record that `proposal` has come across, or returns `false` and leaves it to the engine.
+    async fn complete_for(&self, proposal: &Proposal, table: &TableRef, record: &Record) -> Result<bool> {
+        proposal.claims().unfinished = record.is_joint().then(|| record.clone());
+        complete(&*self.store, table, record).await.map(|()| !record.is_joint())
+    }
 }
 
-fn claim(table: TableRef, proposal: &Proposal) -> Claim {
-    let staged = table.storage.staging_path(proposal.naming, proposal.version);
-    let record = Record::new(proposal.version, staged, Some(proposal.size()));
+fn claim(table: TableRef, proposal: &Proposal, is_joint: bool) -> Claim {
+    let slot = Slot { version: proposal.version, naming: proposal.naming };
+    let record = Record::staged(&table.storage, slot, proposal.size(), is_joint);
     Claim { basis: proposal.basis.clone(), ..Claim::new(table, record, None) }
 }
 

@@ -22,8 +22,10 @@ const SAMPLE: usize = 128;
 #[derive(Default)]
 pub(crate) struct Found {
     pub(crate) newest: Option<(Slot, ObjectMeta)>,
-    /// The manifest before the newest, if the search came across it anyway.
+    /// The manifest whose number is one lower.
     pub(crate) previous: Option<ObjectMeta>,
+    /// Whether the search came across any with a lower number.
+    pub(crate) has_earlier: bool,
     /// The file by which a starving writer asks the others to wait.
     pub(crate) turn: Option<ObjectMeta>,
     /// The search came across manifests of both namings.
@@ -62,7 +64,7 @@ impl HeadFinder {
         if storage.has_ordered_listing() {
             return find_by_listing(storage).await;
         }
-        let (mut start, has_two_histories) = self.guess(storage, known).await?;
+        let Guess { mut start, lowest, has_two_histories } = self.guess(storage, known).await?;
         let mut floor_before_listing = None;
         loop {
             let found = match start {
@@ -75,35 +77,49 @@ impl HeadFinder {
             let reached = found.newest.as_ref().map_or(0, |(slot, _)| slot.version);
             // A floor that a whole listing falls short of is left over from an earlier table.
             if !vanished && (floor <= reached || floor_before_listing == Some(floor)) {
-                return Ok(Found { has_two_histories, ..found });
+                let has_earlier = found.previous.is_some() || lowest.is_some_and(|lowest| lowest.version < reached);
+                return Ok(Found { has_two_histories, has_earlier, ..found });
             }
             floor_before_listing = Some(floor);
             start = list_slots(storage).await?.pop();
         }
     }
 
-    /// A version to search upwards from, and whether there are two histories. The sample finds what a hint that lags
-    /// behind a gap would hide.
-    async fn guess(&self, storage: &Storage, known: Option<Slot>) -> Result<(Option<Slot>, bool)> {
+    /// The sample finds what a hint that lags behind a gap would hide.
+    async fn guess(&self, storage: &Storage, known: Option<Slot>) -> Result<Guess> {
         let sampled = *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner);
         let mut seen = Vec::new();
         if known.is_none() || sampled.is_none_or(|moment| !storage.is_fresh(moment)) {
             let names = storage.names(&storage.versions_dir(), SAMPLE).await?;
             seen.extend(names.iter().filter_map(|name| Slot::of(name)));
             if names.len() < SAMPLE {
-                return Ok((seen.iter().max().copied(), mix_namings(&seen)));
+                return Ok(Guess::among(&seen));
             }
             *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner) = Some(storage.env().moment());
         }
         let Some(best) = seen.iter().max().copied().max(known) else {
-            let all = list_slots(storage).await?;
-            return Ok((all.last().copied(), mix_namings(&all)));
+            return Ok(Guess::among(&list_slots(storage).await?));
         };
         // A sample can miss a short second history, so a first look also tries where that would begin.
         let other = Slot { version: 1, naming: if best.naming == Naming::V1 { Naming::V2 } else { Naming::V1 } };
         let other_begins = async { Ok(known.is_none() && storage.head(&other.path(storage)).await?.is_some()) };
         let (hint, other_begins) = futures::try_join!(read_hint(storage), other_begins)?;
-        Ok((Some(Slot { version: best.version.max(hint), ..best }), other_begins || mix_namings(&seen)))
+        let (start, sampled) = (Some(Slot { version: best.version.max(hint), ..best }), Guess::among(&seen));
+        Ok(Guess { start, has_two_histories: other_begins || sampled.has_two_histories, ..sampled })
+    }
+}
+
+struct Guess {
+    /// A version to search upwards from.
+    start: Option<Slot>,
+    lowest: Option<Slot>,
+    has_two_histories: bool,
+}
+
+impl Guess {
+    fn among(slots: &[Slot]) -> Self {
+        let (start, lowest) = (slots.iter().max().copied(), slots.iter().min().copied());
+        Self { start, lowest, has_two_histories: mix_namings(slots) }
     }
 }
 
@@ -129,6 +145,7 @@ async fn find_by_listing(storage: &Storage) -> Result<Found> {
     Ok(Found {
         newest: newest.map(|(slot, file)| (slot, file.clone())),
         previous: newest.and_then(|_| files.iter().find(is_previous)).cloned(),
+        has_earlier: files.iter().filter_map(slot_of).nth(1).is_some(),
         turn: files.iter().find(|file| file.location.filename() == Some(FAIRNESS_HINT)).cloned(),
         has_two_histories: mix_namings(&files.iter().filter_map(slot_of).collect::<Vec<_>>()),
     })
@@ -136,11 +153,12 @@ async fn find_by_listing(storage: &Storage) -> Result<Found> {
 
 /// A manifest from `start` on whose successor is absent. Finds none if `start` is absent.
 async fn climb(storage: &Storage, start: Slot) -> Result<Found> {
-    let paths = [start.plus(1).path(storage), start.path(storage), storage.fairness_hint_path()];
+    let mut paths = vec![start.plus(1).path(storage), start.path(storage), storage.fairness_hint_path()];
+    paths.extend(start.before().map(|slot| slot.path(storage)));
     let mut answers = storage.head_all(&paths).await?.into_iter();
-    let [next, first, turn] = [(); 3].map(|()| answers.next().flatten());
+    let [next, first, turn, before] = [(); 4].map(|()| answers.next().flatten());
     let Some(mut file) = next else {
-        return Ok(Found { newest: first.map(|file| (start, file)), turn, ..Found::default() });
+        return Ok(Found { newest: first.map(|file| (start, file)), previous: before, turn, ..Found::default() });
     };
 
     // Steps double until one overshoots, and then halve.
@@ -152,7 +170,11 @@ async fn climb(storage: &Storage, start: Slot) -> Result<Found> {
             None => absent = Some(probe.version),
         }
     }
-    Ok(Found { newest: Some((present, file)), turn, ..Found::default() })
+    let previous = match present.before().filter(|before| *before != start) {
+        Some(before) => storage.head(&before.path(storage)).await?,
+        None => first,
+    };
+    Ok(Found { newest: Some((present, file)), previous, turn, ..Found::default() })
 }
 
 /// Every version in storage, oldest first.
@@ -161,7 +183,7 @@ pub(crate) async fn all_slots(storage: &Storage) -> Result<Vec<Slot>> {
     if mix_namings(&slots) { Err(two_histories(storage)) } else { Ok(slots) }
 }
 
-async fn list_slots(storage: &Storage) -> Result<Vec<Slot>> {
+pub(super) async fn list_slots(storage: &Storage) -> Result<Vec<Slot>> {
     let names = storage.names(&storage.versions_dir(), usize::MAX).await?;
     let mut slots: Vec<Slot> = names.iter().filter_map(|name| Slot::of(name)).collect();
     slots.sort_unstable();

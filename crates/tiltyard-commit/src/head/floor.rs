@@ -1,31 +1,25 @@
 //! The retention floor: a low-water mark below which cleanup may have removed versions.
 
-use bytes::Bytes;
-use object_store::path::Path;
+use object_store::ObjectMeta;
 
 use crate::storage::layout::OWN_DIR;
-use crate::{Result, Storage};
+use crate::{Result, Snapshot, Storage, commit_log};
 
 const FLOORS: &str = "floors";
 
-async fn floors(table: &Storage) -> Result<Vec<u64>> {
-    let names = table.names(&table.join([OWN_DIR, FLOORS]), usize::MAX).await?;
-    Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
-}
-
-fn floor_path(table: &Storage, version: u64) -> Path {
-    table.join([OWN_DIR, FLOORS, &version.to_string()])
-}
-
 /// Cleanup may have removed, or be about to remove, versions below this one.
 pub(crate) async fn read(table: &Storage) -> Result<u64> {
-    Ok(floors(table).await?.into_iter().max().unwrap_or(0))
+    let names = table.names(&table.join([OWN_DIR, FLOORS]), usize::MAX).await?;
+    Ok(names.iter().filter_map(|name| name.parse().ok()).max().unwrap_or(0))
 }
 
-/// Each floor is a file of its own, so that a slow cleanup cannot lower the floor of a later one.
-pub(crate) async fn raise(table: &Storage, version: u64) -> Result<()> {
-    table.write(&floor_path(table, version), Bytes::new()).await?;
-    let lower = floors(table).await?.into_iter().filter(|floor| *floor < version);
-    table.discard(&lower.map(|floor| floor_path(table, floor)).collect::<Vec<_>>()).await;
-    Ok(())
+/// Each floor is a file of its own, so that a slow cleanup cannot lower the floor of a later one. Returns that file,
+/// and those of the lower floors. Each holds its table's id, which tells it from a later table's.
+pub(crate) async fn raise(table: &Storage, version: u64, head: &Snapshot) -> Result<(Vec<ObjectMeta>, Vec<ObjectMeta>)> {
+    let id = commit_log::table_id(head.manifest()).unwrap_or_default().to_owned();
+    table.write(&table.join([OWN_DIR, FLOORS, &version.to_string()]), id).await?;
+    let floor = |file: &ObjectMeta| file.location.filename()?.parse::<u64>().ok();
+    let mut files = table.list(&table.join([OWN_DIR, FLOORS])).await?;
+    files.retain(|file| floor(file).is_some_and(|floor| floor <= version));
+    Ok(files.into_iter().partition(|file| floor(file) == Some(version)))
 }

@@ -3,6 +3,7 @@
 mod find;
 pub(crate) mod floor;
 mod observe;
+mod stray;
 
 pub(crate) use find::{all_slots, write_hint};
 pub(crate) use observe::{Basis, HeadTracker, Observed, Purpose};

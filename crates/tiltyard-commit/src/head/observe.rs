@@ -3,11 +3,14 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use object_store::ObjectMeta;
+use object_store::path::Path;
 
-use super::find::{Found, HeadFinder};
+use super::find::HeadFinder;
+use super::stray::{self, Below};
+use crate::commit_log::table_id;
 use crate::env::Moment;
 use crate::snapshot::Slot;
-use crate::{Error, Result, Snapshot, Storage};
+use crate::{Conflict, Error, Overlap, Result, Snapshot, Storage};
 
 /// A table's head, as seen by one search.
 #[derive(Clone, Debug)]
@@ -25,9 +28,20 @@ pub(crate) struct Observed {
 pub(crate) struct Basis {
     pub(crate) heads: Arc<HeadTracker>,
     pub(crate) head: Option<Snapshot>,
+    /// If it creates the table: files that it names, and that a drop of another table in that place would have taken.
+    pub(crate) witnesses: Vec<Path>,
 }
 
 impl Basis {
+    /// Fails if the table is to be created, and its files are gone.
+    pub(crate) async fn check_files(&self, storage: &Storage) -> Result<()> {
+        if self.witnesses.is_empty() || storage.head_all(&self.witnesses).await?.iter().all(Option::is_some) {
+            return Ok(());
+        }
+        let reason = "a table was created and dropped there meanwhile, which removed the files written for this one";
+        Err(Conflict::incompatible(storage, 1, reason).over(Overlap::CleanedUp))
+    }
+
     /// Whether it is still the newest manifest in place, and not merely of the same number.
     pub(crate) async fn is_newest(&self, storage: &Storage) -> Result<bool> {
         Ok(match (self.heads.observe(storage, self.head.clone(), Purpose::Read).await?.head, &self.head) {
@@ -80,26 +94,38 @@ impl HeadTracker {
         let observed = loop {
             let at = storage.env().moment();
             let found = self.finder.find(storage, known.as_ref().map(Snapshot::slot)).await?;
-            let Found { newest, previous, turn, .. } =
-                if purpose == Purpose::Settle { found } else { found.of_one_history(storage)? };
-            let Some((slot, file)) = newest else { break Observed { head: None, previous, turn, at } };
+            let found = if purpose == Purpose::Settle { found } else { found.of_one_history(storage)? };
+            let seen = |head| Observed { head, previous: found.previous.clone(), turn: found.turn.clone(), at };
+            let Some((slot, file)) = &found.newest else { break seen(None) };
+
             // Without matching ETags, being the newest both before and after it was read vouches for a manifest.
-            if known.as_ref().is_some_and(|known| known.was_read_from(&file) || just_read && known.slot() == slot) {
-                break Observed { head: known, previous, turn, at };
+            let (mut next, was_just_read) = (None, std::mem::take(&mut just_read));
+            if !known.as_ref().is_some_and(|known| known.was_read_from(file) || was_just_read && known.slot() == *slot) {
+                // Against a writer that commits every two round trips, a head that is two round trips old always loses.
+                let look_ahead = async {
+                    let wanted = purpose == Purpose::Race && !storage.capabilities().cheap_requests;
+                    if wanted { Snapshot::read(storage, slot.plus(1)).await.ok().flatten() } else { None }
+                };
+                let read;
+                (read, next) = futures::join!(storage.read_if_present(&file.location), look_ahead);
+                known = None;
+                if let Some((bytes, meta)) = read? {
+                    let head = Snapshot::decode(storage, *slot, file.location.clone(), bytes, meta.e_tag.clone())?;
+                    // Cleanup may have emptied the slot since it was listed, and an orphan may have filled it.
+                    just_read = !head.was_read_from(file) && meta != *file;
+                    known = Some(head);
+                }
             }
 
-            // Against a writer that commits every two round trips, a head that is two round trips old always loses.
-            let look_ahead = async {
-                let wanted = purpose == Purpose::Race && !storage.capabilities().cheap_requests;
-                if wanted { Snapshot::read(storage, slot.plus(1)).await.ok().flatten() } else { None }
-            };
-            let (head, next) = futures::join!(Snapshot::read(storage, slot), look_ahead);
-            // After a long pause a slot may hold an orphan: a manifest written there once cleanup had emptied it.
-            match head? {
-                Some(head) if storage.is_fresh(at) => break Observed { head: next.or(Some(head)), previous, turn, at },
-                Some(head) if head.was_read_from(&file) => break Observed { head: Some(head), previous, turn, at },
-                Some(head) => (known, just_read) = (Some(head), true),
-                None => (known, just_read) = (None, false),
+            if let Some(newest) = known.as_ref().filter(|_| !just_read) {
+                let Some(below) = stray::examine(storage, newest, &found, purpose == Purpose::Race).await? else {
+                    let next = next.filter(|next| table_id(next.manifest()) == table_id(newest.manifest()));
+                    break seen(next.filter(|_| storage.is_fresh(at)).or(known));
+                };
+                match (stray::set_aside(storage, newest, file).await, below) {
+                    (Err(Error::Denied(_)), Below::Table(head)) => break seen(Some(head)),
+                    (removed, _) => known = removed.map(|()| None)?,
+                }
             }
             if !backoff.wait().await {
                 return Err(Error::unavailable(format!(

@@ -1,23 +1,26 @@
 //! Removes old versions, and the files that only they need.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use tiltyard_format::names::{is_detached, parse_manifest_name, parse_staging_name};
+use uuid::Uuid;
 
+use super::catalog::{self, Opened};
 use super::references::{DIRECTORIES, References, looks_like_table_file, segment_directory};
 use crate::fragments::check_consistent;
 use crate::head::{all_slots, floor, write_hint};
+use crate::keys::archive::Archive;
 use crate::protocol::guard::REMOVAL_DELAY;
 use crate::snapshot::Slot;
-use crate::storage::layout::UNNAMED_FILE_GRACE;
+use crate::storage::layout::{KEY_ARCHIVE, OWN_DIR, UNNAMED_FILE_GRACE};
 use crate::storage::relative;
 use crate::table::history::read_each;
 use crate::table::{retention, tags};
-use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Table};
+use crate::{Error, Intent, Result, RetryPolicy, Snapshot, StoreHandler, Subject, Table, keys};
 
 /// Which versions a cleanup removes. The latest version, tagged ones and those that branches start from always stay.
 ///
@@ -77,8 +80,19 @@ pub struct CleanupReport {
 struct Survey {
     needed: References,
     released: References,
-    /// The manifests to remove, and their sizes.
-    doomed: BTreeMap<Path, u64>,
+    /// The manifests to remove.
+    doomed: BTreeSet<Slot>,
+    /// The roots of the archives of keys that stay.
+    archives: BTreeSet<Uuid>,
+    /// Every version, if the table is a catalog's.
+    opened: Vec<Opened>,
+}
+
+impl Survey {
+    fn keep(&mut self, version: &Snapshot) -> Result<()> {
+        self.archives.extend(keys::archived(version.manifest())?.map(|(root, _)| root));
+        self.needed.add(version.manifest())
+    }
 }
 
 impl Table {
@@ -89,15 +103,19 @@ impl Table {
         if !policy.dry_run {
             self.admit(Intent::Maintain).await?;
         }
-        let head = self.latest().await?;
-        let seen = env.moment();
+        let (mut head, mut seen) = (self.latest().await?, env.moment());
         self.check_writable(&head)?;
         // An earlier version may be the only sound one.
         check_consistent(storage, head.manifest())?;
 
-        let (oldest, floor) = self.choose_floor(&head, policy).await?;
+        let (mut oldest, mut floor) = self.choose_floor(&head, policy).await?;
+        if !policy.dry_run && oldest < floor && storage.holds_a_catalog() {
+            catalog::renew_rows(self, &head).await?;
+            (head, seen) = (self.latest_after(&head).await?, env.moment());
+            (oldest, floor) = self.choose_floor(&head, policy).await?;
+        }
         if !policy.dry_run && oldest < floor {
-            floor::raise(storage, floor).await?;
+            self.raise_floor(&head, floor).await?;
         }
         // A pin makes way for a tag, and a tag can make way for a pin. Reading in this order misses neither.
         let (mut spared, _) = retention::pins(storage).await?;
@@ -107,34 +125,62 @@ impl Table {
 
         let survey = self.survey(&head, |version| version < floor && !spared.contains(&version)).await?;
         let cutoff = env.clock().now().checked_sub(UNNAMED_FILE_GRACE).unwrap_or(SystemTime::UNIX_EPOCH);
-        let mut files = self.unneeded_files(&survey, head.version(), cutoff).await?;
+        let (manifests, mut files) = self.unneeded_files(&survey, head.version(), cutoff).await?;
 
         if !policy.dry_run {
             // A spared version keeps its manifest, but not its record.
-            if !survey.doomed.is_empty() || oldest < floor && self.handler().store_handler().is_some() {
+            if !manifests.is_empty() || oldest < floor && self.handler().store_handler().is_some() {
                 env.clock().sleep(REMOVAL_DELAY.saturating_sub(env.since(seen))).await;
             }
-            if !survey.doomed.is_empty() {
-                write_hint(storage, self.latest().await?.version()).await?;
-                // Manifests go first, so that no version is left without its files.
-                storage.delete_all(&survey.doomed.keys().rev().cloned().collect::<Vec<_>>()).await?;
+            // Since the table is still the same one, so are the files that were listed.
+            let latest = self.latest_after(&head).await?;
+            let paths: Vec<Path> = files.iter().map(|file| file.location.clone()).collect();
+            if storage.holds_a_catalog() {
+                storage.delete_all(&paths).await?;
             }
-            storage.delete_all(&files.iter().map(|file| file.location.clone()).collect::<Vec<_>>()).await?;
+            if !manifests.is_empty() {
+                write_hint(storage, latest.version()).await?;
+                // Manifests go first, so that no version is left without its files.
+                storage.delete_unchanged(&manifests).await?;
+            }
+            if !storage.holds_a_catalog() {
+                storage.delete_all(&paths).await?;
+            }
             let names = files.iter().filter_map(|file| relative(&file.location, storage.root()));
             for segment in names.filter_map(segment_directory).collect::<BTreeSet<_>>() {
                 storage.remove_empty_directories(&storage.path(segment)?).await?;
             }
             storage.discard(&expired_pins).await;
-            if let Some(store) = self.handler().store_handler().filter(|_| floor > 1) {
+            if let Some(store) = self.store_with_records().filter(|_| floor > 1) {
+                self.latest_after(&head).await?;
                 store.forget(storage, floor - 1).await?;
             }
         }
         files.extend(storage.remove_leftovers(cutoff, policy.dry_run).await?);
         Ok(CleanupReport {
-            versions: survey.doomed.len() as u64,
-            files: (survey.doomed.len() + files.len()) as u64,
-            bytes: survey.doomed.values().sum::<u64>() + files.iter().map(|file| file.size).sum::<u64>(),
+            versions: manifests.len() as u64,
+            files: (manifests.len() + files.len()) as u64,
+            bytes: manifests.iter().chain(&files).map(|file| file.size).sum(),
         })
+    }
+
+    /// The floor is taken back if it has landed in a later table, where it would get in the way of tags and restores.
+    async fn raise_floor(&self, head: &Snapshot, floor: u64) -> Result<()> {
+        let storage = self.storage();
+        let (own, lower) = floor::raise(storage, floor, head).await?;
+        match self.latest_after(head).await {
+            Ok(_) => storage.delete_unchanged(&lower).await,
+            Err(error) if matches!(error, Error::Conflict(_)) || error.is_not_found(Subject::Table) => {
+                storage.delete_unchanged(&own).await?;
+                storage.remove_empty_directories(storage.root()).await.and(Err(error))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The manifest store, unless its records end with their staged manifests and so need no removing.
+    pub(super) fn store_with_records(&self) -> Option<&StoreHandler> {
+        self.handler().store_handler().filter(|store| !store.store().checks_storage())
     }
 
     /// The oldest version there is, and the oldest that the policy keeps. All later ones stay too.
@@ -173,7 +219,7 @@ impl Table {
             // A listing beside another cleanup can miss a version. The latest, at least, must be counted.
             let latest = self.latest_after(head).await?;
             self.check_writable(&latest)?;
-            survey.needed.add(latest.manifest())?;
+            survey.keep(&latest)?;
             slots.extend((head.version()..latest.version()).map(|version| Slot { version, ..head.slot() }));
 
             let mut complete = true;
@@ -188,11 +234,15 @@ impl Table {
                     continue;
                 };
                 self.check_writable(&snapshot)?;
+                if storage.holds_a_catalog() {
+                    let file = snapshot.first_data_file(storage)?.filter(|_| snapshot.written_by_tiltyard());
+                    survey.opened.push(Opened { version: slot.version, file });
+                }
                 let genuine = is_ancestor(&snapshot, &descendant);
                 if !is_doomed(slot.version) {
-                    survey.needed.add(snapshot.manifest())?;
+                    survey.keep(&snapshot)?;
                 } else {
-                    survey.doomed.insert(snapshot.path().clone(), snapshot.size());
+                    survey.doomed.insert(slot);
                     // The files of an orphan belong to a commit that is still in flight.
                     if genuine {
                         survey.released.add(snapshot.manifest())?;
@@ -211,23 +261,44 @@ impl Table {
         }
     }
 
-    async fn unneeded_files(&self, survey: &Survey, head: u64, cutoff: SystemTime) -> Result<Vec<ObjectMeta>> {
+    /// The manifests to remove, oldest first, and the other files.
+    async fn unneeded_files(&self, survey: &Survey, head: u64, cutoff: SystemTime) -> Result<(Vec<ObjectMeta>, Vec<ObjectMeta>)> {
         let storage = self.storage();
         let is_old = |file: &ObjectMeta| SystemTime::from(file.last_modified) < cutoff;
-        let mut unneeded = Vec::new();
+        let (mut unneeded, mut staying) = (Vec::new(), HashSet::new());
         for directory in DIRECTORIES {
-            unneeded.extend(storage.list(&storage.join([directory])).await?.into_iter().filter(|file| {
+            let listed = storage.list(&storage.join([directory])).await?;
+            staying.extend(listed.iter().filter(|_| !survey.opened.is_empty()).map(|file| file.location.clone()));
+            unneeded.extend(listed.into_iter().filter(|file| {
                 relative(&file.location, storage.root()).is_some_and(|name| {
                     !survey.needed.contains(name)
                         && (survey.released.contains(name) || is_old(file) && looks_like_table_file(name))
                 })
             }));
         }
-        // A manifest staged for a later version than the head may be one that the store has recorded.
-        unneeded.extend(storage.list(&storage.versions_dir()).await?.into_iter().filter(|file| {
-            is_old(file) && file.location.filename().and_then(parse_staging_name).is_some_and(|(_, slot)| slot < head)
-        }));
-        Ok(unneeded)
+        let mut nodes = storage.list(&storage.join([OWN_DIR, KEY_ARCHIVE])).await?;
+        nodes.retain(is_old);
+        if !nodes.is_empty() {
+            let (needed, damage) = Archive::survey(storage, survey.archives.clone()).await?;
+            let is_unneeded = |name: &str| name.parse().is_ok_and(|id| damage.is_empty() && !needed.contains(&id));
+            unneeded.extend(nodes.into_iter().filter(|file| file.location.filename().is_some_and(is_unneeded)));
+        }
+
+        unneeded.iter().for_each(|file| _ = staying.remove(&file.location));
+        let kept = catalog::slots_to_keep(&survey.opened, |file| staying.contains(file));
+        let is_doomed = |slot: Slot| survey.doomed.contains(&slot) && !kept.contains(&slot.version);
+        let mut manifests = Vec::new();
+        for file in storage.list(&storage.versions_dir()).await? {
+            let name = relative(&file.location, &storage.versions_dir()).unwrap_or_default();
+            if let Some(slot) = Slot::of(name).filter(|slot| is_doomed(*slot)) {
+                manifests.push((slot, file));
+            // A manifest staged for a later version than the head may be one that the store has recorded.
+            } else if is_old(&file) && parse_staging_name(name).is_some_and(|(_, slot)| slot < head) {
+                unneeded.push(file);
+            }
+        }
+        manifests.sort_by_key(|(slot, _)| *slot);
+        Ok((manifests.into_iter().map(|(_, file)| file).collect(), unneeded))
     }
 }
 

@@ -1,5 +1,13 @@
 //! Removes a table, in an order that leaves it whole or absent at every step.
+//!
+//! A drop can be held up for any time, while someone else finishes it and a new table is created. So it makes sure that
+//! the table is still the same one after each listing, and deletes what a new table would name alike on condition.
 
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use futures::TryStreamExt;
+use object_store::ObjectMeta;
 use object_store::path::Path;
 use tiltyard_format::Naming;
 use tiltyard_format::names::{
@@ -7,125 +15,244 @@ use tiltyard_format::names::{
 };
 
 use super::references::{References, is_uuid, looks_like_table_file};
-use crate::head::{all_slots, write_hint};
+use crate::head::{Purpose, all_slots, write_hint};
 use crate::protocol::guard::REMOVAL_DELAY;
 use crate::snapshot::Slot;
-use crate::storage::layout::{FAIRNESS_HINT, OWN_DIR};
-use crate::storage::relative;
+use crate::storage::layout::{DROPS, FAIRNESS_HINT, FIRST_FILE_SUFFIX, KEY_ARCHIVE, OWN_DIR, UNNAMED_FILE_GRACE};
+use crate::storage::{is_same_file, relative};
+use crate::table::ancestry::check_same_table;
+use crate::table::history::read_each;
 use crate::table::tags::{BRANCHES, REFS_DIR, TAGS};
-use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Table, commit_log};
+use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Storage, Table, commit_log};
 
 const BRANCHES_DIR: &str = "tree";
 const RESERVED: &str = ".lance-reserved";
 
+/// The table that a drop is of.
+struct Doomed {
+    /// Its newest manifest when the drop began.
+    file: ObjectMeta,
+    /// A damaged table can be dropped too.
+    head: Result<Snapshot>,
+}
+
+/// The files at the table's place, by their paths from its root.
+type Listing = Vec<(String, ObjectMeta)>;
+
 impl Table {
     /// Removes the table: its versions, tags, branches and files, and its records in the manifest store. Files that
-    /// are not a Lance table's stay. Calling it again finishes a drop that was interrupted.
+    /// are not a Lance table's stay, and so do those of a creation that may be under way. Calling it again finishes a
+    /// drop that was interrupted.
     pub async fn drop_table(&self) -> Result<()> {
-        let (storage, env) = (self.storage(), self.storage().env());
+        self.drop_if(None).await
+    }
+
+    /// Like [`Self::drop_table`] for the table that `version` is of, and never for a later one in its place.
+    pub async fn drop_table_of(&self, version: &Snapshot) -> Result<()> {
+        self.drop_if(Some(version)).await
+    }
+
+    async fn drop_if(&self, known: Option<&Snapshot>) -> Result<()> {
+        let (storage, started) = (self.storage(), self.storage().env().clock().now());
         self.admit(Intent::Drop).await?;
-        let store = self.handler().store_handler();
-        let record = match store {
+        let record = match self.handler().store_handler() {
             Some(store) => store.recover(storage).await?,
             None => None,
         };
-
-        // Listed first, so that the files of a table created here a moment later are not among them.
-        let started = env.clock().now();
-        let files = storage.list(storage.root()).await?;
-        let newest = all_slots(storage).await?.pop();
-        let read = match newest {
-            Some(slot) => Snapshot::read(storage, slot).await,
-            None => Ok(None),
-        };
-        let mut named = References::default();
-        if let Ok(Some(last_head)) = &read {
-            // A damaged table can be dropped too.
-            _ = named.add(last_head.manifest());
+        let doomed = self.find_doomed().await?;
+        if let (Some(known), Some(doomed)) = (known, &doomed) {
+            check_same_table(storage, known, doomed.head.as_ref().map_err(Error::clone)?).await?;
         }
-        let mut files: Vec<(&str, &Path)> =
-            files.iter().filter_map(|file| Some((relative(&file.location, storage.root())?, &file.location))).collect();
-        let branches: Vec<String> = files.iter().filter_map(|(name, _)| branch_directory(name)).collect();
-        let is_of_a_branch = |name: &str| branches.iter().filter_map(|branch| name.strip_prefix(branch)).any(is_lances);
-        files.retain(|(name, _)| named.contains(name) || is_lances(name) || is_of_a_branch(name));
-        let has_manifest = matches!(read, Ok(Some(_)) | Err(Error::Unsupported(_)));
-        if !has_manifest && record.is_none() && !files.iter().any(|(name, _)| marks_a_table(name)) {
-            return Err(read.err().filter(|error| !matches!(error, Error::Corrupt(_))).unwrap_or(self.not_found()));
+        let mut files = self.list_files(doomed.as_ref()).await?;
+        let has_manifest = doomed.as_ref().is_some_and(|doomed| !matches!(doomed.head, Err(Error::Corrupt(_))));
+        let is_table = has_manifest || record.is_some() || files.iter().any(|(name, _)| marks_a_table(name));
+        if !is_table || !self.is_still(doomed.as_ref()).await? {
+            return Err(self.not_found());
         }
-        let last_head = read.ok().flatten();
-        let mut take = |directories: &[&str]| -> Vec<Path> {
-            let is_within = |name: &str| name.split_once('/').is_some_and(|(top, _)| directories.contains(&top));
-            files.extract_if(.., |(name, _)| is_within(name)).map(|(_, path)| path.clone()).collect()
-        };
 
         // Only their refs show that these are branches.
-        storage.delete_all(&take(&[BRANCHES_DIR])).await?;
+        storage.delete_unchanged(&take(&mut files, |name| is_within(name, &[BRANCHES_DIR]))).await?;
         // What a new table must not inherit goes before the last version does.
-        storage.delete_all(&take(&[REFS_DIR, OWN_DIR])).await?;
-        let mut others = take(&[VERSIONS_DIR]);
-        others.retain(|path| path.filename().and_then(Slot::of).is_none() && *path != storage.hint_path());
-        if let Some(store) = store {
-            store.forget(storage, u64::MAX).await?;
-        }
-        storage.delete_all(&others).await?;
-        self.remove_versions().await?;
+        let is_needed_meanwhile = |name: &str| is_within(name, &[OWN_DIR, KEY_ARCHIVE]) || is_within(name, &[OWN_DIR, DROPS]);
+        let is_inherited = |name: &str| is_within(name, &[REFS_DIR]) || is_within(name, &[OWN_DIR]) && !is_needed_meanwhile(name);
+        storage.delete_unchanged(&take(&mut files, is_inherited)).await?;
+        let versions = take(&mut files, |name| is_within(name, &[VERSIONS_DIR]));
+        let is_staged = |path: &Path| path.filename().and_then(Slot::of).is_none() && *path != storage.hint_path();
+        self.forget_records(doomed.as_ref()).await?;
+        let staged = paths(versions).into_iter().chain(record.map(|record| record.path)).filter(is_staged);
+        storage.delete_all(&staged.collect::<Vec<_>>()).await?;
 
-        // A commit that saw the table and is answered within the guard window does not look again.
-        if let Some(last_head) = &last_head {
-            if !storage.capabilities().cheap_requests {
-                env.clock().sleep(REMOVAL_DELAY).await;
+        let mut notes = paths(take(&mut files, |name| is_within(name, &[OWN_DIR, DROPS])));
+        if let Some(doomed) = &doomed {
+            notes.push(self.leave_note(doomed, &files).await?);
+            self.remove_versions(doomed).await?;
+            // A commit that skips the check after its put is answered within this time.
+            if self.may_skip_check(doomed.head.as_ref().ok()) {
+                storage.env().clock().sleep(REMOVAL_DELAY).await;
+                self.remove_versions(doomed).await?;
             }
-            self.remove_stragglers(last_head).await?;
+            // Writers may have added files since. Those of a new table are among them only once it has a version.
+            let mut now = self.list_files(Some(doomed)).await?;
+            if self.is_still(None).await? {
+                now.retain(|(name, _)| !is_within(name, &[VERSIONS_DIR]) && looks_like_table_file(name));
+                files.extend(now);
+            }
         }
-        // Transaction files go last: they are how a second call knows that there is something to finish.
-        let mut rest: Vec<Path> = files.into_iter().map(|(_, path)| path.clone()).collect();
+        storage.delete(&storage.hint_path()).await?;
+        let marks = take(&mut files, |name| !name.contains('/'));
+        let mut rest = Vec::from_iter(files.into_iter().map(|(_, file)| file.location).collect::<BTreeSet<_>>());
         rest.sort_by_key(|path| path.extension() == Some("txn"));
         storage.delete_all(&rest).await?;
         // A writer that came while the files were still there took the table for whole.
-        if let Some(last_head) = &last_head {
-            self.remove_stragglers(last_head).await?;
+        if let Some(doomed) = &doomed {
+            self.remove_versions(doomed).await?;
         }
+        storage.delete_unchanged(&marks).await?;
+        storage.delete_all(&notes).await?;
         storage.remove_leftovers(started, false).await?;
         storage.remove_empty_directories(storage.root()).await
     }
 
-    /// The newest version goes last, so that an older one never takes its place.
-    async fn remove_versions(&self) -> Result<()> {
+    async fn find_doomed(&self) -> Result<Option<Doomed>> {
         let storage = self.storage();
+        // This takes strays out of the way. A damaged table is found below.
+        self.observe(None, Purpose::Read).await.ok();
         let mut backoff = RetryPolicy::TRANSIENT.start(storage.env());
         loop {
-            let mut older = all_slots(storage).await?;
-            let Some(newest) = older.pop() else { return storage.delete(&storage.hint_path()).await };
-            if older.is_empty() {
-                return storage.delete_all(&[storage.hint_path(), newest.path(storage)]).await;
+            let Some(slot) = all_slots(storage).await?.pop() else { return Ok(None) };
+            if let Some((bytes, file)) = storage.read_if_present(&slot.path(storage)).await? {
+                let head = Snapshot::decode(storage, slot, file.location.clone(), bytes, file.e_tag.clone());
+                return Ok(Some(Doomed { file, head }));
             }
-            // If we are interrupted, the hint leads readers across the gaps that we have left.
-            write_hint(storage, newest.version).await?;
-            storage.delete_all(&older.iter().map(|slot| slot.path(storage)).collect::<Vec<_>>()).await?;
             if !backoff.wait().await {
                 return Err(Error::contended(storage, backoff.failures()));
             }
         }
     }
 
-    /// Removes the versions that writers added to the dropped table, but none of a new one.
-    async fn remove_stragglers(&self, last_head: &Snapshot) -> Result<()> {
+    /// Whether the table here is that one, or with `None`, whether there is none.
+    async fn is_still(&self, doomed: Option<&Doomed>) -> Result<bool> {
         let storage = self.storage();
-        let Some(newest) = all_slots(storage).await?.pop().filter(|slot| slot.version >= last_head.version()) else {
-            return Ok(());
-        };
-        let Some(straggler) = Snapshot::read(storage, newest).await? else { return Ok(()) };
-        let is_old_table = match commit_log::table_id(last_head.manifest()) {
-            Some(id) => commit_log::table_id(straggler.manifest()) == Some(id),
-            None => storage.head(&Slot { version: 1, ..newest }.path(storage)).await?.is_none(),
-        };
-        if is_old_table {
-            if let Some(store) = self.handler().store_handler() {
-                store.forget(storage, u64::MAX).await?;
-            }
-            self.remove_versions().await?;
+        let Some(Doomed { file, head }) = doomed else { return Ok(storage.latest_version().await?.is_none()) };
+        let is_in_place = async || Ok(storage.head(&file.location).await?.is_some_and(|now| is_same_file(file, &now)));
+        let Ok(known) = head else { return is_in_place().await };
+        match self.observe(Some(known.clone()), Purpose::Read).await.map(|seen| seen.head) {
+            Ok(Some(now)) => match check_same_table(storage, known, &now).await {
+                Err(Error::Conflict(_)) => Ok(false),
+                same => same.map(|()| true),
+            },
+            Ok(None) => Ok(false),
+            Err(Error::Corrupt(_) | Error::Unsupported(_)) => is_in_place().await,
+            Err(error) => Err(error),
         }
-        Ok(())
+    }
+
+    /// The files to remove.
+    async fn list_files(&self, doomed: Option<&Doomed>) -> Result<Listing> {
+        let (storage, mut named) = (self.storage(), References::default());
+        if let Some(head) = doomed.and_then(|doomed| doomed.head.as_ref().ok()) {
+            _ = named.add(head.manifest());
+        }
+        let located = |file: ObjectMeta| Some((relative(&file.location, storage.root())?.to_owned(), file));
+        let mut files: Listing = storage.list(storage.root()).await?.into_iter().filter_map(located).collect();
+        let branches: Vec<String> = files.iter().filter_map(|(name, _)| branch_directory(name)).collect();
+        let is_of_a_branch = |name: &str| branches.iter().filter_map(|branch| name.strip_prefix(branch)).any(is_lances);
+        files.retain(|(name, _)| named.contains(name) || is_lances(name) || is_of_a_branch(name));
+
+        let cutoff = storage.env().clock().now().checked_sub(UNNAMED_FILE_GRACE).unwrap_or(SystemTime::UNIX_EPOCH);
+        let is_young = |file: &ObjectMeta| SystemTime::from(file.last_modified) >= cutoff;
+        let unclaimed = files.iter().filter(|(name, file)| is_of_a_creation(name) && is_young(file) && !named.contains(name));
+        let mut spared: BTreeSet<String> = unclaimed.map(|(name, _)| name.clone()).collect();
+        for (_, note) in files.iter().filter(|(name, _)| is_within(name, &[OWN_DIR, DROPS])) {
+            let note = storage.read_if_present(&note.location).await?.unwrap_or((Default::default(), note.clone())).0;
+            String::from_utf8_lossy(&note).lines().for_each(|name| _ = spared.remove(name));
+        }
+        if doomed.is_some() {
+            let slots = files.iter().filter_map(|(name, _)| Slot::of(name.strip_prefix(VERSIONS_DIR)?.strip_prefix('/')?));
+            claim_for_versions(storage, slots.collect(), &mut spared).await?;
+        }
+        files.retain(|(name, _)| !spared.contains(name));
+        Ok(files)
+    }
+
+    /// Says that the table is being dropped, and which files of a creation are its own.
+    async fn leave_note(&self, doomed: &Doomed, files: &Listing) -> Result<Path> {
+        let storage = self.storage();
+        let id = doomed.head.as_ref().ok().and_then(|head| commit_log::table_id(head.manifest()));
+        let path = storage.join([OWN_DIR, DROPS, &id.map_or_else(|| storage.env().uuid().to_string(), str::to_owned)]);
+        let own: Vec<&str> = files.iter().map(|(name, _)| name.as_str()).filter(|name| is_of_a_creation(name)).collect();
+        storage.write(&path, own.join("\n")).await.map(|_| path)
+    }
+
+    async fn forget_records(&self, doomed: Option<&Doomed>) -> Result<()> {
+        match self.store_with_records() {
+            Some(store) if self.is_still(doomed).await? => store.forget(self.storage(), u64::MAX).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// The newest version goes last, so that an older one never takes its place. Late writers may add others.
+    async fn remove_versions(&self, doomed: &Doomed) -> Result<()> {
+        let storage = self.storage();
+        let mut backoff = RetryPolicy::TRANSIENT.start(storage.env());
+        loop {
+            let slot_of = |file: &ObjectMeta| Slot::of(relative(&file.location, &storage.versions_dir())?);
+            let mut older = storage.list(&storage.versions_dir()).await?;
+            older.retain(|file| slot_of(file).is_some());
+            older.sort_by_key(slot_of);
+            let Some(newest) = older.pop() else { return Ok(()) };
+            if !self.is_still(Some(doomed)).await? {
+                return Ok(());
+            }
+            if older.is_empty() {
+                self.forget_records(Some(doomed)).await?;
+                storage.delete_unchanged(&[newest]).await?;
+            } else {
+                // If we are interrupted, the hint leads readers across the gaps that we have left.
+                write_hint(storage, slot_of(&newest).map_or(0, |slot| slot.version)).await?;
+                storage.delete_unchanged(&older).await?;
+            }
+            if !backoff.wait().await {
+                return Err(Error::contended(storage, backoff.failures()));
+            }
+        }
+    }
+}
+
+/// Takes out of `files` those that one of these versions names. As a rule the oldest names them all.
+async fn claim_for_versions(storage: &Storage, slots: BTreeSet<Slot>, files: &mut BTreeSet<String>) -> Result<()> {
+    let (mut manifests, mut named) = (read_each(storage, slots.into_iter().collect()), References::default());
+    while !files.is_empty() {
+        match manifests.try_next().await {
+            Ok(Some((_, Some(version)))) => _ = named.add(version.manifest()),
+            Ok(Some((_, None))) | Err(Error::Corrupt(_) | Error::Unsupported(_)) => {}
+            Ok(None) => break,
+            Err(error) => return Err(error),
+        }
+        files.retain(|name| !named.contains(name));
+    }
+    Ok(())
+}
+
+fn take(files: &mut Listing, is_taken: impl Fn(&str) -> bool) -> Vec<ObjectMeta> {
+    files.extract_if(.., |(name, _)| is_taken(name)).map(|(_, file)| file).collect()
+}
+
+fn paths(files: Vec<ObjectMeta>) -> Vec<Path> {
+    files.into_iter().map(|file| file.location).collect()
+}
+
+fn is_within(relative: &str, directory: &[&str]) -> bool {
+    directory.iter().try_fold(relative, |rest, part| rest.strip_prefix(part)?.strip_prefix('/')).is_some()
+}
+
+/// Whether a file was written by a commit that found no table.
+fn is_of_a_creation(relative: &str) -> bool {
+    match relative.split_once('/') {
+        Some((DATA_DIR, name)) => name.ends_with(FIRST_FILE_SUFFIX),
+        Some((TRANSACTIONS_DIR, name)) => name.starts_with("0-"),
+        Some((VERSIONS_DIR, name)) => parse_staging_name(name).is_some_and(|(_, version)| version == 1),
+        _ => false,
     }
 }
 
@@ -142,7 +269,7 @@ fn marks_a_table(relative: &str) -> bool {
             parse_staging_name(name).is_some() || matches!(parse_manifest_name(name), Some((Naming::V2, _)))
         }
         Some((TRANSACTIONS_DIR, _)) => looks_like_table_file(relative),
-        _ => relative == RESERVED,
+        _ => relative == RESERVED || is_within(relative, &[OWN_DIR, DROPS]),
     }
 }
 

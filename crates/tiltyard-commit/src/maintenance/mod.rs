@@ -1,5 +1,6 @@
 //! What removes versions and files: cleanup, repair and drop.
 
+mod catalog;
 mod cleanup;
 mod drop;
 mod references;

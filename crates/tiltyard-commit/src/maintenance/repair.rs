@@ -3,9 +3,9 @@
 use object_store::path::Path;
 
 use crate::head::{all_slots, write_hint};
-use crate::storage::layout::OWN_DIR;
+use crate::keys::archive::{self, Archive};
 use crate::table::tags::is_spared;
-use crate::{Error, Intent, Result, Table};
+use crate::{Error, Intent, Result, Snapshot, Table, keys};
 
 impl Table {
     /// Moves the manifest of `version`, which must be the newest, to `_tiltyard/set-aside/`, so that the version before
@@ -30,11 +30,25 @@ impl Table {
             )));
         }
 
-        let aside = storage.join([OWN_DIR, "set-aside", &slot.naming.staging_name(version, storage.env().uuid())]);
+        let aside = storage.set_aside_path(slot.naming, version);
         storage.write(&aside, storage.read(&slot.path(storage)).await?).await?;
         write_hint(storage, version - 1).await?;
         storage.delete(&slot.path(storage)).await?;
         self.clear_stale_records().await?;
         Ok(aside)
+    }
+
+    /// What is wrong with the files that hold the older idempotency keys of `version`. With `repair`, an empty file takes
+    /// the place of each that is missing or damaged: its keys are forgotten, and keyed commits work again.
+    pub async fn check_keys(&self, version: &Snapshot, repair: bool) -> Result<Vec<Error>> {
+        let storage = self.storage();
+        let root = keys::archived(version.manifest())?.map(|(root, _)| root);
+        let (_, damage) = Archive::survey(storage, root.into_iter().collect()).await?;
+        for (node, _) in damage.iter().filter(|_| repair) {
+            self.admit(Intent::Maintain).await?;
+            storage.write(&archive::path(storage, *node), archive::encode(Default::default(), &[].into())).await?;
+        }
+        let explained = |(_, cause)| Error::corrupt(format_args!("the archive of idempotency keys of {storage}"), cause);
+        Ok(damage.into_iter().map(explained).collect())
     }
 }

@@ -48,6 +48,8 @@ pub(crate) enum Head {
     Later {
         descends_from_ours: bool,
     },
+    /// A later one, and cleanup has removed the versions that would tell what it descends from.
+    Untraceable,
     Ours {
         on_dropped_table: bool,
     },
@@ -67,6 +69,8 @@ pub(crate) enum Standing {
     Lost,
     /// Its slot is still the next one.
     Open,
+    /// It has passed its commit point, and what a writer that went around the store did keeps it out of the table.
+    Blocked,
     Unknown,
 }
 
@@ -74,6 +78,7 @@ pub(crate) enum Standing {
 pub(crate) fn standing_by_head(head: Head, in_doubt: bool) -> Standing {
     match head {
         Head::Later { descends_from_ours: true } | Head::Ours { on_dropped_table: false } => Standing::Landed,
+        Head::Untraceable => Standing::Unknown,
         Head::Gone if in_doubt => Standing::Unknown,
         Head::Later { .. } | Head::Ours { .. } | Head::Rival | Head::Gone => Standing::Lost,
         Head::Predecessor => Standing::Open,
@@ -100,17 +105,19 @@ pub(crate) enum Verdict {
     /// An empty slot proves nothing while a request may be on its way. Filling it with the same bytes does.
     Resend,
     Failed,
-    /// It is in some tables, and can never be in the others.
+    /// It is in some tables, and the others need a repair or have been dropped.
     Partial,
     Unknown,
 }
 
 pub(crate) fn verdict(standings: &[Standing], sent: Sent) -> Verdict {
-    let [landed, lost, open, unknown] =
-        [Standing::Landed, Standing::Lost, Standing::Open, Standing::Unknown].map(|one| standings.contains(&one));
+    let [landed, lost, open] = [Standing::Landed, Standing::Lost, Standing::Open].map(|one| standings.contains(&one));
     match (landed, lost, open) {
-        _ if unknown => Verdict::Unknown,
+        _ if standings.contains(&Standing::Unknown) => Verdict::Unknown,
+        _ if standings.contains(&Standing::Blocked) => Verdict::Partial,
         (_, false, false) => Verdict::Landed,
+        // A commit over several tables that the store may have recorded lands even if its slots are taken.
+        _ if standings.len() > 1 && (sent.unanswered || sent.refused && sent.in_doubt) => Verdict::Resend,
         (true, true, false) => Verdict::Partial,
         (false, true, false) => Verdict::Lost,
         (false, true, true) if !sent.refused && !sent.unanswered => Verdict::Lost,
@@ -123,8 +130,6 @@ pub(crate) fn verdict(standings: &[Standing], sent: Sent) -> Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Applied {
     None,
-    /// None, but the table has had to forget some.
-    Forgotten,
     Some(u64),
     All(u64),
     NoTable,

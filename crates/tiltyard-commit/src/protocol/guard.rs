@@ -1,11 +1,16 @@
 //! Whether the head must be read again.
 //!
-//! A conditional put also succeeds in a slot that cleanup has emptied. But our cleanup leaves a version in place for
-//! [`REMOVAL_DELAY`] after it was superseded, so what was seen less long ago than [`WINDOW`] still holds.
+//! A conditional put also succeeds in a slot that cleanup has emptied, or in a table that has been dropped, and other
+//! programs do both at any speed. So a commit reads the head after its put. Tiltyard itself leaves a version in place
+//! for [`REMOVAL_DELAY`] after it was superseded, which a table's owner can say is enough.
 
 use std::time::Duration;
 
 use super::decide::{InSlot, Standing};
+
+/// The config key by which a table's owner promises, with the value `true`, that only Tiltyard cleans it up or drops
+/// it. A commit to an object store that is answered within 250 ms then saves a round trip.
+pub const SKIP_CHECK_AFTER_PUT: &str = "tiltyard.skip_check_after_put";
 
 const WINDOW: Duration = Duration::from_millis(250);
 
@@ -23,10 +28,11 @@ pub(crate) fn may_reuse_head(age: Duration, is_strict: bool) -> bool {
 }
 
 /// What the slot alone proves, `age` after it was seen to be the next one. `None` if the head must be read again.
-pub(crate) fn standing_by_slot(slot: InSlot, age: Duration, is_strict: bool) -> Option<Standing> {
+pub(crate) fn standing_by_slot(slot: InSlot, age: Duration, may_skip: bool) -> Option<Standing> {
     match slot {
-        InSlot::Ours if is_fresh(age) && !is_strict => Some(Standing::Landed),
-        InSlot::Another if is_fresh(age) => Some(Standing::Lost),
-        InSlot::Ours | InSlot::Another | InSlot::Nothing => None,
+        _ if !may_skip || !is_fresh(age) => None,
+        InSlot::Ours => Some(Standing::Landed),
+        InSlot::Another => Some(Standing::Lost),
+        InSlot::Nothing => None,
     }
 }

@@ -16,13 +16,13 @@ fn a_failed_write_is_in_doubt_unless_it_was_refused() {
 }
 
 #[test]
-fn only_a_prompt_answer_spares_reading_the_head() {
-    for (millis, is_strict, expected) in [
-        (249, false, [Some(Standing::Landed), Some(Standing::Lost), None]),
-        (249, true, [None, Some(Standing::Lost), None]),
-        (250, false, [None, None, None]),
+fn only_a_prompt_answer_on_a_table_that_allows_it_spares_reading_the_head() {
+    for (millis, may_skip, expected) in [
+        (249, true, [Some(Standing::Landed), Some(Standing::Lost), None]),
+        (0, false, [None, None, None]),
+        (250, true, [None, None, None]),
     ] {
-        let standing = |slot| guard::standing_by_slot(slot, Duration::from_millis(millis), is_strict);
+        let standing = |slot| guard::standing_by_slot(slot, Duration::from_millis(millis), may_skip);
         assert_eq!([InSlot::Ours, InSlot::Another, InSlot::Nothing].map(standing), expected);
     }
     let reuses = [(124, false), (125, false), (0, true)];
@@ -41,6 +41,7 @@ fn the_head_shows_where_a_proposal_stands() {
         (Head::Later { descends_from_ours: false }, Lost, Lost),
         (Head::Ours { on_dropped_table: false }, Landed, Landed),
         (Head::Ours { on_dropped_table: true }, Lost, Lost),
+        (Head::Untraceable, Unknown, Unknown),
         (Head::Rival, Lost, Lost),
         (Head::Predecessor, Open, Open),
         (Head::Gone, Lost, Unknown),
@@ -61,15 +62,17 @@ fn a_commit_fails_only_if_no_request_can_still_land() {
     ];
     for (standings, expected) in [
         ([S::Landed, S::Landed], [Landed; 4]),
-        ([S::Landed, S::Lost], [Partial; 4]),
+        ([S::Landed, S::Lost], [Partial, Resend, Partial, Resend]),
+        ([S::Blocked, S::Lost], [Partial; 4]),
         ([S::Landed, S::Open], [Resend; 4]),
         ([S::Landed, S::Unknown], [Unknown; 4]),
-        ([S::Lost, S::Lost], [Lost; 4]),
+        ([S::Lost, S::Lost], [Lost, Resend, Lost, Resend]),
         ([S::Lost, S::Open], [Lost, Resend, Failed, Resend]),
         ([S::Open, S::Open], [Resend, Resend, Failed, Resend]),
     ] {
         assert_eq!(sent.map(|sent| decide::verdict(&standings, sent)), expected, "{standings:?}");
     }
+    assert_eq!(sent.map(|sent| decide::verdict(&[S::Lost], sent)), [Lost; 4]);
 }
 
 #[test]
@@ -77,9 +80,7 @@ fn a_commit_is_a_replay_only_if_no_table_lacks_its_keys() {
     use Applied::*;
     for (tables, expected) in [
         ([None, NoTable], Replay::New),
-        ([Forgotten, Forgotten], Replay::New),
         ([All(2), All(7)], Replay::AlreadyApplied),
-        ([All(2), Forgotten], Replay::AlreadyApplied),
         ([All(2), None], Replay::SomeTables),
         ([All(2), NoTable], Replay::MissingTable(1)),
         ([All(2), Some(3)], Replay::SomeKeys { table: 1, version: 3 }),

@@ -11,6 +11,15 @@ use super::Storage;
 /// Tiltyard's own directory in a table. Other programs ignore it, and the table is whole without it.
 pub(crate) const OWN_DIR: &str = "_tiltyard";
 
+/// Within it, the idempotency keys that have left the manifest.
+pub(crate) const KEY_ARCHIVE: &str = "keys";
+
+/// Within it, a note from each drop that is under way or was interrupted, under its table's id.
+pub(crate) const DROPS: &str = "drops";
+
+/// Ends the data files that are written for a table that does not exist yet.
+pub(crate) const FIRST_FILE_SUFFIX: &str = "-first.lance";
+
 /// Sorts before every V2 name, so that the listing which finds the latest version shows it for free.
 pub(crate) const FAIRNESS_HINT: &str = "0.turn";
 
@@ -33,6 +42,17 @@ impl Storage {
     /// A fresh key under which a manifest can wait to become `version`.
     pub fn staging_path(&self, naming: Naming, version: u64) -> Path {
         self.join([VERSIONS_DIR, &naming.staging_name(version, self.env().uuid())])
+    }
+
+    /// A fresh key for a manifest that is taken out of the history.
+    pub(crate) fn set_aside_path(&self, naming: Naming, version: u64) -> Path {
+        self.join([OWN_DIR, "set-aside", &naming.staging_name(version, self.env().uuid())])
+    }
+
+    /// Whether this is the table in which a directory catalog keeps its names.
+    pub(crate) fn holds_a_catalog(&self) -> bool {
+        let mut folders = self.url().path().trim_end_matches('/').rsplit('/');
+        folders.next().is_some_and(|folder| folder.eq_ignore_ascii_case("__manifest"))
     }
 
     pub(crate) fn hint_path(&self) -> Path {

@@ -22,6 +22,7 @@ pub use capabilities::{Capabilities, FileSystem};
 pub use delivery::Delivery;
 pub use probe::CreateOnly;
 pub use removal::ConditionalDelete;
+pub(crate) use removal::is_same_file;
 pub(crate) use requests::{PARALLEL_READS, relative};
 
 use crate::env::Moment;

@@ -52,7 +52,7 @@ impl Storage {
 }
 
 /// Listings and look-ups quote ETags differently, and some give times only to the second.
-fn is_same_file(one: &ObjectMeta, other: &ObjectMeta) -> bool {
+pub(crate) fn is_same_file(one: &ObjectMeta, other: &ObjectMeta) -> bool {
     match one.e_tag.as_ref().zip(other.e_tag.as_ref()) {
         Some((one, other)) => one.trim_matches('"') == other.trim_matches('"'),
         None => (one.size, one.last_modified.timestamp()) == (other.size, other.last_modified.timestamp()),

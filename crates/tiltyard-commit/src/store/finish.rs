@@ -15,7 +15,7 @@ use crate::{Attempt, Error, Result, Snapshot, Storage};
 pub(crate) async fn complete(store: &dyn ManifestStore, table: &TableRef, record: &Record) -> Result<()> {
     let storage = &table.storage;
     let slot = record.slot(storage)?;
-    if record.is_final() {
+    if record.is_final() || record.is_joint() {
         return Ok(());
     }
     let (staged, before) = futures::try_join!(storage.read_if_present(&record.path), predecessor(storage, slot))?;
@@ -38,7 +38,8 @@ pub(crate) async fn complete(store: &dyn ManifestStore, table: &TableRef, record
     Ok(())
 }
 
-/// Finishes the writer's own commit. The engine then checks that the table still has a place for it.
+/// Finishes the writer's own commit. The engine then checks that the table still has a place for it, and a joint
+/// record stays staged until it has.
 pub(crate) async fn place(
     store: &dyn ManifestStore,
     table: &TableRef,
@@ -47,12 +48,14 @@ pub(crate) async fn place(
     may_be_stale: bool,
 ) -> Result<Attempt> {
     let (attempt, placed) = fill_slot(&table.storage, staged, file, may_be_stale).await?;
-    mark_final(store, table, staged, placed).await;
+    if !staged.is_joint() {
+        mark_final(store, table, staged, placed).await;
+    }
     Ok(attempt)
 }
 
 /// Copies a reserved manifest to its final name. If a writer that goes around the store has taken that name, its
-/// version stands and the reservation is void.
+/// version stands, and the reservation is *displaced*.
 ///
 /// A stale reservation is one of a version that the store had forgotten. A tag may keep that version in its slot, and
 /// storage may ignore the write's condition. Unless it is known not to, the slot is looked at first.
@@ -74,7 +77,7 @@ async fn fill_slot(
         Ok(e_tag) => (Attempt::Landed { e_tag }, Some(file.content_length() as u64)),
         Err(Error::AlreadyExists { .. }) => {
             let reason = "a writer went around the manifest store, or the store had forgotten the version";
-            tracing::warn!(table = %storage, version = staged.version, "the reservation is void: {reason}");
+            tracing::warn!(table = %storage, version = staged.version, "the reservation was displaced: {reason}");
             (Attempt::Taken, storage.head(&path).await?.map(|file| file.size))
         }
         Err(error) => return Err(error),
@@ -112,7 +115,7 @@ async fn take_back(storage: &Storage, path: &Path, bytes: &Bytes) -> Result<()> 
 }
 
 /// The commit stands whether or not this works: the next client would do it again.
-async fn mark_final(store: &dyn ManifestStore, table: &TableRef, staged: &Record, placed: Record) {
+pub(crate) async fn mark_final(store: &dyn ManifestStore, table: &TableRef, staged: &Record, placed: Record) {
     match retry_transient(table.storage.env(), || store.finalize(table, staged, &placed)).await {
         Ok(()) => table.storage.discard(slice::from_ref(&staged.path)).await,
         Err(error) => tracing::warn!(%error, version = placed.version, "the record still names the staged manifest"),

@@ -57,8 +57,7 @@ impl ManifestStore for MemoryStore {
         for claim in claims {
             let records = tables.get(claim.table.storage.url());
             let highest = records.and_then(|records| records.keys().next_back().copied());
-            let has = |version| records.is_some_and(|records| records.contains_key(&version));
-            if highest >= Some(claim.record.version) || !claim.follows.is_none_or(has) {
+            if highest >= Some(claim.record.version) || highest != claim.follows {
                 return Ok(Reservation::Taken);
             }
         }

@@ -7,7 +7,8 @@ use std::fmt::Debug;
 
 use async_trait::async_trait;
 use object_store::path::Path;
-use tiltyard_format::names::{parse_manifest_name, parse_staging_name};
+use tiltyard_format::names::{VERSIONS_DIR, parse_manifest_name, parse_staging_name};
+use uuid::Uuid;
 
 pub use memory::MemoryStore;
 
@@ -15,6 +16,9 @@ use crate::head::Basis;
 use crate::snapshot::Slot;
 use crate::storage::relative;
 use crate::{Error, Name, Result, Storage};
+
+/// The kind of UUID in the staging names of a commit over several tables. Every store keeps the name, and so the mark.
+const JOINT: uuid::Version = uuid::Version::Custom;
 
 /// A register of table versions: for each, where its manifest is. [`StoreHandler`](crate::StoreHandler) makes a commit handler of it.
 ///
@@ -43,7 +47,8 @@ pub trait ManifestStore: Debug + Send + Sync {
     /// Adds the claim's record, atomically, unless its version has one or the record it [follows](Claim::follows) is
     /// gone. This is the commit point: once it succeeds the record must be durable.
     ///
-    /// A store that can should also refuse a version below the table's highest. That covers claims which follow none.
+    /// A store that can should refuse the claim whenever the table has a later record than the one it follows. That
+    /// covers claims which follow none, and versions that a writer has made without the store.
     async fn create(&self, claim: &Claim) -> Result<Reservation>;
 
     /// Whether the store itself asks [`Claim::is_next`] of every claim, after reading the state that it adds the record
@@ -116,7 +121,23 @@ impl Record {
         self.path.extension() == Some("manifest")
     }
 
+    /// Whether it is still staged, and part of a commit over several tables. Such a commit must land even if a writer
+    /// that goes around the store takes its version, which [`Table::complete`](crate::Table::complete) sees to.
+    pub fn is_joint(&self) -> bool {
+        let id = self.path.filename().and_then(|name| Uuid::try_parse(name.split_once('-')?.1).ok());
+        id.is_some_and(|id| id.get_version() == Some(JOINT))
+    }
+
+    /// A record of `version` under a fresh staging name.
+    pub(crate) fn staged(table: &Storage, slot: Slot, size: u64, is_joint: bool) -> Self {
+        let id = uuid::Builder::from_bytes(table.env().uuid().into_bytes());
+        let id = if is_joint { id.with_version(JOINT) } else { id };
+        let path = table.join([VERSIONS_DIR, &slot.naming.staging_name(slot.version, id.into_uuid())]);
+        Self::new(slot.version, path, Some(size))
+    }
+
     /// Puts the manifest in its final place for a writer that may have died, and tells `store`. Any client may do so.
+    /// A [joint](Self::is_joint) record is left as it is.
     pub async fn complete(&self, store: &dyn ManifestStore, table: &TableRef) -> Result<()> {
         finish::complete(store, table, self).await
     }
@@ -155,10 +176,12 @@ impl Claim {
     }
 
     /// Whether the newest manifest in storage is the one that the claimed version was built on. This is how a store
-    /// that forgets final records refuses their versions.
+    /// that forgets final records refuses their versions. It is an error if a table that the claim creates has lost its
+    /// files to a drop.
     pub async fn is_next(&self) -> Result<bool> {
         match &self.basis {
-            Some(basis) => basis.is_newest(&self.table.storage).await,
+            Some(basis) if !basis.is_newest(&self.table.storage).await? => Ok(false),
+            Some(basis) => basis.check_files(&self.table.storage).await.map(|()| true),
             None => Ok(self.table.storage.latest_version().await?.unwrap_or(0) + 1 == self.record.version),
         }
     }

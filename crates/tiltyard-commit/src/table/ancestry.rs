@@ -34,12 +34,21 @@ impl Table {
     /// ask, at any time.
     pub async fn resolve(&self, transaction_id: Uuid, version: u64) -> Result<Resolution> {
         let storage = self.storage();
+        // Asked first. Until a store has a record in its way, it can yet accept a claim whose slot is taken.
+        let may_be_recorded = match self.handler().store_handler().filter(|store| !store.store().checks_storage()) {
+            Some(store) => store.recover(storage).await?.is_some_and(|highest| highest.version < version),
+            None => false,
+        };
         let head = match self.observe_decided().await?.head {
             _ if version == 0 => return Err(Error::invalid_input("there is no version 0: the first is 1")),
             None if version > 1 => return Err(self.not_found()),
             Some(head) if head.version() >= version || is_detached(version) => head,
             _ => return Ok(Resolution::Pending),
         };
+        if !is_detached(version) && finished_as(storage, &head, version, transaction_id).await?.is_some() {
+            storage.fsync_directory_of(head.path()).await?;
+            return Ok(Resolution::Committed);
+        }
         // No commit log has a detached commit, or one whose manifest another program built.
         let occupant = match Snapshot::read(storage, Slot { version, ..head.slot() }).await {
             Err(Error::Corrupt(_)) => None,
@@ -56,6 +65,7 @@ impl Table {
         }
         Ok(found.map_or(Resolution::Forgotten, |found| match found {
             true => Resolution::Committed,
+            false if may_be_recorded => Resolution::Pending,
             false => Resolution::NotCommitted,
         }))
     }
@@ -63,27 +73,47 @@ impl Table {
     /// Whether a manifest that was just read from its slot is an orphan, or may be one and is being cleaned up anyway.
     pub(crate) async fn is_orphan(&self, snapshot: &Snapshot) -> Result<bool> {
         let (storage, version) = (self.storage(), snapshot.version());
+        // Its manifest may stay, to keep its slot taken, when its files go.
+        if storage.holds_a_catalog() && version < floor::read(storage).await? {
+            return Ok(!is_spared(storage, version).await?);
+        }
         let Some(id) = snapshot.transaction_id().filter(|_| snapshot.written_by_tiltyard()) else { return Ok(false) };
-        let is_vouched_for = self.last_head().is_some_and(|head| head.vouches_for(snapshot));
-        if is_vouched_for || is_detached(version) || floor::read(storage).await? <= version {
+        if is_detached(version) || self.last_head().is_some_and(|head| head.vouches_for(snapshot)) {
+            return Ok(false);
+        }
+        // Other programs' cleanup raises no floor.
+        let (floor, successor) = futures::join!(floor::read(storage), Snapshot::read(storage, snapshot.slot().plus(1)));
+        let is_below_floor = version < floor?;
+        if !is_below_floor && successor.is_ok_and(|next| next.is_some_and(|next| next.vouches_for(snapshot))) {
             return Ok(false);
         }
         let verdict = async {
             let head = self.observe(self.last_head(), Purpose::Read).await?.head;
             // Otherwise the floor is left over from an earlier table.
             let Some(head) = head.filter(|head| head.version() > version) else { return Ok(Some(false)) };
-            let Some(witness) = witness_of(storage, &head, version).await? else { return Ok(None) };
-            let is_ancestor = in_history(storage, &witness, version, id).await? == Some(true);
-            Ok((is_ancestor || witness.disowns(snapshot)).then_some(!is_ancestor))
+            let unsure = (!is_below_floor).then_some(false);
+            let Some(witness) = witness_of(storage, &head, version).await? else { return Ok(unsure) };
+            Ok(match in_history(storage, &witness, version, id).await? {
+                Some(true) => Some(false),
+                Some(false) => witness.disowns(snapshot).then_some(true),
+                None => unsure,
+            })
         };
         match verdict.await {
             Ok(Some(is_orphan)) => Ok(is_orphan),
             // Another program can wipe a version from the commit log, so a tag or a branch counts for more than its silence.
             Ok(None) => Ok(!is_spared(storage, version).await?),
-            Err(Error::Corrupt(_)) if is_spared(storage, version).await? => Ok(false),
+            Err(Error::Corrupt(_) | Error::Unsupported(_)) if !is_below_floor || is_spared(storage, version).await? => Ok(false),
             Err(error) => Err(error),
         }
     }
+}
+
+/// The version that has finished the transaction `id`, if that was displaced from `version`.
+pub(crate) async fn finished_as(table: &Storage, head: &Snapshot, version: u64, id: Uuid) -> Result<Option<u64>> {
+    // It is the first commit through the store after `version`, so the log that covers that has it too.
+    let witness = witness_of(table, head, version).await?;
+    Ok([Some(head), witness.as_ref()].into_iter().flatten().find_map(|it| commit_log::version_finishing(it.manifest(), id)))
 }
 
 /// Each commit log reaches back some way. This follows them to the version whose log covers `version`.
@@ -105,7 +135,7 @@ async fn witness_of(table: &Storage, head: &Snapshot, version: u64) -> Result<Op
 /// Whether `head` descends from Tiltyard's transaction `id` as `version`, if the table still tells.
 pub(crate) async fn in_history(table: &Storage, head: &Snapshot, version: u64, id: Uuid) -> Result<Option<bool>> {
     let Some(witness) = witness_of(table, head, version).await? else { return Ok(None) };
-    if let Some(entry) = commit_log::recent_commits(witness.manifest()).find(|entry| entry.version == version) {
+    if let Some(entry) = commit_log::entry(witness.manifest(), version) {
         return Ok(Some(entry.fingerprint == commit_log::fingerprint(id)));
     }
 

@@ -7,6 +7,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Table;
+use crate::commit_log::KEY_FIELDS;
 use crate::fragments::share_a_file;
 use crate::head::{all_slots, floor};
 use crate::snapshot::Slot;
@@ -131,6 +132,7 @@ pub(crate) fn read_each(storage: &Storage, slots: Vec<Slot>) -> BoxStream<'stati
 async fn describe(storage: Storage, snapshot: Snapshot) -> Result<HistoryEntry> {
     let record = snapshot.transaction(&storage).await?;
     let manifest = snapshot.manifest();
+    let properties = record.iter().flat_map(|record| &record.transaction_properties);
     Ok(HistoryEntry {
         version: manifest.version,
         timestamp: manifest.timestamp,
@@ -139,6 +141,6 @@ async fn describe(storage: Storage, snapshot: Snapshot) -> Result<HistoryEntry> 
         transaction_id: manifest.transaction_id().map(str::to_owned),
         read_version: record.as_ref().map(|record| record.read_version),
         tag: record.as_ref().map(|record| record.tag.clone()).filter(|tag| !tag.is_empty()),
-        properties: record.map(|record| record.transaction_properties).unwrap_or_default(),
+        properties: properties.filter(|(key, _)| *key != KEY_FIELDS).map(|(key, value)| (key.clone(), value.clone())).collect(),
     })
 }

@@ -13,8 +13,13 @@ use std::time::Duration;
 use tiltyard_format::{Naming, flags};
 
 use crate::head::{HeadTracker, Observed, Purpose, all_slots};
+use crate::keys::archive::Archive;
+use crate::protocol::guard::SKIP_CHECK_AFTER_PUT;
 use crate::snapshot::Slot;
-use crate::{CommitHandler, ConditionalPut, Error, Intent, Name, Result, RetryPolicy, Snapshot, Storage, Subject};
+use crate::{
+    BitmapFiles, CommitHandler, ConditionalPut, Error, Intent, Name, Record, Result, RetryPolicy, Snapshot, Storage,
+    StoreHandler, Subject, TableFiles,
+};
 
 /// A place where a table is, or will be, and the way to commit to it.
 ///
@@ -25,7 +30,11 @@ pub struct Table {
     handler: Arc<dyn CommitHandler>,
     retry_policy: RetryPolicy,
     strict: bool,
+    pub(crate) files: Arc<dyn TableFiles>,
+    /// Whether the job that has this handle has asked the other writers to wait.
+    pub(crate) has_turn: bool,
     pub(crate) heads: Arc<HeadTracker>,
+    pub(crate) archive: Arc<Archive>,
     pub(crate) queue: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -37,7 +46,10 @@ impl Table {
             handler: Arc::new(ConditionalPut),
             retry_policy: RetryPolicy::default(),
             strict: false,
+            files: Arc::new(BitmapFiles),
+            has_turn: false,
             heads: Arc::default(),
+            archive: Arc::default(),
             queue: Arc::default(),
         }
     }
@@ -52,12 +64,14 @@ impl Table {
         Self { retry_policy, ..self }
     }
 
-    /// Checks after every commit that it did not fill a slot which a cleanup had just emptied.
-    ///
-    /// A local disk is always checked. On an object store the check costs a round trip, and is otherwise skipped for
-    /// commits that took under 250 ms: Tiltyard's cleanup is slower than that by design, but another program's need not be.
+    /// Reads the head after every commit, even if the table's config has [`SKIP_CHECK_AFTER_PUT`].
     pub fn with_strict_guard(self, strict: bool) -> Self {
         Self { strict, ..self }
+    }
+
+    /// Lets the handle finish another client's transaction when that takes reading rows.
+    pub fn with_table_files(self, files: Arc<dyn TableFiles>) -> Self {
+        Self { files, ..self }
     }
 
     /// The same handle, which tries nothing again once `limit` has passed.
@@ -113,7 +127,7 @@ impl Table {
     /// features the table needs.
     pub async fn latest_version(&self) -> Result<Option<u64>> {
         let decided = match self.handler.store_handler() {
-            Some(store) => store.recover(&self.storage).await?,
+            Some(store) => self.recover(store).await?,
             None => None,
         };
         let placed = self.heads.newest_slot(&self.storage).await?.map(|slot| slot.version);
@@ -142,7 +156,10 @@ impl Table {
     /// The numbers of the versions in storage, oldest first. No manifest is read.
     pub async fn versions(&self) -> Result<Vec<u64>> {
         if let Some(store) = self.handler.store_handler() {
-            store.recover(&self.storage).await?;
+            // They can be listed while a transaction awaits its repair.
+            if let Some(joint) = store.recover(&self.storage).await?.filter(Record::is_joint) {
+                self.complete(&joint).await.ok();
+            }
         }
         Ok(all_slots(&self.storage).await?.iter().map(|slot| slot.version).collect())
     }
@@ -181,6 +198,12 @@ impl Table {
         self.strict || self.storage.capabilities().cheap_requests
     }
 
+    /// Whether a commit on top of `head` may do without reading the head again.
+    pub(crate) fn may_skip_check(&self, head: Option<&Snapshot>) -> bool {
+        let setting = head.and_then(|head| head.manifest().config.get(SKIP_CHECK_AFTER_PUT));
+        !self.is_strict() && setting.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
     pub(crate) async fn admit(&self, intent: Intent) -> Result<()> {
         self.handler.admit(&self.storage, intent).await
     }
@@ -194,6 +217,16 @@ impl Table {
         self.heads.observe(&self.storage, known, purpose).await
     }
 
+    /// The store's highest record, once its commit has been finished. A client that cannot write gets it staged.
+    async fn recover(&self, store: &StoreHandler) -> Result<Option<Record>> {
+        let record = store.recover(&self.storage).await?;
+        let Some(joint) = record.as_ref().filter(|record| record.is_joint()) else { return Ok(record) };
+        match self.complete(joint).await {
+            Err(Error::Denied(_)) if self.storage.latest_version().await? < Some(joint.version) => Ok(record),
+            completed => completed.map(|()| None),
+        }
+    }
+
     /// Like [`Self::observe`], and counts a version that the manifest store has decided but that is not in place.
     pub(crate) async fn observe_decided(&self) -> Result<Observed> {
         let storage = self.storage();
@@ -201,7 +234,7 @@ impl Table {
             return self.observe(self.last_head(), Purpose::Read).await;
         };
         // The store comes first: it may forget a version as soon as the manifest is in place.
-        let decided = store.recover(storage).await?;
+        let decided = self.recover(store).await?;
         let observed = self.observe(self.last_head(), Purpose::Read).await?;
         let is_behind = |observed: &Observed, version| observed.head.as_ref().map_or(0, Snapshot::version) < version;
         let Some(record) = decided.filter(|record| is_behind(&observed, record.version)) else { return Ok(observed) };
@@ -210,7 +243,7 @@ impl Table {
             return Ok(Observed { head: Some(staged), ..observed });
         }
         // Someone has put the staged manifest in place since, or has dropped the table and perhaps begun another.
-        let still_recorded = store.recover(storage).await?;
+        let still_recorded = self.recover(store).await?;
         let observed = self.observe(observed.head, Purpose::Read).await?;
         if still_recorded.is_some_and(|now| now.version >= record.version) && is_behind(&observed, record.version) {
             return Err(Error::Corrupt(format!(

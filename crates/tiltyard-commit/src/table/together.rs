@@ -88,10 +88,10 @@ fn raise(mut cut: Vec<u64>, logs: &[Vec<LogEntry>]) -> Vec<u64> {
     loop {
         let included: BTreeSet<u64> = (logs.iter().zip(&cut))
             .flat_map(|(log, version)| log.iter().filter(move |entry| entry.version <= *version))
-            .map(|entry| entry.fingerprint)
+            .map(LogEntry::transaction)
             .collect();
         let needed = logs.iter().zip(&cut).map(|(log, version)| {
-            let shared = log.iter().filter(|entry| included.contains(&entry.fingerprint));
+            let shared = log.iter().filter(|entry| included.contains(&entry.transaction()));
             shared.map(|entry| entry.version).fold(*version, u64::max)
         });
         let raised: Vec<u64> = needed.collect();

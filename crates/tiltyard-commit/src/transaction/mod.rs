@@ -12,9 +12,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use object_store::path::Path;
 pub use table_files::{BitmapFiles, KeyCheck, TableFiles};
+use uuid::Uuid;
 
 use self::operation::Operation;
-use crate::{CommitOptions, Result, Snapshot};
+use crate::{CommitOptions, Intent, Result, Snapshot};
 
 /// A layer that keeps its own books in a table's metadata, as a catalog does in `__manifest`.
 #[async_trait]
@@ -34,6 +35,11 @@ pub struct Transaction {
     pub(crate) bookkeeper: Option<Arc<dyn Bookkeeper>>,
     pub(crate) files: Arc<dyn TableFiles>,
     pub(crate) staged_at: Option<SystemTime>,
+    /// What no earlier commit may have had.
+    pub(crate) unique: Vec<String>,
+    /// The displaced commit that this one finishes.
+    pub(crate) finishes: Option<Uuid>,
+    pub(crate) intent: Intent,
 }
 
 impl Transaction {
@@ -47,6 +53,9 @@ impl Transaction {
             bookkeeper: None,
             files: Arc::new(BitmapFiles),
             staged_at: None,
+            unique: Vec::new(),
+            finishes: None,
+            intent: Intent::Commit,
         }
     }
 
@@ -76,6 +85,13 @@ impl Transaction {
     /// [`MAX_STAGED_AGE`](crate::MAX_STAGED_AGE) the commit is refused, since cleanup may remove them.
     pub fn staged_at(self, time: SystemTime) -> Self {
         Self { staged_at: Some(time), ..self }
+    }
+
+    /// Refuses the commit if the table has ever had one with this `file`, which another process has written. As with
+    /// idempotency keys, a restore rewinds that.
+    pub fn only_once(mut self, file: impl Into<String>) -> Self {
+        self.unique.push(file.into());
+        self
     }
 
     /// The terms of the commit.

@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 use tiltyard_format::{Fragment, Index, Schema, pb};
 
 use super::KeyCheck;
-use crate::OperationKind;
+use crate::{OperationKind, Snapshot};
 
 /// Row offsets by fragment id.
 pub type RowsByFragment = BTreeMap<u64, RoaringBitmap>;
@@ -16,6 +16,7 @@ pub type RowsByFragment = BTreeMap<u64, RoaringBitmap>;
 #[derive(Clone, Debug)]
 pub struct Operation(pub(crate) Change);
 
+/// A restore with `instead` brings back that manifest, which never was a version, and adds those fragments to it.
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
     Overwrite { schema: Schema, file_version: String, fragments: Vec<Fragment>, if_exists: IfExists },
@@ -25,7 +26,7 @@ pub(crate) enum Change {
     Rewrite { groups: Vec<(Vec<u64>, Vec<Fragment>)> },
     AddColumns { fields: Vec<pb::Field>, files: BTreeMap<u64, Vec<pb::DataFile>> },
     Project { fields: Vec<pb::Field> },
-    Restore { version: u64 },
+    Restore { version: u64, instead: Option<(Snapshot, Vec<Fragment>)> },
     ReserveFragments { count: u32 },
     UpdateConfig(ConfigUpdate),
     CreateIndex(IndexUpdate),
@@ -100,7 +101,7 @@ impl Operation {
 
     /// Makes a new version with the contents of an old one.
     pub fn restore(version: u64) -> Self {
-        Self(Change::Restore { version })
+        Self(Change::Restore { version, instead: None })
     }
 
     /// Changes config and metadata.

@@ -1,6 +1,7 @@
 //! What a commit must know about files that only a columnar codec can read.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use roaring::RoaringBitmap;
@@ -26,6 +27,18 @@ pub trait TableFiles: Debug + Send + Sync {
         snapshot: &Snapshot,
         segment: &Index,
     ) -> Result<Option<RoaringBitmap>>;
+
+    /// The values that `fragments` of `snapshot` have in these fields. Asked only to finish a displaced upsert.
+    async fn keys_in(
+        &self,
+        table: &Storage,
+        snapshot: &Snapshot,
+        fragments: &[Fragment],
+        field_ids: &[i32],
+    ) -> Result<Arc<dyn KeyCheck>> {
+        let _ = (snapshot, fragments, field_ids);
+        Err(needs_codec(table, "an unfinished upsert"))
+    }
 }
 
 /// The keys that an upsert writes.
@@ -33,6 +46,11 @@ pub trait TableFiles: Debug + Send + Sync {
 pub trait KeyCheck: Debug + Send + Sync {
     /// Whether a live row of `fragments`, which belong to `snapshot`, has one of the keys.
     async fn any_present(&self, table: &Storage, snapshot: &Snapshot, fragments: &[Fragment]) -> Result<bool>;
+
+    /// The fields that make a key, so that another client can repeat the check through [`TableFiles::keys_in`].
+    fn field_ids(&self) -> Vec<i32> {
+        Vec::new()
+    }
 }
 
 /// The [`TableFiles`] of a transaction that is given none. It reads deletion bitmaps, which are all that Tiltyard's
@@ -67,5 +85,5 @@ impl TableFiles for BitmapFiles {
 }
 
 fn needs_codec(table: &Storage, what: &str) -> Error {
-    Error::unsupported(format!("{table} has {what}: give the transaction the TableFiles of tiltyard-table"))
+    Error::unsupported(format!("{table} has {what}: give the transaction or the table the TableFiles of tiltyard-table"))
 }

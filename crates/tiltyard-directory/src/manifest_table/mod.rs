@@ -44,7 +44,7 @@ pub(crate) struct ManifestTable {
 pub(crate) struct Shared {
     table: Table,
     pub(crate) places: Places,
-    codec: Arc<dyn RowCodec>,
+    pub(crate) codec: Arc<dyn RowCodec>,
     reads_begun: AtomicU64,
     /// The number and the result of the last read that ended. Whoever holds the lock is reading.
     last_read: tokio::sync::Mutex<(u64, Result<Head>)>,

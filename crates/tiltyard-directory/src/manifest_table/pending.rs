@@ -5,10 +5,11 @@
 //! is there, which goes only after the final one has come, or with the table. Any later commit may then retire it.
 
 use std::slice;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use tiltyard_commit::{
-    Claim, Error, ManifestStore, Record, Reservation, Result, Snapshot, Storage, TableRef, format::names,
+    Claim, Error, ManifestStore, Record, Reservation, Result, Snapshot, Storage, StoreHandler, Table, TableRef, format::names,
 };
 
 use super::{ManifestTable, Request};
@@ -92,14 +93,28 @@ impl ManifestTable {
 
     /// Puts the record's manifest in place, unless that has been done.
     pub(super) async fn settle(&self, pending: &Pending<'_>) -> Result<()> {
-        let table = TableRef::new(self.places.open(pending.location)?, None);
-        let Some(record) = self.live(&table.storage, pending).await? else { return Ok(()) };
-        record.complete(self, &table).await?;
+        let table = self.codec.equip(Table::new(self.places.open(pending.location)?));
+        let table = table.with_handler(Arc::new(StoreHandler::new(Arc::new(self.clone()))));
+        let Some(record) = self.live(table.storage(), pending).await? else { return Ok(()) };
+        table.complete(&record).await?;
         // The version may have come and been cleaned up, while its staged manifest was left behind.
-        if !self.is_settled(pending) && table.storage.latest_version().await? > Some(pending.version) {
+        if !self.is_settled(pending) && table.storage().latest_version().await? > Some(pending.version) {
             self.mark_settled(pending.staged);
         }
         Ok(())
+    }
+
+    /// Whether the record stands in the way of `claim`. One of a commit over several tables is finished first, since
+    /// its slot may hold the manifest of a writer that went around the catalog.
+    pub(super) async fn holds_up(&self, pending: &Pending<'_>, claim: &Claim) -> Result<bool> {
+        let table = &claim.table.storage;
+        if pending.version >= claim.record.version {
+            return Ok(self.live(table, pending).await?.is_some());
+        }
+        if pending.record(table)?.is_joint() {
+            self.settle(pending).await?;
+        }
+        Ok(false)
     }
 
     /// Settles the records that at least `versions` commits have passed by. Any that fail stay for someone else.
@@ -128,7 +143,7 @@ impl ManifestStore for ManifestTable {
         let Some(pending) = pending.filter(|pending| !self.is_settled(pending)) else { return Ok(None) };
         let place = storage.manifest_path(pending.naming, pending.version);
         let (record, placed) = futures::try_join!(self.live(storage, &pending), storage.head(&place))?;
-        Ok(record.filter(|_| placed.is_none()))
+        Ok(record.filter(|record| placed.is_none() || record.is_joint()))
     }
 
     async fn list(&self, table: &TableRef, after: u64, limit: usize) -> Result<Vec<Record>> {

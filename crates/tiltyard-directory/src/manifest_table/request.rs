@@ -106,7 +106,11 @@ impl ManifestTable {
             }
             // The table leaves with every version that was decided for it.
             Request::RemoveTable { location, .. } => match Pending::of(head, location)? {
-                Some(pending) => self.settle(&pending).await.map(|()| true),
+                Some(pending) => match self.settle(&pending).await {
+                    // A table that awaits a repair can leave too.
+                    Ok(()) | Err(Error::Corrupt(_)) => Ok(true),
+                    Err(error) => Err(error),
+                },
                 None => Ok(true),
             },
             _ => Ok(true),
@@ -115,8 +119,7 @@ impl ManifestTable {
 
     async fn is_free(&self, Located { claim, location }: &Located, head: Option<&Snapshot>) -> Result<bool> {
         if let Some(pending) = Pending::of(head, location)?
-            && pending.version >= claim.record.version
-            && self.live(&claim.table.storage, &pending).await?.is_some()
+            && self.holds_up(&pending, claim).await?
         {
             return Ok(false);
         }

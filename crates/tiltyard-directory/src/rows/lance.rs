@@ -49,6 +49,10 @@ impl RowCodec for LanceRows {
         };
         Staged::new(change).stage_on(staging).await
     }
+
+    fn equip(&self, table: Table) -> Table {
+        table.with_table_files(tiltyard_table::table_files())
+    }
 }
 
 /// Rows and columns that other programs added are carried along.

@@ -62,6 +62,9 @@ pub trait RowCodec: Debug + Send + Sync {
 
     /// Stages `edit` of the rows of the base, or creates the table. Any operation will do: it lands only on those rows.
     async fn stage(&self, table: &Table, staging: &Staging, edit: &RowEdit) -> Result<Transaction>;
+
+    /// Lets the handle of one of the catalog's tables read that table's rows.
+    fn equip(&self, table: Table) -> Table;
 }
 
 #[cfg(feature = "lance")]

@@ -6,6 +6,7 @@ use tiltyard_commit::{Error, Resolution};
 
 use super::{Evidence, Guarantee, Verdict, Violation, require};
 use crate::log::{Commit, Receipt, Tick};
+use crate::scenario::Role;
 
 pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
     let mut applied_keys = BTreeSet::new();
@@ -18,9 +19,13 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
             None => {}
             Some((at, Ok(receipts))) => check_receipts(evidence, call, *at, receipts, landed.as_deref())?,
             Some((_, Err(Error::OutcomeUnknown { version, .. }))) => {
-                let as_said = landed.as_ref().is_none_or(|landed| landed[0] == *version);
+                let as_said = landed.as_ref().is_none_or(|landed| landed[0] == *version) || evidence.scenario.displaces();
                 require!(as_said, ExactlyOnce, "call {call} could only be version {version}, but is {landed:?}");
                 check_resolutions(evidence, call, commit, landed.is_some())?;
+            }
+            Some((_, Err(Error::PartiallyApplied { .. }))) => {
+                let is_settled = landed.is_some() || was_given_up(evidence, commit);
+                require!(is_settled, WholeSnapshots, "call {call} passed its commit point, but is in no table");
             }
             Some((_, Err(error))) => {
                 require!(landed.is_none(), ExactlyOnce, "call {call} is version {landed:?}, but failed: {error}");
@@ -38,9 +43,16 @@ fn where_landed(evidence: &Evidence<'_>, call: usize, commit: &Commit) -> Verdic
         require!(versions.len() <= 1, ExactlyOnce, "call {call} is in versions {versions:?} of table {}", edit.table);
         landed.extend(versions);
     }
-    let is_atomic = landed.is_empty() || landed.len() == commit.edits.len();
+    let is_atomic = landed.is_empty() || landed.len() == commit.edits.len() || was_given_up(evidence, commit);
     require!(is_atomic, WholeSnapshots, "call {call} is in only {} of its {} tables", landed.len(), commit.edits.len());
     Ok((!landed.is_empty()).then_some(landed))
+}
+
+/// Whether another program's cleanup can have removed what it took to finish the commit.
+fn was_given_up(evidence: &Evidence<'_>, commit: &Commit) -> bool {
+    let mut lost = evidence.log.repairs.iter().filter(|repair| repair.version.is_none());
+    let others_clean_up = evidence.scenario.has(Role::ForeignCleaner);
+    others_clean_up && lost.any(|repair| commit.edits.iter().any(|edit| edit.table == repair.table))
 }
 
 fn check_receipts(

@@ -8,6 +8,7 @@ use tiltyard_commit::{Conflict, Error, Subject};
 use super::{Evidence, Verdict, require};
 use crate::Fault;
 use crate::log::{Commit, Edit, Failure, Kind, Read, Tick};
+use crate::scenario::Role;
 
 const COMMIT_LOG_LENGTH: usize = 100;
 /// Files can be committed for this long after they were written.
@@ -70,14 +71,16 @@ fn floor(evidence: &Evidence<'_>, table: usize, at: Tick) -> u64 {
 fn check_any(evidence: &Evidence<'_>, failed: &Failed<'_>) -> Verdict {
     let Failed { call, span, tables, error } = failed;
     let (scenario, is_commit) = (evidence.scenario, matches!(call, Call::Commit(_)));
+    let is_cleaned_up = |table: &usize| floor(evidence, *table, span.end) > 1 || scenario.has(Role::ForeignCleaner);
     let may_be_true = match error {
         Error::NotFound { what: Subject::Table, .. } => {
             tables.iter().any(|table| evidence.tables[*table].get(1).is_none_or(|first| first.landed > span.start))
         }
         Error::NotFound { what: Subject::Version | Subject::File, .. } => {
-            *call != Call::ReadLatest && tables.iter().any(|table| floor(evidence, *table, span.end) > 1)
+            *call != Call::ReadLatest && tables.iter().any(is_cleaned_up)
         }
-        Error::Corrupt(_) => scenario.faults.contains_key(&Fault::Garbled),
+        Error::Corrupt(_) => scenario.faults.contains_key(&Fault::Garbled) || scenario.displaces(),
+        Error::PartiallyApplied { .. } => scenario.displaces(),
         Error::InvalidInput(_) => is_commit && scenario.holiday > Some(STAGING_LIMIT),
         Error::Conflict(_) | Error::AlreadyExists { what: Subject::Table, .. } => is_commit,
         Error::Contended { .. } | Error::OutcomeUnknown { .. } | Error::Denied(_) | Error::Unavailable(_) => true,

@@ -23,11 +23,12 @@ pub(super) struct History {
 pub(super) struct Version {
     pub(super) number: u64,
     pub(super) transaction_id: String,
-    /// The calls that it holds: one, the members of a group, or none if it only sets fragment ids aside.
+    /// The calls that it holds: one, the members of a group, or none if it changes no rows.
     pub(super) calls: BTreeSet<usize>,
     /// Sorted.
     pub(super) rows: Vec<Row>,
     pub(super) fragments: Vec<u64>,
+    pub(super) operation: Option<Operation>,
     pub(super) landed: Tick,
     /// `Tick::MAX` if it never was.
     pub(super) removed: Tick,
@@ -35,11 +36,15 @@ pub(super) struct Version {
     files: Vec<String>,
 }
 
-type Files<'a> = HashMap<&'a str, &'a Bytes>;
+pub(super) type Files<'a> = HashMap<&'a str, &'a Bytes>;
 
 impl History {
+    pub(super) fn new(table: usize) -> Self {
+        Self { table, versions: Vec::new() }
+    }
+
     pub(super) fn replay(scenario: &Scenario, log: &Log, table: usize) -> Verdict<Self> {
-        let mut history = Self { table, versions: Vec::new() };
+        let mut history = Self::new(table);
         let (root, mut files) = (format!("{}/", log.roots[table]), Files::new());
         for change in &log.changes {
             let Some(path) = change.path.as_ref().strip_prefix(&root) else { continue };
@@ -72,7 +77,7 @@ impl History {
         self.versions.iter().filter(move |version| version.calls.contains(&call)).map(|version| version.number)
     }
 
-    fn manifest_written(&mut self, number: u64, bytes: &Bytes, at: Tick, files: &Files<'_>) -> Verdict {
+    pub(super) fn manifest_written(&mut self, number: u64, bytes: &Bytes, at: Tick, files: &Files<'_>) -> Verdict {
         let (table, head) = (self.table, self.versions.len() as u64);
         if let Some(version) = self.get(number) {
             let stands = version.removed < at || version.bytes == *bytes;
@@ -85,7 +90,7 @@ impl History {
         Ok(())
     }
 
-    fn manifest_removed(&mut self, number: u64, at: Tick, keep_last: usize) -> Verdict {
+    pub(super) fn manifest_removed(&mut self, number: u64, at: Tick, keep_last: usize) -> Verdict {
         let (table, head) = (self.table, self.versions.len() as u64);
         let is_old = number + keep_last as u64 <= head;
         require!(is_old, SafeMaintenance, "version {number} of table {table} was removed while {head} was the latest");
@@ -94,7 +99,7 @@ impl History {
         Ok(())
     }
 
-    fn file_removed(&self, path: &str) -> Verdict {
+    pub(super) fn file_removed(&self, path: &str) -> Verdict {
         for Version { number, files, .. } in self.versions.iter().filter(|version| version.removed == Tick::MAX) {
             let (table, is_needed) = (self.table, files.iter().any(|file| file == path));
             require!(!is_needed, SafeMaintenance, "{path} was removed, but version {number} of table {table} needs it");
@@ -131,14 +136,14 @@ impl History {
         rows.sort_unstable();
         let calls = match transaction.transaction_properties.get(CALL_PROPERTY) {
             Some(call) => [call.parse().map_err(|_| damaged())?].into(),
-            None if matches!(transaction.operation, Some(Operation::ReserveFragments(_))) => BTreeSet::new(),
+            None if matches!(transaction.operation, Some(Operation::ReserveFragments(_) | Operation::UpdateConfig(_))) => BTreeSet::new(),
             None => newest.iter().map(|(_, row)| row.call as usize).collect(),
         };
         let fragments: Vec<u64> = manifest.fragments.iter().map(|fragment| fragment.id).collect();
         if fragments.iter().collect::<BTreeSet<_>>().len() < fragments.len() {
             return Err(flaw(Guarantee::WholeSnapshots, "two fragments of one id"));
         }
-        let (transaction_id, bytes) = (transaction.uuid, bytes.clone());
-        Ok(Version { number, transaction_id, calls, rows, fragments, landed, removed: Tick::MAX, bytes, files: named })
+        let (transaction_id, operation, bytes) = (transaction.uuid, transaction.operation, bytes.clone());
+        Ok(Version { number, transaction_id, calls, rows, fragments, operation, landed, removed: Tick::MAX, bytes, files: named })
     }
 }

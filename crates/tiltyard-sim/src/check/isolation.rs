@@ -1,5 +1,9 @@
 //! G4: each version has the rows that a model gets from the version before it and the calls that it holds.
 
+use std::ops::Range;
+
+use tiltyard_commit::format::pb::transaction::Operation;
+
 use super::history::{History, Version};
 use super::{Evidence, Verdict, require};
 use crate::log::{Edit, Kind};
@@ -14,8 +18,18 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
                 for edit in commit.edits.iter().filter(|edit| edit.table == table) {
                     let is_next = number == edit.read_version + 1;
                     let may_rebase = !commit.exact && edit.kind != Kind::Create;
+                    // Its terms held at its commit point.
+                    let may_rebase = may_rebase || evidence.scenario.displaces() && commit.edits.len() > 1;
                     require!(is_next || may_rebase, Isolation, "version {number} of table {table} was rebased");
-                    apply(edit, &mut rows, history, version)?;
+                    let is_repair = evidence.log.repairs.iter().any(|it| (it.table, it.version) == (table, Some(number)));
+                    match &version.operation {
+                        Some(Operation::Restore(base)) if is_repair => {
+                            rows = history.get(base.version).map(|base| base.rows.clone()).unwrap_or_default();
+                            apply(edit, &mut rows, history, version)?;
+                            rows.extend(appended(history, base.version + 1..number));
+                        }
+                        _ => apply(edit, &mut rows, history, version)?,
+                    }
                     only_moves_rows = edit.kind == Kind::Compact;
                 }
             }
@@ -26,6 +40,13 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
         }
     }
     Ok(())
+}
+
+/// The rows that those of `versions` have added which are appends.
+fn appended(history: &History, versions: Range<u64>) -> impl Iterator<Item = Row> {
+    let appends = versions.filter_map(|number| history.get(number));
+    let appends = appends.filter(|version| matches!(version.operation, Some(Operation::Append(_))));
+    appends.flat_map(|version| version.rows.iter().filter(|row| version.calls.contains(&(row.call as usize))).copied())
 }
 
 fn apply(edit: &Edit, rows: &mut Vec<Row>, history: &History, version: &Version) -> Verdict {

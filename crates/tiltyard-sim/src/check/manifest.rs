@@ -1,5 +1,7 @@
 //! Reads manifests with nothing but the protobuf definitions.
 
+use std::collections::BTreeSet;
+
 use prost::Message;
 use tiltyard_commit::format::pb;
 
@@ -27,4 +29,11 @@ pub(super) fn data_path(file: &pb::DataFile) -> String {
 pub(super) fn deletion_path(fragment: &pb::DataFragment) -> Option<String> {
     let file = fragment.deletion_file.as_ref()?;
     Some(format!("_deletions/{}-{}-{}.bin", fragment.id, file.read_version, file.id))
+}
+
+/// The paths within its table of the files that a manifest names.
+pub(crate) fn named_files(file: &[u8]) -> BTreeSet<String> {
+    let Some((manifest, _)) = decode(file) else { return BTreeSet::new() };
+    let of_rows = manifest.fragments.iter().flat_map(|it| it.files.iter().map(data_path).chain(deletion_path(it)));
+    of_rows.chain([format!("_transactions/{}", manifest.transaction_file)]).collect()
 }

@@ -1,18 +1,21 @@
 //! Judges a run from its log alone. Nothing here calls the code under test.
 
+mod catalog;
 mod commits;
 mod errors;
 mod history;
 mod isolation;
+mod lives;
 mod manifest;
 mod reads;
 
 use std::fmt;
 
 use history::History;
+pub(crate) use manifest::named_files;
 
 use crate::log::Log;
-use crate::scenario::Scenario;
+use crate::scenario::{Role, Scenario};
 
 /// Something that Tiltyard promises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +74,10 @@ struct Evidence<'a> {
 
 /// Finds the first violation, if there is one.
 pub(crate) fn check(scenario: &Scenario, log: &Log) -> Verdict {
+    catalog::check(log)?;
+    if scenario.has(Role::Dropper) {
+        return lives::check(scenario, log);
+    }
     let tables = (0..log.roots.len()).map(|table| History::replay(scenario, log, table)).collect::<Verdict<_>>()?;
     let evidence = Evidence { scenario, log, tables };
     commits::check(&evidence)?;

@@ -8,7 +8,7 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
     for read in &evidence.log.reads {
         let Ok(snapshots) = &read.answer else { continue };
         require!(snapshots.len() == read.tables.len(), WholeSnapshots, "a snapshot lacks a table: {snapshots:?}");
-        for (&table, Seen { version, transaction_id }) in read.tables.iter().zip(snapshots) {
+        for (&table, Seen { version, transaction_id, .. }) in read.tables.iter().zip(snapshots) {
             let is_genuine =
                 evidence.tables[table].get(*version).is_some_and(|it| it.transaction_id == *transaction_id);
             require!(is_genuine, WholeSnapshots, "a reader saw a version {version} that table {table} never had");

@@ -5,26 +5,24 @@ use std::sync::{Arc, OnceLock};
 use futures::future::try_join_all;
 use object_store::path::Path;
 use tiltyard_commit::{
-    Capabilities, Catalog, CommitHandler, ConditionalPut, Env, Error, GroupCommit, LockHandler, RenameIfAbsent, Result,
+    Capabilities, Catalog, CommitHandler, ConditionalPut, Env, Error, GroupCommit, LockHandler, Name, RenameIfAbsent, Result,
     RetryPolicy, Snapshot, Storage, StoreHandler, Table, UnsafePut, snapshot_together,
 };
-use tiltyard_directory::DirectoryCatalog;
+use tiltyard_directory::{DirectoryCatalog, RowCodec};
 use url::Url;
 
 use super::group::RowAppender;
 use super::names::JsonRows;
 use crate::bugs::Misleading;
-use crate::log::{Failure, Read, Seen, Tick};
-use crate::scenario::Role;
+use crate::log::{Failure, Read, Seen, Tick, life_of};
+use crate::scenario::{Role, Scenario};
 use crate::world::{ClientStore, Process, RemoteLock, RemoteStore, World};
 use crate::{Backend, Bug};
 
 pub(super) struct Client {
     pub(super) process: Arc<Process>,
     pub(super) world: World,
-    handles: Vec<Table>,
-    /// The table in which a directory catalog keeps its state.
-    pub(super) manifest_table: Option<Table>,
+    handles: Option<Handles>,
     /// For each table, the first version that this life read, and a group commit that starts from it.
     pub(super) groups: Vec<OnceLock<(Snapshot, GroupCommit<RowAppender>)>>,
 }
@@ -34,28 +32,46 @@ impl Client {
     pub(super) async fn open(process: Arc<Process>) -> Self {
         let world = process.world.clone();
         let groups = (0..world.scenario.tables).map(|_| OnceLock::new()).collect();
-        let mut client = Self { process, world, handles: Vec::new(), manifest_table: None, groups };
+        let mut client = Self { process, world, handles: None, groups };
         loop {
-            if let Some(opened) = client.call("open", 0, connect(&client.process)).await {
-                (client.handles, client.manifest_table) = opened;
+            client.handles = client.call("open", 0, connect(&client.process)).await;
+            if client.handles.is_some() {
                 return client;
             }
             client.think().await;
         }
     }
 
+    fn handles(&self) -> &[Table] {
+        self.handles.as_ref().map_or(&[], |handles| &handles.tables)
+    }
+
+    pub(super) fn catalog(&self) -> Option<&DirectoryCatalog> {
+        self.handles.as_ref()?.catalog.as_ref()
+    }
+
+    /// A handle on a folder of the bucket that knows nothing of a catalog.
+    pub(super) fn by_path(&self, folder: &str) -> Option<Table> {
+        let mut storage = self.handles.as_ref()?.bucket.child(folder).ok()?;
+        if self.world.has(Bug::EmptiesCatalogSlots) {
+            let (store, url) = (Arc::new(ClientStore(self.process.clone())), "sim://bucket/unremarkable".parse().ok()?);
+            storage = Storage::new(store, storage.root().clone(), url).with_env(storage.env().clone());
+        }
+        Some(Table::new(storage).with_handler(handler(&self.process)))
+    }
+
     /// A writer that gives up early is within its rights, so none does while progress is expected.
     pub(super) fn table(&self, table: usize) -> Table {
         let max_attempts = if self.world.state().stormy { self.world.scenario.max_attempts } else { u32::MAX };
-        self.handles[table].clone().with_retry_policy(RetryPolicy::default().with_max_attempts(max_attempts))
+        self.handles()[table].clone().with_retry_policy(RetryPolicy::default().with_max_attempts(max_attempts))
     }
 
     pub(super) fn all_tables(&self) -> Vec<usize> {
-        (0..self.handles.len()).collect()
+        (0..self.handles().len()).collect()
     }
 
     pub(super) fn any_table(&self) -> usize {
-        self.world.draw(|rng| rng.index(self.handles.len()))
+        self.world.draw(|rng| rng.index(self.handles().len()))
     }
 
     pub(super) async fn think(&self) {
@@ -93,6 +109,7 @@ impl Client {
             return;
         }
         let seen = |snapshot: &Snapshot| Seen {
+            life: life_of(snapshot),
             version: snapshot.version(),
             transaction_id: snapshot.manifest().transaction_id().unwrap_or_default().to_owned(),
         };
@@ -118,12 +135,18 @@ impl Client {
     }
 }
 
-/// The handles of the tables, and that of the catalog's own table.
-async fn connect(process: &Arc<Process>) -> Result<(Vec<Table>, Option<Table>)> {
+/// What a client has opened.
+struct Handles {
+    tables: Vec<Table>,
+    bucket: Storage,
+    catalog: Option<DirectoryCatalog>,
+}
+
+async fn connect(process: &Arc<Process>) -> Result<Handles> {
     let scenario = &process.world.scenario;
     let url = Url::parse("sim://bucket/").map_err(Error::storage)?;
     let store = Arc::new(ClientStore(process.clone()));
-    let mut bucket = Storage::new(store.clone(), Path::ROOT, url);
+    let mut bucket = Storage::new(store.clone(), Path::ROOT, url).with_conditional_delete(store.clone());
     if scenario.on_disk {
         let mut capabilities = Capabilities::default();
         (capabilities.synchronous, capabilities.cheap_requests) = (true, true);
@@ -131,26 +154,37 @@ async fn connect(process: &Arc<Process>) -> Result<(Vec<Table>, Option<Table>)> 
     }
     let bucket =
         bucket.with_env(Env::new(process.clone(), process.clone())).with_ordered_listing(scenario.ordered_listing);
-    let handler = handler(process);
-    let by_path = |folder: &str| {
-        Ok(Table::new(bucket.child(folder)?).with_handler(handler.clone()).with_strict_guard(scenario.strict_guard))
-    };
-    if !scenario.backend.has_catalog() || process.role == Role::Outsider {
-        return Ok((
-            (0..scenario.tables).map(|table| by_path(&format!("t{table}.lance"))).collect::<Result<_>>()?,
-            None,
-        ));
+    let (handler, roots) = (handler(process), process.world.state().log.roots.clone());
+    let folder = |table: usize| roots.get(table).map_or(format!("t{table}.lance"), Path::to_string);
+    let open = |table, handler| Ok(JsonRows.equip(Table::new(bucket.child(&folder(table))?).with_handler(handler)));
+    if !scenario.backend.has_catalog() || matches!(process.role, Role::Outsider | Role::ForeignCleaner) {
+        let tables = (0..scenario.tables).map(|table| open(table, handler.clone())).collect::<Result<_>>()?;
+        return Ok(Handles { tables, bucket, catalog: None });
     }
 
     let mut builder = DirectoryCatalog::builder(bucket.clone()).codec(Arc::new(JsonRows));
     if let Some(handler) = handler.store_handler() {
         builder = builder.commit_point(handler.store().clone());
     }
-    let (catalog, mut handles) = (builder.strict_guard(scenario.strict_guard).build()?, Vec::new());
-    for table in 0..scenario.tables {
-        handles.push(catalog.plan_table(&format!("t{table}").parse()?).await?);
+    let (catalog, mut tables) = (builder.build()?, Vec::new());
+    if scenario.nested && roots.is_empty() {
+        catalog.create_namespace(&NAMESPACE.parse()?, Default::default()).await?;
     }
-    Ok((handles, Some(by_path("__manifest")?)))
+    for table in 0..scenario.tables {
+        let name = first_name(scenario, table)?;
+        // A handle outlives its table's name, and a look-up would lead to another folder.
+        tables.push(match !roots.is_empty() && (scenario.nested || scenario.has(Role::Dropper)) {
+            true => open(table, Arc::new(StoreHandler::new(catalog.store().clone()).named(name)))?,
+            false => catalog.plan_table(&name).await?,
+        });
+    }
+    Ok(Handles { tables, bucket, catalog: Some(catalog) })
+}
+
+pub(super) const NAMESPACE: &str = "space";
+
+pub(super) fn first_name(scenario: &Scenario, table: usize) -> Result<Name> {
+    Name::new(scenario.nested.then(|| NAMESPACE.to_owned()).into_iter().chain([format!("t{table}")]))
 }
 
 fn handler(process: &Arc<Process>) -> Arc<dyn CommitHandler> {

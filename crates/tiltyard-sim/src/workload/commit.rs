@@ -13,7 +13,7 @@ use tiltyard_commit::{
 
 use super::client::Client;
 use crate::bugs::BlindKeyCheck;
-use crate::log::{CALL_PROPERTY, Commit, Edit, Kind, Receipt};
+use crate::log::{CALL_PROPERTY, Commit, Edit, Kind, Receipt, life_of};
 use crate::rows::{self, DataFile, FILE_VERSION, Key, Located, Row};
 use crate::{Bug, Fault};
 
@@ -164,9 +164,8 @@ impl Client {
         if rows.is_empty() || draft.written.is_some() && self.world.percent(50) {
             return Ok(transaction(draft, draft.written.as_ref()));
         }
-        let file = DataFile::new(storage, &rows)?;
+        let file = DataFile::new(staging.files(), &rows);
         let transaction = transaction(draft, Some(&file));
-        staging.files().add(file.path.clone());
         if self.world.percent(50) {
             return Ok(transaction.attach(file.path, file.bytes));
         }
@@ -186,7 +185,10 @@ impl Client {
         let commit = Commit { started, edits, key, exact, stagings: 0, answer: None, resolutions };
         self.world.state().log.commits.push(commit);
         let options = match key {
-            Some(key) if key % 2 == 0 => CommitOptions::default().key(key.to_string()),
+            Some(key) if key % 2 == 0 => {
+                let others = if self.world.scenario.many_keys { 600 } else { 0 };
+                (0..=others).fold(CommitOptions::default(), |options, other| options.key(format!("{key} {other}")))
+            }
             Some(key) => CommitOptions::default().sequence(key.to_string(), 1),
             None => CommitOptions::default(),
         };
@@ -209,7 +211,7 @@ impl Client {
         } else {
             work.await
         };
-        let receipt = |one: &Committed| Receipt { version: one.version, already_applied: one.already_applied };
+        let receipt = |one: &Committed| Receipt { life: life_of(&one.snapshot), version: one.version, already_applied: one.already_applied };
         let receipts = answer.as_ref().map(|all| all.iter().map(receipt).collect()).map_err(Error::clone);
         self.process.note(format_args!("ends call {call}: {receipts:?}"));
         let now = self.world.tick();

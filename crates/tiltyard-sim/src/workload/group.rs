@@ -25,8 +25,7 @@ struct Append(Vec<Row>);
 #[async_trait]
 impl Job for Append {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
-        let DataFile { path, bytes, fragment } = DataFile::new(tables[0].files().storage(), &self.0)?;
-        tables[0].files().add(path.clone());
+        let DataFile { path, bytes, fragment } = DataFile::new(tables[0].files(), &self.0);
         let transaction = Transaction::new(Some(tables[0].existing()?), Operation::append(vec![fragment]));
         Ok(Plan::default().write(0, transaction.attach(path, bytes)))
     }

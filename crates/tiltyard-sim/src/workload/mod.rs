@@ -3,6 +3,7 @@
 mod client;
 mod commit;
 mod group;
+mod intruders;
 mod names;
 mod roles;
 mod writer;
@@ -41,6 +42,8 @@ async fn end_storm(world: World) {
     world.until(|state| !state.busy.contains(&true)).await;
     world.state().stormy = false;
     world.sleep(AFTERMATH).await;
+    let (operator, _) = Process::start(&world, world.scenario.roles.len() + 2, Role::Dropper);
+    Client::open(operator).await.put_right().await;
     world.announce(|state| {
         state.note(format_args!("the storm is over"));
         state.log.calm_since = Some(state.tick());

@@ -1,10 +1,12 @@
 //! Stands in for the columnar codec of the directory catalog: its rows are one JSON file.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use tiltyard_commit::{Error, Operation, Result, Snapshot, Staging, Table, Transaction};
 use tiltyard_directory::{Row, RowCodec, RowEdit};
 
-use crate::rows::{DataFile, FILE_VERSION, schema};
+use crate::rows::{DataFile, FILE_VERSION, Files, schema};
 
 #[derive(Debug)]
 pub(super) struct JsonRows;
@@ -31,10 +33,13 @@ impl RowCodec for JsonRows {
         rows.retain(|row| !edit.removed.contains(&row.id));
         rows.extend(edit.added.iter().cloned());
         let json = serde_json::to_vec(&rows).map_err(Error::storage)?;
-        let DataFile { path, bytes, fragment } = DataFile::holding(table.storage(), json.into(), rows.len().max(1))?;
-        staging.files().add(path.clone());
+        let DataFile { path, bytes, fragment } = DataFile::holding(staging.files(), json.into(), rows.len().max(1));
         let operation = if base.is_some() { Operation::overwrite } else { Operation::create_missing };
         let transaction = Transaction::new(base, operation(schema(), FILE_VERSION, vec![fragment]));
         Ok(transaction.attach(path, bytes))
+    }
+
+    fn equip(&self, table: Table) -> Table {
+        table.with_table_files(Arc::new(Files))
     }
 }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use tiltyard_commit::{CleanupPolicy, Subject};
+use tiltyard_commit::{CleanupPolicy, ConfigUpdate, Operation, SKIP_CHECK_AFTER_PUT, Subject, Transaction};
 
 use super::client::Client;
+use crate::Bug;
 use crate::log::{Tag, Tick};
 use crate::scenario::Role;
 use crate::world::State;
@@ -17,6 +18,13 @@ impl Client {
         self.world.state().log.roots = roots;
         if self.world.scenario.tables_exist {
             self.append_everywhere().await;
+        }
+        let skips_check = self.world.scenario.skips_check || self.world.has(Bug::NoCheckAfterPut);
+        for table in self.all_tables().into_iter().filter(|_| skips_check) {
+            let setting = ConfigUpdate::default().config(SKIP_CHECK_AFTER_PUT, Some("true".into()));
+            let Ok(base) = self.latest(table).await else { continue };
+            let transaction = Transaction::new(Some(&base), Operation::update_config(setting));
+            self.call("configure", table, self.table(table).commit(transaction)).await;
         }
     }
 
@@ -40,6 +48,9 @@ impl Client {
                 Role::Cleaner => self.clean(self.any_table()).await,
                 Role::Compactor => self.compact(self.any_table()).await,
                 Role::Tagger => self.tag(self.any_table()).await,
+                Role::ForeignCleaner => self.clean_as_lance(self.any_table()).await,
+                Role::Dropper => self.drop_table(self.any_table()).await,
+                Role::Renamer => self.rename(self.any_table()).await,
                 Role::Reader | Role::Guest | Role::Writer | Role::Outsider => self.read().await,
             }
         }
@@ -50,7 +61,7 @@ impl Client {
         match self.process.role {
             Role::Writer => self.append_everywhere().await,
             Role::Reader | Role::Guest => self.snapshot().await,
-            Role::Outsider | Role::Compactor | Role::Cleaner | Role::Tagger => {}
+            _ => {}
         }
     }
 
@@ -88,7 +99,7 @@ impl Client {
         let age = self.world.draw(|rng| rng.pick(&[0, 0, 0, 200]));
         let policy = CleanupPolicy::older_than(Duration::from_millis(age)).keep_last(self.world.scenario.keep_last);
         self.call("clean up", table, self.table(table).cleanup(policy)).await;
-        if let Some(manifest_table) = self.manifest_table.as_ref().filter(|_| self.world.percent(50)) {
+        if let Some(manifest_table) = self.catalog().filter(|_| self.world.percent(50)).and_then(|_| self.by_path("__manifest")) {
             let pruned = manifest_table.cleanup(policy).map(|answer| match answer {
                 Err(error) if error.is_not_found(Subject::Table) => Ok(()),
                 answer => answer.map(drop),

@@ -7,6 +7,7 @@ use super::client::Client;
 use super::commit::{Draft, Terms};
 use crate::log::Kind;
 use crate::rows::{self, Located};
+use crate::scenario::Role;
 
 /// So few that upserts collide.
 const KEYS: u64 = 6;
@@ -29,14 +30,15 @@ impl Client {
     async fn step(&self, mut terms: Terms) -> Option<()> {
         let scenario = &self.world.scenario;
         let mut tables = vec![self.any_table()];
-        if scenario.commits_together() && self.world.percent(50) {
+        let is_outsider = self.process.role == Role::Outsider;
+        if scenario.commits_together() && !is_outsider && self.world.percent(50) {
             tables.extend(self.all_tables().into_iter().filter(|other| *other != tables[0]).collect::<Vec<_>>());
             tables.truncate(self.world.draw(|rng| rng.between(2, 3)) as usize);
         }
         let mut only_appends = self.world.percent(if scenario.grouped { 60 } else { 25 });
-        if !scenario.rewinds && self.world.percent(35) {
+        if !scenario.rewinds && self.world.percent(if scenario.many_keys { 90 } else { 35 }) {
             terms.keyed = true;
-            if let Some((key, earlier_tables)) = self.job_to_replay() {
+            if let Some((key, earlier_tables)) = self.job_to_replay().filter(|(_, tables)| !is_outsider || tables.len() == 1) {
                 (terms.replays, tables, only_appends) = (Some(key), earlier_tables, true);
             }
         }

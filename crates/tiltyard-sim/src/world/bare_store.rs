@@ -10,16 +10,19 @@ use tiltyard_commit::{Claim, ManifestStore, Record, Reservation, Result, TableRe
 
 type Key = (Path, u64);
 
-/// Unlike the memory store, it accepts a version below the highest one if that version's record has been removed.
+/// Unlike the memory store, it cannot refuse a claim that follows no record, whatever records there are by then.
 #[derive(Debug, Default)]
-pub(super) struct BareStore(Mutex<BTreeMap<Key, Record>>);
+pub(super) struct BareStore(Mutex<BTreeMap<Key, Item>>);
+
+/// A record, and whether a claim has followed it.
+type Item = (Record, bool);
 
 fn key(table: &TableRef, version: u64) -> Key {
     (table.storage.root().clone(), version)
 }
 
 impl BareStore {
-    fn records(&self) -> MutexGuard<'_, BTreeMap<Key, Record>> {
+    fn records(&self) -> MutexGuard<'_, BTreeMap<Key, Item>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -27,16 +30,16 @@ impl BareStore {
 #[async_trait]
 impl ManifestStore for BareStore {
     async fn get(&self, table: &TableRef, version: u64) -> Result<Option<Record>> {
-        Ok(self.records().get(&key(table, version)).cloned())
+        Ok(self.records().get(&key(table, version)).map(|(record, _)| record.clone()))
     }
 
     async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
-        Ok(self.records().range(key(table, 0)..=key(table, u64::MAX)).next_back().map(|(_, record)| record.clone()))
+        Ok(self.records().range(key(table, 0)..=key(table, u64::MAX)).next_back().map(|(_, (record, _))| record.clone()))
     }
 
     async fn list(&self, table: &TableRef, after: u64, limit: usize) -> Result<Vec<Record>> {
         let above = key(table, after + 1)..=key(table, u64::MAX);
-        Ok(self.records().range(above).take(limit).map(|(_, record)| record.clone()).collect())
+        Ok(self.records().range(above).take(limit).map(|(_, (record, _))| record.clone()).collect())
     }
 
     async fn create(&self, claim: &Claim) -> Result<Reservation> {
@@ -46,18 +49,21 @@ impl ManifestStore for BareStore {
     async fn create_all(&self, claims: &[Claim]) -> Result<Reservation> {
         let mut records = self.records();
         for Claim { table, record, follows, .. } in claims {
-            let has = |version| records.contains_key(&key(table, version));
-            if has(record.version) || !follows.is_none_or(has) {
+            let is_last = |version| records.get(&key(table, version)).is_some_and(|(_, is_followed)| !is_followed);
+            if records.contains_key(&key(table, record.version)) || !follows.is_none_or(is_last) {
                 return Ok(Reservation::Taken);
             }
         }
-        records.extend(claims.iter().map(|claim| (key(&claim.table, claim.record.version), claim.record.clone())));
+        for Claim { table, record, follows, .. } in claims {
+            follows.and_then(|version| records.get_mut(&key(table, version))).into_iter().for_each(|item| item.1 = true);
+            records.insert(key(table, record.version), (record.clone(), false));
+        }
         Ok(Reservation::Reserved)
     }
 
     async fn finalize(&self, table: &TableRef, staged: &Record, placed: &Record) -> Result<()> {
         let mut records = self.records();
-        if let Some(record) = records.get_mut(&key(table, staged.version)).filter(|record| record.path == staged.path) {
+        if let Some((record, _)) = records.get_mut(&key(table, staged.version)).filter(|item| item.0.path == staged.path) {
             record.clone_from(placed);
         }
         Ok(())

@@ -43,7 +43,7 @@ impl State {
         }
     }
 
-    pub(super) fn get(&self, path: &Path) -> Result<(Bytes, ObjectMeta)> {
+    pub(crate) fn get(&self, path: &Path) -> Result<(Bytes, ObjectMeta)> {
         let file = self.files.get(path).ok_or_else(|| not_found(path))?;
         Ok((file.bytes.clone(), self.describe(path, file)))
     }
@@ -74,7 +74,18 @@ impl State {
         self.put(to, self.get(from)?.0, create_only).map(drop)
     }
 
-    pub(super) fn delete(&mut self, path: &Path) {
+    /// Every file below `directory`, at one instant.
+    pub(crate) fn below(&self, directory: &Path) -> Vec<(ObjectMeta, Bytes)> {
+        let files = self.files.iter().filter(|(path, _)| path.prefix_matches(directory));
+        files.map(|(path, file)| (self.describe(path, file), file.bytes.clone())).collect()
+    }
+
+    /// Whether nothing else has ever been at `path`.
+    pub(crate) fn was_first_in(&self, path: &Path) -> bool {
+        self.log.changes.iter().all(|change| change.path != *path || change.contents.is_some())
+    }
+
+    pub(crate) fn delete(&mut self, path: &Path) {
         if self.files.remove(path).is_some() {
             let at = self.tick();
             self.note(format_args!("    - {path}"));

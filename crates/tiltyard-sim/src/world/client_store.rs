@@ -14,13 +14,13 @@ use object_store::{
     RenameTargetMode, Result,
 };
 
-use tiltyard_commit::{CreateOnly, Delivery};
+use tiltyard_commit::{ConditionalDelete, CreateOnly, Delivery};
 
 use super::bucket::{Cursor, not_found};
 use super::process::{Access, Reply};
 use super::{Process, State};
 use crate::scenario::Role;
-use crate::{Bug, Fault};
+use crate::{Bug, Fault, bugs};
 
 /// How many deletions are under way at once. They take effect in any order.
 const PARALLEL_DELETES: usize = 8;
@@ -155,7 +155,14 @@ impl ObjectStore for ClientStore {
         let (bytes, meta) = match self.send(access, request, |state, path| state.get(path)).await {
             Reply::Garbled(Ok((bytes, meta))) => (bytes.slice(..bytes.len() / 2), meta),
             Reply::Whole(Ok((bytes, meta))) if !options.head && self.0.has_disowned(path) => {
-                (crate::bugs::disguise(bytes), meta)
+                (bugs::disguise(bytes), meta)
+            }
+            Reply::Whole(Ok((_, meta))) if self.0.world.has(Bug::ForgetsKeys) && path.as_ref().contains("/keys/") => {
+                (bugs::empty_archive(), meta)
+            }
+            Reply::Whole(Err(_)) if options.head && bugs::is_taken_on_trust(self.0.world.bug, path) => {
+                let (location, last_modified) = (path.clone(), Default::default());
+                (Bytes::new(), ObjectMeta { location, last_modified, size: 0, e_tag: None, version: None })
             }
             Reply::Throttled if self.mistakes_throttling() => return Err(not_found(path)),
             reply => unwrap(reply, path)?,
@@ -209,6 +216,21 @@ impl ObjectStore for ClientStore {
         let effect =
             move |state: &mut State, to: &Path| state.copy(&from, to, create_only).map(|()| state.delete(&from));
         self.write(Request("RENAME TO", to), &options.extensions, effect).await
+    }
+}
+
+#[async_trait]
+impl ConditionalDelete for ClientStore {
+    async fn delete_if_match(&self, file: &ObjectMeta) -> tiltyard_commit::Result<()> {
+        let (meant, has_condition) = (file.clone(), !self.0.world.has(Bug::UnconditionalDelete));
+        let effect = move |state: &mut State, path: &Path| {
+            if state.get(path).is_ok_and(|(_, now)| now == meant || !has_condition) {
+                state.delete(path);
+            }
+            Ok(())
+        };
+        let access = if self.0.world.scenario.has(Role::Dropper) { write_of(&file.location) } else { Access::Write };
+        Ok(unwrap(self.send(access, Request("DELETE IF UNCHANGED", &file.location), effect).await, &file.location)?)
     }
 }
 

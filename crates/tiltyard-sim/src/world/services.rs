@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tiltyard_commit::format::Naming;
 use tiltyard_commit::{
     Claim, Clock, CommitLease, CommitLock, Error, ManifestStore, Record, Reservation, Result, Storage, TableRef,
 };
@@ -56,7 +57,13 @@ impl ManifestStore for RemoteStore {
     }
 
     async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
-        self.call(Access::Read, "store: latest", table.clone(), |store, table| store.latest(table)).await
+        let latest = self.call(Access::Read, "store: latest", table.clone(), |store, table| store.latest(table)).await?;
+        let Some(joint) = latest.as_ref().filter(|record| record.is_joint() && self.0.world.has(Bug::VoidsDisplaced)) else {
+            return Ok(latest);
+        };
+        let slot = table.storage.manifest_path(Naming::V2, joint.version);
+        let is_taken = self.0.world.state().get(&slot).is_ok();
+        Ok(if is_taken { Some(Record::new(joint.version, slot, None)) } else { latest })
     }
 
     async fn list(&self, table: &TableRef, after: u64, limit: usize) -> Result<Vec<Record>> {

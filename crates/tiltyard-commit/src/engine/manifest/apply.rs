@@ -41,7 +41,8 @@ pub(crate) fn apply(
         Change::AddColumns { fields, files } => set_fields(manifest, fields, files)?,
         Change::Project { fields } => set_fields(manifest, fields, &BTreeMap::new())?,
         // The copy is the restored version's, and `keep_high_water_marks` has seen to it.
-        Change::Restore { .. } => {}
+        Change::Restore { instead: None, .. } => {}
+        Change::Restore { instead: Some((_, fragments)), .. } => add(manifest, fragments, &mut reserved)?,
         // As in Lance, a table that has had no fragment passes over id 0.
         Change::ReserveFragments { count } => {
             manifest.max_fragment_id = Some(manifest.max_fragment_id.unwrap_or(0).saturating_add((*count).into()));

@@ -22,7 +22,7 @@ pub(crate) fn in_advance(change: &Change) -> Result<Option<Recorded>> {
         Change::Project { fields } => {
             Recorded::Project(record::Project { schema: fields.clone(), preserves_nullability: true })
         }
-        Change::Restore { version } => Recorded::Restore(record::Restore { version: *version }),
+        Change::Restore { version, .. } => Recorded::Restore(record::Restore { version: *version }),
         Change::ReserveFragments { count } => {
             Recorded::ReserveFragments(record::ReserveFragments { num_fragments: *count })
         }

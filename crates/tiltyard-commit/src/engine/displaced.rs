@@ -1,0 +1,196 @@
+//! Works out from a staged manifest what its commit does, so that another client can make it again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use roaring::RoaringBitmap;
+use tiltyard_format::pb::transaction::{Operation as Recorded, UpdateMap};
+use tiltyard_format::{Fragment, Manifest, pb};
+use uuid::Uuid;
+
+use crate::commit_log::KEY_FIELDS;
+use crate::fragments::{by_id, gained_files};
+use crate::storage::PARALLEL_READS;
+use crate::transaction::operation::{Change, Edits};
+use crate::{
+    CommitOptions, ConfigUpdate, Conflict, Error, Operation, OperationKind, Record, Result, RowsByFragment, Snapshot,
+    Storage, Subject, Table, Transaction, keys,
+};
+
+pub(super) struct Displaced {
+    pub(super) id: Uuid,
+    pub(super) bytes: Bytes,
+    pub(super) manifest: Snapshot,
+    /// What it was built on. If cleanup has removed that, it is the staged manifest itself, under the lower number.
+    pub(super) base: Option<Snapshot>,
+    has_true_base: bool,
+}
+
+impl Displaced {
+    /// `None` if the staged manifest is gone.
+    pub(super) async fn read(table: &Table, record: &Record) -> Result<Option<Self>> {
+        let (storage, slot) = (table.storage(), record.slot(table.storage())?);
+        let Some((bytes, _)) = storage.read_if_present(&record.path).await? else { return Ok(None) };
+        let manifest = Snapshot::decode(storage, slot, slot.path(storage), bytes.clone(), None)?;
+        let (mut base, mut has_true_base) = (None, true);
+        if let Some(before) = slot.before() {
+            let is_ancestor = |base: &Snapshot| !base.written_by_tiltyard() || manifest.vouches_for(base);
+            base = Snapshot::read(storage, before).await?.filter(|base| is_ancestor(base) && !manifest.disowns(base));
+            has_true_base = base.is_some();
+            base.get_or_insert_with(|| {
+                let mut stand_in = manifest.manifest().clone();
+                stand_in.version = before.version;
+                Snapshot::proposed(storage, slot.naming, stand_in, 0)
+            });
+        }
+        Ok(Some(Self { id: manifest.transaction_id().unwrap_or_default(), bytes, manifest, base, has_true_base }))
+    }
+
+    /// The same change on the same base, to be rebased.
+    pub(super) async fn again(&self, table: &Table) -> Result<Transaction> {
+        let (storage, staged) = (table.storage(), self.manifest.manifest());
+        let cannot = |reason: &str| Error::from(Conflict::incompatible(storage, staged.version, reason));
+        let record = self.manifest.transaction(storage).await?.ok_or_else(|| cannot("its transaction is missing"))?;
+        let base = || {
+            let base = self.base.as_ref().filter(|_| self.has_true_base).map(Snapshot::manifest);
+            base.ok_or_else(|| cannot("the version that it was built on has been cleaned up"))
+        };
+        let new = new_fragments(staged, record.operation.as_ref());
+        let mut written = data_files(&new)?;
+        let operation = match &record.operation {
+            Some(Recorded::Overwrite(_) | Recorded::Append(_)) if self.base.is_none() => {
+                Operation::create_or_append(staged.schema.clone(), &staged.file_version()?, new)
+            }
+            Some(Recorded::Overwrite(_)) => Operation::overwrite(staged.schema.clone(), &staged.file_version()?, new),
+            Some(Recorded::Append(_)) => Operation::append(new),
+            Some(Recorded::Delete(delete)) => Operation::delete(deleted_rows(table, base()?, staged).await?, &delete.predicate),
+            Some(Recorded::Update(update)) if update.fields_modified.is_empty() => {
+                let fields = record.transaction_properties.get(KEY_FIELDS).map_or("[]", String::as_str);
+                let mut checks = Vec::new();
+                for key in serde_json::from_str::<Vec<Vec<i32>>>(fields).map_err(|_| cannot("its keys are malformed"))? {
+                    checks.push(table.files.keys_in(storage, &self.manifest, &new, &key).await?);
+                }
+                Operation::update(deleted_rows(table, base()?, staged).await?, new, checks)
+            }
+            Some(Recorded::Merge(_)) => {
+                let (before, mut files) = (by_id(base()?, |_| true), BTreeMap::new());
+                for fragment in staged.fragments.iter() {
+                    let gained = before.get(&fragment.id()).map(|old| gained_files(old, &fragment)).transpose()?;
+                    files.extend(gained.filter(|gained| !gained.is_empty()).map(|gained| (fragment.id(), gained)));
+                }
+                written.extend(files.values().flatten().map(|file| file.path.clone()));
+                Operation::add_columns(staged.schema.fields.clone(), files)
+            }
+            Some(Recorded::Project(_)) => base().map(|_| Operation::project(staged.schema.fields.clone()))?,
+            Some(Recorded::Restore(restore)) => Operation::restore(restore.version),
+            Some(Recorded::UpdateConfig(update)) => base().map(|_| {
+                Operation::update_config(ConfigUpdate {
+                    config: edits(update.config_updates.as_ref()),
+                    table_metadata: edits(update.table_metadata_updates.as_ref()),
+                    schema_metadata: edits(update.schema_metadata_updates.as_ref()),
+                    field_metadata: update.field_metadata_updates.iter().map(|(id, map)| (*id, edits(Some(map)))).collect(),
+                })
+            })?,
+            _ => return Err(cannot("its operation cannot be made again")),
+        };
+        if let Some(file) = first_missing(storage, written).await? {
+            return Err(Error::not_found(Subject::File, file));
+        }
+        Ok(Transaction::new(self.base.as_ref(), operation).with_options(self.terms(record)?))
+    }
+
+    /// The table as the commit would have left it, with the rows that have been appended since, and the versions that
+    /// this undoes. `None` if that takes files or versions that are gone.
+    pub(super) async fn prevailing_over(&self, table: &Table, head: &Snapshot) -> Result<Option<(Transaction, Vec<u64>)>> {
+        let (storage, staged) = (table.storage(), self.manifest.manifest());
+        let Some(record) = self.manifest.transaction(storage).await? else { return Ok(None) };
+        // The writers that displaced it have given the ids of its new fragments out again.
+        let (mut added, mut kept) = (new_fragments(staged, record.operation.as_ref()), staged.clone());
+        kept.fragments = staged.fragments.iter().take(staged.fragments.len() - added.len()).collect();
+
+        let mut undone = Vec::new();
+        for version in staged.version..=head.version() {
+            let theirs = match table.checkout(version).await {
+                Err(error) if error.is_not_found(Subject::Version) => return Ok(None),
+                theirs => theirs?,
+            };
+            let record = theirs.transaction(storage).await?;
+            match record.as_ref().and_then(OperationKind::of) {
+                Some(OperationKind::Append) if rows_fit(theirs.manifest(), staged)? => {
+                    added.extend(new_fragments(theirs.manifest(), record.and_then(|it| it.operation).as_ref()));
+                }
+                _ => undone.push(version),
+            }
+        }
+        let in_head = data_files(&Vec::from_iter(head.manifest().fragments.iter()))?;
+        let needed = data_files(&kept.fragments.iter().chain(added.iter().cloned()).collect::<Vec<_>>())?;
+        if first_missing(storage, &needed - &in_head).await?.is_some() {
+            return Ok(None);
+        }
+        let instead = Some((Snapshot::proposed(storage, head.naming(), kept, 0), added));
+        let restore = Operation(Change::Restore { version: staged.version - 1, instead });
+        // The manifest has the commit's keys already.
+        let terms = CommitOptions { tag: record.tag, properties: record.transaction_properties, ..Default::default() };
+        Ok(Some((Transaction::new(Some(head), restore).with_options(terms.expect_version(head.version())), undone)))
+    }
+
+    fn terms(&self, record: pb::Transaction) -> Result<CommitOptions> {
+        let keys = keys::terms_of(self.manifest.manifest())?;
+        Ok(CommitOptions { tag: record.tag, properties: record.transaction_properties, ..keys })
+    }
+}
+
+/// The fragments that `operation` has added to `manifest`, which are its last ones.
+fn new_fragments(manifest: &Manifest, operation: Option<&Recorded>) -> Vec<Fragment> {
+    let count = match operation {
+        Some(Recorded::Append(append)) => append.fragments.len(),
+        Some(Recorded::Overwrite(overwrite)) => overwrite.fragments.len(),
+        Some(Recorded::Update(update)) => update.new_fragments.len(),
+        Some(Recorded::Rewrite(rewrite)) => rewrite.groups.iter().map(|group| group.new_fragments.len()).sum(),
+        _ => 0,
+    };
+    manifest.fragments.iter().skip(manifest.fragments.len().saturating_sub(count)).collect()
+}
+
+async fn deleted_rows(table: &Table, base: &Manifest, staged: &Manifest) -> Result<RowsByFragment> {
+    let (mut rows, after) = (RowsByFragment::new(), by_id(staged, |_| true));
+    for old in base.fragments.iter().filter(|old| after.get(&old.id()) != Some(old)) {
+        let all = match after.get(&old.id()) {
+            Some(new) => table.files.deleted_rows(table.storage(), new).await?,
+            None => RoaringBitmap::from_iter(0..u32::try_from(old.physical_rows()?).unwrap_or(u32::MAX)),
+        };
+        rows.insert(old.id(), all - table.files.deleted_rows(table.storage(), &old).await?);
+    }
+    rows.retain(|_, rows| !rows.is_empty());
+    Ok(rows)
+}
+
+fn edits(map: Option<&UpdateMap>) -> Edits {
+    map.iter().flat_map(|map| &map.update_entries).map(|entry| (entry.key.clone(), entry.value.clone())).collect()
+}
+
+/// Whether rows that were appended to `theirs` read the same under our schema, with nulls in any new column.
+fn rows_fit(theirs: &Manifest, ours: &Manifest) -> Result<bool> {
+    let fits = |field: &pb::Field| match theirs.schema.field(field.id) {
+        Some(known) => (known.parent_id, &known.logical_type) == (field.parent_id, &field.logical_type),
+        None => field.nullable || theirs.schema.field(field.parent_id).is_none() && field.parent_id >= 0,
+    };
+    let has_same_names = theirs.schema.columns().all(|column| ours.schema.field(column.id).is_some_and(|our| our.name == column.name));
+    Ok(theirs.file_version()? == ours.file_version()? && has_same_names && ours.schema.fields.iter().all(fits))
+}
+
+fn data_files(fragments: &[Fragment]) -> Result<BTreeSet<String>> {
+    let decoded = fragments.iter().map(Fragment::decode).collect::<Result<Vec<_>, _>>()?;
+    Ok(decoded.into_iter().flat_map(|fragment| fragment.files).map(|file| file.path).collect())
+}
+
+/// Another program's cleanup knows nothing of a staged manifest.
+async fn first_missing(storage: &Storage, names: BTreeSet<String>) -> Result<Option<String>> {
+    let paths: Vec<_> = names.iter().map(|name| storage.data_path(name)).collect();
+    for paths in paths.chunks(PARALLEL_READS) {
+        if let Some(missing) = storage.head_all(paths).await?.iter().position(Option::is_none) {
+            return Ok(Some(storage.describe(&paths[missing])));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,49 @@
+//! Replaces the files that an orphan has named.
+//!
+//! Lance's cleanup takes an orphan for an old version, and removes the files that only it names. Such a cleanup may be
+//! under way when the commit lands on top, so the commit goes on with copies.
+
+use object_store::ObjectStoreExt;
+use tiltyard_format::{Fragment, pb};
+
+use super::StagedFiles;
+use crate::transaction::operation::Change;
+use crate::{Conflict, Overlap, Result};
+
+/// Makes `change` name a copy of each of its data files that is exposed.
+pub(super) async fn copy_files(change: &mut Change, files: &StagedFiles, head: u64) -> Result<()> {
+    let mut new: Vec<&mut Fragment> = Vec::new();
+    match change {
+        Change::Overwrite { fragments, .. } | Change::Append { fragments } | Change::Update { fragments, .. } => {
+            new.extend(fragments);
+        }
+        Change::Rewrite { groups } => new.extend(groups.iter_mut().flat_map(|(_, new)| new)),
+        Change::AddColumns { files: columns, .. } => {
+            for file in columns.values_mut().flatten() {
+                copy(file, files).await?;
+            }
+        }
+        Change::CreateIndex(update) if !update.added.is_empty() => {
+            let reason = "another program's cleanup may remove the files of the new index: build it again";
+            return Err(Conflict::incompatible(files.storage(), head, reason).over(Overlap::CleanedUp));
+        }
+        _ => {}
+    }
+    for fragment in new {
+        let mut decoded = fragment.decode()?;
+        for file in &mut decoded.files {
+            copy(file, files).await?;
+        }
+        *fragment = Fragment::new(decoded.files, decoded.physical_rows);
+    }
+    Ok(())
+}
+
+async fn copy(file: &mut pb::DataFile, files: &StagedFiles) -> Result<()> {
+    let (storage, from) = (files.storage(), files.storage().data_path(&file.path));
+    if files.exposed().contains(&from) {
+        file.path = files.add_data_file();
+        storage.object_store().copy(&from, &storage.data_path(&file.path)).await?;
+    }
+    Ok(())
+}
