@@ -281,6 +281,11 @@ impl Error {
         matches!(self, Self::OutcomeUnknown { .. } | Self::PartiallyApplied { .. })
     }
 
+    /// Whether a client that failed to write this way may still be able to read.
+    pub(crate) fn stops_writing(&self) -> bool {
+        matches!(self, Self::Denied(_) | Self::Unsupported(_) | Self::Unavailable(_) | Self::Storage(_))
+    }
+
     /// Whether a request that failed this way was turned down, as opposed to possibly carried out.
     pub(crate) fn is_refusal(&self) -> bool {
         !matches!(self, Self::Unavailable(_) | Self::Storage(_) | Self::Internal(_) | Self::OutcomeUnknown { .. })

@@ -10,7 +10,6 @@ use uuid::Uuid;
 
 use crate::commit_log::KEY_FIELDS;
 use crate::fragments::{by_id, gained_files};
-use crate::storage::PARALLEL_READS;
 use crate::transaction::operation::{Change, Edits};
 use crate::{
     CommitOptions, ConfigUpdate, Conflict, Error, Operation, OperationKind, Record, Result, RowsByFragment, Snapshot,
@@ -187,10 +186,5 @@ fn data_files(fragments: &[Fragment]) -> Result<BTreeSet<String>> {
 /// Another program's cleanup knows nothing of a staged manifest.
 async fn first_missing(storage: &Storage, names: BTreeSet<String>) -> Result<Option<String>> {
     let paths: Vec<_> = names.iter().map(|name| storage.data_path(name)).collect();
-    for paths in paths.chunks(PARALLEL_READS) {
-        if let Some(missing) = storage.head_all(paths).await?.iter().position(Option::is_none) {
-            return Ok(Some(storage.describe(&paths[missing])));
-        }
-    }
-    Ok(None)
+    Ok(storage.first_missing(&paths).await?.map(|path| storage.describe(path)))
 }

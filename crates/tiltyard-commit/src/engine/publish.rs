@@ -37,12 +37,6 @@ impl<'a> Candidate<'a> {
         Ok(Self { table, bounded, proposal, snapshot, predecessor: seen.head.clone(), seen_at: seen.at, is_joint })
     }
 
-    /// Fails if it was to create the table, and its files are gone.
-    pub(super) async fn check_files(&self) -> Result<()> {
-        let Some(basis) = &self.proposal.basis else { return Ok(()) };
-        basis.check_files(self.bounded).await
-    }
-
     pub(super) fn id(&self) -> Uuid {
         self.snapshot.transaction_id().unwrap_or_default()
     }

@@ -129,11 +129,7 @@ impl Commit {
                 Err(error) => return self.lost_if_superseded(error, heads).await,
             }
         }
-        let race = publish::publish(&candidates).await?;
-        if matches!(race, Race::Lost(_)) {
-            try_join_all(candidates.iter().map(Candidate::check_files)).await?;
-        }
-        Ok(race)
+        publish::publish(&candidates).await
     }
 
     /// Cleanup removes a head's files once a later version has done without them.

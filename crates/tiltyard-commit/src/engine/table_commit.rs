@@ -23,7 +23,7 @@ use super::{StagedFiles, Staging, exposed, publish, replay, sweep};
 use crate::commit_log::{KEY_FIELDS, LogEntry, fingerprint};
 use crate::conflict::Rebase;
 use crate::conflict::deletions::{Deletions, Merged};
-use crate::head::{Observed, Purpose};
+use crate::head::{Observed, Purpose, check_first_files};
 use crate::keys::archive::Digest;
 use crate::storage::PARALLEL_READS;
 use crate::storage::layout::MAX_STAGED_AGE;
@@ -149,6 +149,9 @@ impl TableCommit {
     pub(super) async fn propose(&mut self, head: Option<&Snapshot>) -> Result<(Proposal, Snapshot)> {
         let storage = self.storage().clone();
         self.check_terms(head)?;
+        if self.rebase.is_none() {
+            check_first_files(&storage, &Vec::from_iter(self.named.iter().cloned())).await?;
+        }
         let unique = self.check_unique(head).await?;
         if let (Some(rebase), Some(head)) = (&mut self.rebase, head) {
             rebase.advance(&storage, head, &self.transaction.operation.0, &mut self.deletions).await?;

@@ -150,7 +150,7 @@ async fn predecessor_stands(candidate: &Candidate<'_>) -> Result<bool> {
 /// Whether the candidate, which is the newest manifest, sits on a table that has gone or is another one by now.
 async fn was_dropped(candidate: &Candidate<'_>) -> Result<bool> {
     let (storage, ours) = (candidate.table.storage(), &candidate.snapshot);
-    let is_missing_files = async || Ok::<_, Error>(storage.head_all(&ours.witnesses(storage)?).await?.contains(&None));
+    let is_missing_files = async || Ok::<_, Error>(storage.first_missing(&ours.witnesses(storage)?).await?.is_some());
     if if candidate.predecessor.is_some() { predecessor_stands(candidate).await? } else { !is_missing_files().await? } {
         return Ok(false);
     }
@@ -163,14 +163,15 @@ async fn was_dropped(candidate: &Candidate<'_>) -> Result<bool> {
     if is_dropped {
         return Ok(true);
     }
-    // Our own files may have arrived after the drop, and be all that we name.
+    // Our own files may have arrived after the drop. If we name no others, it takes the new table to show it.
+    let inherited = candidate.predecessor.as_ref().and_then(|before| before.manifest().max_fragment_id);
+    let has_inherited_files = ours.manifest().fragments.iter().next().is_some_and(|first| Some(first.id()) <= inherited);
     let below = all_slots(storage).await?.into_iter().rfind(|slot| slot.version < ours.version());
-    let Some(below) = Snapshot::read(storage, below.unwrap_or(ours.slot())).await? else { return Ok(false) };
+    let Some(below) = below.filter(|_| !has_inherited_files) else { return Ok(false) };
+    let Some(below) = Snapshot::read(storage, below).await? else { return Ok(false) };
     let id = commit_log::table_id(below.manifest());
-    if below.version() + 1 == ours.version() && id != commit_log::table_id(ours.manifest()) {
-        return Ok(true);
-    }
-    Ok(id.is_some() && id != commit_log::table_id(ours.manifest()) && floor::read(storage).await? < ours.version())
+    let is_another_tables = id != commit_log::table_id(ours.manifest()) && (id.is_some() || below.version() + 1 == ours.version());
+    Ok(is_another_tables && floor::read(storage).await? < ours.version())
 }
 
 pub(super) fn untraceable() -> Error {

@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::{TryJoinAll, join_all, try_join_all};
+use futures::future::{join_all, try_join_all};
 use object_store::path::Path;
 
 use super::{CommitHandler, Proposal};
@@ -63,7 +63,7 @@ impl StoreHandler {
         let table = self.table_ref(storage);
         let Some(record) = self.latest(&table).await? else { return Ok(None) };
         match complete(&*self.store, &table, &record).await {
-            Err(error @ (Error::Denied(_) | Error::Unsupported(_) | Error::Unavailable(_) | Error::Storage(_))) => {
+            Err(error) if error.stops_writing() => {
                 tracing::debug!(%error, version = record.version, "the manifest stays under its staging name");
                 Ok(Some(record))
             }
@@ -151,7 +151,6 @@ impl StoreHandler {
             {
                 return Ok(false);
             }
-            proposal.basis.iter().map(|basis| basis.check_files(&table.storage)).collect::<TryJoinAll<_>>().await?;
             Ok(*follows < Some(proposal.version) && is_next_in_storage(&table.storage, proposal, latest).await?)
         };
         let (staged, is_next) = futures::join!(table.storage.write(&record.path, proposal.payload.clone()), check);

@@ -6,11 +6,11 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::find::HeadFinder;
-use super::stray::{self, Below};
+use super::stray::{self, Newest};
 use crate::commit_log::table_id;
 use crate::env::Moment;
 use crate::snapshot::Slot;
-use crate::{Conflict, Error, Overlap, Result, Snapshot, Storage};
+use crate::{Error, Result, Snapshot, Storage};
 
 /// A table's head, as seen by one search.
 #[derive(Clone, Debug)]
@@ -33,15 +33,6 @@ pub(crate) struct Basis {
 }
 
 impl Basis {
-    /// Fails if the table is to be created, and its files are gone.
-    pub(crate) async fn check_files(&self, storage: &Storage) -> Result<()> {
-        if self.witnesses.is_empty() || storage.head_all(&self.witnesses).await?.iter().all(Option::is_some) {
-            return Ok(());
-        }
-        let reason = "a table was created and dropped there meanwhile, which removed the files written for this one";
-        Err(Conflict::incompatible(storage, 1, reason).over(Overlap::CleanedUp))
-    }
-
     /// Whether it is still the newest manifest in place, and not merely of the same number.
     pub(crate) async fn is_newest(&self, storage: &Storage) -> Result<bool> {
         Ok(match (self.heads.observe(storage, self.head.clone(), Purpose::Read).await?.head, &self.head) {
@@ -118,13 +109,16 @@ impl HeadTracker {
             }
 
             if let Some(newest) = known.as_ref().filter(|_| !just_read) {
-                let Some(below) = stray::examine(storage, newest, &found, purpose == Purpose::Race).await? else {
-                    let next = next.filter(|next| table_id(next.manifest()) == table_id(newest.manifest()));
-                    break seen(next.filter(|_| storage.is_fresh(at)).or(known));
-                };
-                match (stray::set_aside(storage, newest, file).await, below) {
-                    (Err(Error::Denied(_)), Below::Table(head)) => break seen(Some(head)),
-                    (removed, _) => known = removed.map(|()| None)?,
+                match stray::examine(storage, newest, &found, purpose == Purpose::Race).await? {
+                    Newest::Head => {
+                        let next = next.filter(|next| table_id(next.manifest()) == table_id(newest.manifest()));
+                        break seen(next.filter(|_| storage.is_fresh(at)).or(known));
+                    }
+                    Newest::Stray(below) => match stray::set_aside(storage, newest, file).await {
+                        Err(error) if error.stops_writing() && purpose == Purpose::Read => break seen(below),
+                        removed => known = removed.map(|()| None)?,
+                    },
+                    Newest::Superseded => {}
                 }
             }
             if !backoff.wait().await {

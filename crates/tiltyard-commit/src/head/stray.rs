@@ -5,66 +5,68 @@
 
 use object_store::ObjectMeta;
 use object_store::path::Path;
-use tiltyard_format::Manifest;
 
 use super::find::{Found, list_slots};
-use crate::storage::layout::{DROPS, OWN_DIR};
-use crate::{Result, Snapshot, Storage, commit_log};
+use crate::{Conflict, Overlap, Result, Snapshot, Storage, commit_log};
 
 /// How many strays in a row are looked past.
 const MAX_RUN: usize = 8;
 
-/// What lies below a stray.
-pub(super) enum Below {
-    Nothing,
-    Table(Snapshot),
+/// What the newest manifest has turned out to be.
+pub(super) enum Newest {
+    Head,
+    /// With the head of the table below it, if there is one.
+    Stray(Option<Snapshot>),
+    /// It is not the newest any more.
+    Superseded,
 }
 
-/// `None` unless `newest` is a stray. As a rule the search that `found` it has shown that, and no request is sent.
+/// As a rule the search that `found` the manifest has shown that it is the head, and no request is sent.
 ///
 /// A stray with nothing below it looks like a table after a cleanup. Only a writer spends a request on that.
-pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found, is_writer: bool) -> Result<Option<Below>> {
+pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found, is_writer: bool) -> Result<Newest> {
     let is_suspect = match (&found.previous, found.has_earlier) {
         (Some(previous), _) => commit_log::follows(newest.manifest(), previous.e_tag.as_deref()) == Some(false),
         (None, has_earlier) => has_earlier || is_writer,
     };
     if !is_suspect {
-        return Ok(None);
+        return Ok(Newest::Head);
     }
     // In this order, since a drop takes its note away last.
-    let is_being_dropped = found.has_earlier && is_being_dropped(storage, newest.manifest()).await?;
+    let follows_a_drop = found.has_earlier && follows_a_drop(storage, newest).await?;
     let witnesses = newest.witnesses(storage)?;
-    let is_bare = !witnesses.is_empty() && storage.head_all(&witnesses).await?.iter().all(Option::is_none);
-    if !is_bare && !is_being_dropped {
-        return Ok(None);
+    let present = storage.head_all(&witnesses).await?;
+    if !follows_a_drop && !matches!(present.last(), Some(None)) {
+        return Ok(Newest::Head);
     }
 
     let mut slots = list_slots(storage).await?;
     // Cleanup takes a version's files too, once there is a later one.
     if slots.pop() != Some(newest.slot()) {
-        return Ok(None);
+        return Ok(Newest::Superseded);
     }
     for slot in slots.iter().rev().take(MAX_RUN) {
-        let Some(earlier) = Snapshot::read(storage, *slot).await? else { continue };
+        let Some(earlier) = Snapshot::read(storage, *slot).await? else { return Ok(Newest::Superseded) };
         if commit_log::table_id(earlier.manifest()) != commit_log::table_id(newest.manifest())
             && !newest.vouches_for(&earlier)
             && has_own_files(storage, &earlier, &witnesses).await?
         {
-            return Ok(Some(Below::Table(earlier)));
+            return Ok(Newest::Stray(Some(earlier)));
         }
     }
-    Ok((slots.is_empty() && is_bare && is_writer && newest.written_by_tiltyard()).then_some(Below::Nothing))
+    let is_alone = slots.is_empty() && is_writer && newest.written_by_tiltyard() && present.iter().all(Option::is_none);
+    Ok(if is_alone { Newest::Stray(None) } else { Newest::Head })
 }
 
-/// Whether a drop of the table that `manifest` is of has come as far as its last version.
-async fn is_being_dropped(storage: &Storage, manifest: &Manifest) -> Result<bool> {
-    let Some(id) = commit_log::table_id(manifest) else { return Ok(false) };
-    Ok(storage.head(&storage.join([OWN_DIR, DROPS, id])).await?.is_some())
+/// Whether a drop that has not ended has set out to remove the version before this one, as its table's last.
+async fn follows_a_drop(storage: &Storage, version: &Snapshot) -> Result<bool> {
+    let Some(id) = commit_log::table_id(version.manifest()) else { return Ok(false) };
+    Ok(storage.head(&storage.drop_note_path(id, version.version() - 1)).await?.is_some())
 }
 
 async fn has_own_files(storage: &Storage, version: &Snapshot, others: &[Path]) -> Result<bool> {
     let own = version.witnesses(storage)?;
-    Ok(!own.iter().any(|file| others.contains(file)) && storage.head_all(&own).await?.iter().all(Option::is_some))
+    Ok(!own.iter().any(|file| others.contains(file)) && storage.first_missing(&own).await?.is_none())
 }
 
 pub(super) async fn set_aside(storage: &Storage, stray: &Snapshot, file: &ObjectMeta) -> Result<()> {
@@ -73,4 +75,13 @@ pub(super) async fn set_aside(storage: &Storage, stray: &Snapshot, file: &Object
         storage.write(&storage.set_aside_path(stray.naming(), stray.version()), bytes).await?;
     }
     storage.delete_unchanged(std::slice::from_ref(file)).await
+}
+
+/// Fails if one of `files` is gone, which a commit has written that found no table.
+pub(crate) async fn check_first_files(storage: &Storage, files: &[Path]) -> Result<()> {
+    if storage.first_missing(files).await?.is_none() {
+        return Ok(());
+    }
+    let reason = "a table was created and dropped there meanwhile, which removed the files written for this one";
+    Err(Conflict::incompatible(storage, 1, reason).over(Overlap::CleanedUp))
 }

@@ -141,7 +141,7 @@ impl Table {
             if !manifests.is_empty() {
                 write_hint(storage, latest.version()).await?;
                 // Manifests go first, so that no version is left without its files.
-                storage.delete_unchanged(&manifests).await?;
+                self.remove_manifests(&head, manifests.clone()).await?;
             }
             if !storage.holds_a_catalog() {
                 storage.delete_all(&paths).await?;
@@ -162,6 +162,24 @@ impl Table {
             files: (manifests.len() + files.len()) as u64,
             bytes: manifests.iter().chain(&files).map(|file| file.size).sum(),
         })
+    }
+
+    /// A late copy of a manifest's write can give it another ETag, so this looks whether they are gone.
+    async fn remove_manifests(&self, head: &Snapshot, mut manifests: Vec<ObjectMeta>) -> Result<()> {
+        let (storage, paths) = (self.storage(), HashSet::<Path>::from_iter(manifests.iter().map(|it| it.location.clone())));
+        let mut backoff = RetryPolicy::TRANSIENT.start(storage.env());
+        loop {
+            storage.delete_unchanged(&manifests).await?;
+            manifests = storage.list(&storage.versions_dir()).await?;
+            manifests.retain(|file| paths.contains(&file.location));
+            if manifests.is_empty() {
+                return Ok(());
+            }
+            self.latest_after(head).await?;
+            if !backoff.wait().await {
+                return Err(Error::contended(storage, backoff.failures()));
+            }
+        }
     }
 
     /// The floor is taken back if it has landed in a later table, where it would get in the way of tags and restores.

@@ -18,7 +18,7 @@ use super::references::{References, is_uuid, looks_like_table_file};
 use crate::head::{Purpose, all_slots, write_hint};
 use crate::protocol::guard::REMOVAL_DELAY;
 use crate::snapshot::Slot;
-use crate::storage::layout::{DROPS, FAIRNESS_HINT, FIRST_FILE_SUFFIX, KEY_ARCHIVE, OWN_DIR, UNNAMED_FILE_GRACE};
+use crate::storage::layout::{DROPS, FAIRNESS_HINT, FIRST_FILE_SUFFIX, FLOORS, KEY_ARCHIVE, OWN_DIR, PINS, UNNAMED_FILE_GRACE};
 use crate::storage::{is_same_file, relative};
 use crate::table::ancestry::check_same_table;
 use crate::table::history::read_each;
@@ -73,7 +73,7 @@ impl Table {
         // Only their refs show that these are branches.
         storage.delete_unchanged(&take(&mut files, |name| is_within(name, &[BRANCHES_DIR]))).await?;
         // What a new table must not inherit goes before the last version does.
-        let is_needed_meanwhile = |name: &str| is_within(name, &[OWN_DIR, KEY_ARCHIVE]) || is_within(name, &[OWN_DIR, DROPS]);
+        let is_needed_meanwhile = |name: &str| [KEY_ARCHIVE, DROPS, FLOORS, PINS].iter().any(|own| is_within(name, &[OWN_DIR, own]));
         let is_inherited = |name: &str| is_within(name, &[REFS_DIR]) || is_within(name, &[OWN_DIR]) && !is_needed_meanwhile(name);
         storage.delete_unchanged(&take(&mut files, is_inherited)).await?;
         let versions = take(&mut files, |name| is_within(name, &[VERSIONS_DIR]));
@@ -82,33 +82,37 @@ impl Table {
         let staged = paths(versions).into_iter().chain(record.map(|record| record.path)).filter(is_staged);
         storage.delete_all(&staged.collect::<Vec<_>>()).await?;
 
-        let mut notes = paths(take(&mut files, |name| is_within(name, &[OWN_DIR, DROPS])));
+        let (earlier_notes, mut notes) = (paths(take(&mut files, |name| is_within(name, &[OWN_DIR, DROPS]))), Vec::new());
+        let own = files.iter().map(|(name, _)| name.as_str()).filter(|name| is_of_a_creation(name));
+        let own = own.collect::<Vec<_>>().join("\n");
         if let Some(doomed) = &doomed {
-            notes.push(self.leave_note(doomed, &files).await?);
-            self.remove_versions(doomed).await?;
+            self.remove_versions(doomed, &own, &mut notes).await?;
             // A commit that skips the check after its put is answered within this time.
             if self.may_skip_check(doomed.head.as_ref().ok()) {
                 storage.env().clock().sleep(REMOVAL_DELAY).await;
-                self.remove_versions(doomed).await?;
+                self.remove_versions(doomed, &own, &mut notes).await?;
             }
             // Writers may have added files since. Those of a new table are among them only once it has a version.
             let mut now = self.list_files(Some(doomed)).await?;
             if self.is_still(None).await? {
-                now.retain(|(name, _)| !is_within(name, &[VERSIONS_DIR]) && looks_like_table_file(name));
+                now.retain(|(name, _)| !is_within(name, &[VERSIONS_DIR]) && (looks_like_table_file(name) || is_needed_meanwhile(name)));
                 files.extend(now);
+            } else if let Err(damage) = &doomed.head {
+                // There is no telling whether that is a new table, or needs these files.
+                return Err(damage.clone());
             }
         }
         storage.delete(&storage.hint_path()).await?;
-        let marks = take(&mut files, |name| !name.contains('/'));
+        let marks = take(&mut files, |name| !name.contains('/') || is_within(name, &[OWN_DIR, FLOORS]));
         let mut rest = Vec::from_iter(files.into_iter().map(|(_, file)| file.location).collect::<BTreeSet<_>>());
         rest.sort_by_key(|path| path.extension() == Some("txn"));
         storage.delete_all(&rest).await?;
         // A writer that came while the files were still there took the table for whole.
         if let Some(doomed) = &doomed {
-            self.remove_versions(doomed).await?;
+            self.remove_versions(doomed, &own, &mut notes).await?;
         }
         storage.delete_unchanged(&marks).await?;
-        storage.delete_all(&notes).await?;
+        storage.delete_all(&[earlier_notes, notes].concat()).await?;
         storage.remove_leftovers(started, false).await?;
         storage.remove_empty_directories(storage.root()).await
     }
@@ -134,7 +138,7 @@ impl Table {
     async fn is_still(&self, doomed: Option<&Doomed>) -> Result<bool> {
         let storage = self.storage();
         let Some(Doomed { file, head }) = doomed else { return Ok(storage.latest_version().await?.is_none()) };
-        let is_in_place = async || Ok(storage.head(&file.location).await?.is_some_and(|now| is_same_file(file, &now)));
+        let is_in_place = async || Ok::<_, Error>(storage.head(&file.location).await?.is_some_and(|now| is_same_file(file, &now)));
         let Ok(known) = head else { return is_in_place().await };
         match self.observe(Some(known.clone()), Purpose::Read).await.map(|seen| seen.head) {
             Ok(Some(now)) => match check_same_table(storage, known, &now).await {
@@ -142,7 +146,7 @@ impl Table {
                 same => same.map(|()| true),
             },
             Ok(None) => Ok(false),
-            Err(Error::Corrupt(_) | Error::Unsupported(_)) => is_in_place().await,
+            Err(Error::Corrupt(_) | Error::Unsupported(_)) if is_in_place().await? => Ok(true),
             Err(error) => Err(error),
         }
     }
@@ -175,15 +179,6 @@ impl Table {
         Ok(files)
     }
 
-    /// Says that the table is being dropped, and which files of a creation are its own.
-    async fn leave_note(&self, doomed: &Doomed, files: &Listing) -> Result<Path> {
-        let storage = self.storage();
-        let id = doomed.head.as_ref().ok().and_then(|head| commit_log::table_id(head.manifest()));
-        let path = storage.join([OWN_DIR, DROPS, &id.map_or_else(|| storage.env().uuid().to_string(), str::to_owned)]);
-        let own: Vec<&str> = files.iter().map(|(name, _)| name.as_str()).filter(|name| is_of_a_creation(name)).collect();
-        storage.write(&path, own.join("\n")).await.map(|_| path)
-    }
-
     async fn forget_records(&self, doomed: Option<&Doomed>) -> Result<()> {
         match self.store_with_records() {
             Some(store) if self.is_still(doomed).await? => store.forget(self.storage(), u64::MAX).await,
@@ -191,25 +186,33 @@ impl Table {
         }
     }
 
-    /// The newest version goes last, so that an older one never takes its place. Late writers may add others.
-    async fn remove_versions(&self, doomed: &Doomed) -> Result<()> {
+    /// Removes the versions, and those that late writers add. Each time that it comes to the last one, it leaves a note,
+    /// which has the `files` of a creation that are this table's own. The notes are added to `notes`.
+    async fn remove_versions(&self, doomed: &Doomed, files: &str, notes: &mut Vec<Path>) -> Result<()> {
         let storage = self.storage();
+        let id = doomed.head.as_ref().ok().and_then(|head| commit_log::table_id(head.manifest())).unwrap_or("unknown");
         let mut backoff = RetryPolicy::TRANSIENT.start(storage.env());
         loop {
-            let slot_of = |file: &ObjectMeta| Slot::of(relative(&file.location, &storage.versions_dir())?);
+            let version_of = |file: &ObjectMeta| Some(Slot::of(relative(&file.location, &storage.versions_dir())?)?.version);
             let mut older = storage.list(&storage.versions_dir()).await?;
-            older.retain(|file| slot_of(file).is_some());
-            older.sort_by_key(slot_of);
+            older.retain(|file| version_of(file).is_some());
+            older.sort_by_key(version_of);
             let Some(newest) = older.pop() else { return Ok(()) };
             if !self.is_still(Some(doomed)).await? {
                 return Ok(());
             }
-            if older.is_empty() {
+            let version = version_of(&newest).unwrap_or(0);
+            // The newest goes last, so that an older one never takes its place. Once the table is gone, what lies below
+            // a late version may be a new table.
+            if older.is_empty() || !notes.is_empty() {
+                let note = storage.drop_note_path(id, version);
+                storage.write(&note, files.to_owned()).await?;
+                notes.push(note);
                 self.forget_records(Some(doomed)).await?;
                 storage.delete_unchanged(&[newest]).await?;
             } else {
                 // If we are interrupted, the hint leads readers across the gaps that we have left.
-                write_hint(storage, slot_of(&newest).map_or(0, |slot| slot.version)).await?;
+                write_hint(storage, version).await?;
                 storage.delete_unchanged(&older).await?;
             }
             if !backoff.wait().await {

@@ -6,15 +6,19 @@ use object_store::path::Path;
 use tiltyard_format::Naming;
 use tiltyard_format::names::{DATA_DIR, TRANSACTIONS_DIR, VERSION_HINT, VERSIONS_DIR};
 
-use super::Storage;
+use super::{PARALLEL_READS, Storage};
 
 /// Tiltyard's own directory in a table. Other programs ignore it, and the table is whole without it.
 pub(crate) const OWN_DIR: &str = "_tiltyard";
 
+/// Within it, the retention floors, and the pins that keep versions above them.
+pub(crate) const FLOORS: &str = "floors";
+pub(crate) const PINS: &str = "pins";
+
 /// Within it, the idempotency keys that have left the manifest.
 pub(crate) const KEY_ARCHIVE: &str = "keys";
 
-/// Within it, a note from each drop that is under way or was interrupted, under its table's id.
+/// Within it, a note from each drop that is under way or was interrupted.
 pub(crate) const DROPS: &str = "drops";
 
 /// Ends the data files that are written for a table that does not exist yet.
@@ -49,10 +53,25 @@ impl Storage {
         self.join([OWN_DIR, "set-aside", &naming.staging_name(version, self.env().uuid())])
     }
 
+    /// The key of the note that a drop leaves before it removes `last`, the last version of the table with this id.
+    pub(crate) fn drop_note_path(&self, table_id: &str, last: u64) -> Path {
+        self.join([OWN_DIR, DROPS, &format!("{table_id}-{last}")])
+    }
+
     /// Whether this is the table in which a directory catalog keeps its names.
     pub(crate) fn holds_a_catalog(&self) -> bool {
         let mut folders = self.url().path().trim_end_matches('/').rsplit('/');
         folders.next().is_some_and(|folder| folder.eq_ignore_ascii_case("__manifest"))
+    }
+
+    /// The first of `paths` that is not there.
+    pub(crate) async fn first_missing<'a>(&self, paths: &'a [Path]) -> crate::Result<Option<&'a Path>> {
+        for paths in paths.chunks(PARALLEL_READS) {
+            if let Some(missing) = self.head_all(paths).await?.iter().position(Option::is_none) {
+                return Ok(paths.get(missing));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn hint_path(&self) -> Path {

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 pub use memory::MemoryStore;
 
-use crate::head::Basis;
+use crate::head::{Basis, check_first_files};
 use crate::snapshot::Slot;
 use crate::storage::relative;
 use crate::{Error, Name, Result, Storage};
@@ -181,7 +181,7 @@ impl Claim {
     pub async fn is_next(&self) -> Result<bool> {
         match &self.basis {
             Some(basis) if !basis.is_newest(&self.table.storage).await? => Ok(false),
-            Some(basis) => basis.check_files(&self.table.storage).await.map(|()| true),
+            Some(basis) => check_first_files(&self.table.storage, &basis.witnesses).await.map(|()| true),
             None => Ok(self.table.storage.latest_version().await?.unwrap_or(0) + 1 == self.record.version),
         }
     }

@@ -10,10 +10,8 @@ use tiltyard_format::names::is_detached;
 use super::Table;
 use super::tags::is_spared;
 use crate::head::floor;
-use crate::storage::layout::{OWN_DIR, UNNAMED_FILE_GRACE};
+use crate::storage::layout::{OWN_DIR, PINS, UNNAMED_FILE_GRACE};
 use crate::{Error, Result, Snapshot, Storage, Subject};
-
-const PINS: &str = "pins";
 
 /// The pinned versions, and the pins that their holders must have abandoned.
 pub(crate) async fn pins(table: &Storage) -> Result<(Vec<u64>, Vec<Path>)> {
@@ -34,11 +32,11 @@ pub(crate) async fn pins(table: &Storage) -> Result<(Vec<u64>, Vec<Path>)> {
 pub(crate) async fn pin(table: &Table, version: u64) -> Result<(Snapshot, Path)> {
     let storage = table.storage();
     // Before anything is written, so that a missing table stays missing.
-    table.checkout(version).await?;
+    let wanted = table.checkout(version).await?;
     let pin = storage.join([OWN_DIR, PINS, &format!("{version}-{}", storage.env().uuid())]);
     let held = async {
         storage.write(&pin, Bytes::new()).await?;
-        let below_floor = !is_detached(version) && version < floor::read(storage).await?;
+        let below_floor = !is_detached(version) && floor::is_above(storage, &wanted).await?;
         if below_floor && !is_spared(storage, version).await? {
             return Err(Error::not_found(Subject::Version, format!("{version} of {storage} (it is being cleaned up)")));
         }

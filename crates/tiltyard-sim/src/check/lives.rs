@@ -9,7 +9,7 @@ use tiltyard_commit::{Error, Subject};
 
 use super::history::{Files, History};
 use super::{Verdict, manifest, require};
-use crate::log::{Log, TABLE_ID, Tick};
+use crate::log::{Log, Tick};
 use crate::scenario::{Role, Scenario};
 
 struct Life {
@@ -99,14 +99,13 @@ fn replay(log: &Log, table: usize) -> Verdict<Vec<Life>> {
             (None, None, current) => {
                 files.remove(path);
                 match current {
-                    Some(life) if may_be_dropped(log, table, life, change.at, false) => {}
+                    Some(life) if life.acknowledged == Tick::MAX || may_be_dropped(log, table, life, change.at, false) => {}
                     Some(life) => life.history.file_removed(path)?,
                     None => {}
                 }
             }
             (Some(number), Some(bytes), current) => {
-                let id = manifest::decode(bytes).and_then(|(it, _)| it.table_metadata.get(TABLE_ID).cloned());
-                let (id, was_empty) = (id.unwrap_or_default(), slots.is_empty());
+                let (id, was_empty) = (manifest::table_id(bytes), slots.is_empty());
                 slots.insert(number, id.clone());
                 let acknowledged = acknowledged.get(id.as_str()).copied();
                 let is_whole = manifest::named_files(bytes).iter().all(|file| files.contains_key(file.as_str()));

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use prost::Message;
 use tiltyard_commit::format::pb;
 
+use crate::log::TABLE_ID;
+
 /// The version whose manifest has this path within a table.
 pub(super) fn version_at(path: &str) -> Option<u64> {
     let inverted: u64 = path.strip_prefix("_versions/")?.strip_suffix(".manifest")?.parse().ok()?;
@@ -36,4 +38,8 @@ pub(crate) fn named_files(file: &[u8]) -> BTreeSet<String> {
     let Some((manifest, _)) = decode(file) else { return BTreeSet::new() };
     let of_rows = manifest.fragments.iter().flat_map(|it| it.files.iter().map(data_path).chain(deletion_path(it)));
     of_rows.chain([format!("_transactions/{}", manifest.transaction_file)]).collect()
+}
+
+pub(crate) fn table_id(file: &[u8]) -> String {
+    decode(file).and_then(|(mut manifest, _)| manifest.table_metadata.remove(TABLE_ID)).unwrap_or_default()
 }

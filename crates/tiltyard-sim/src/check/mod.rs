@@ -12,7 +12,7 @@ mod reads;
 use std::fmt;
 
 use history::History;
-pub(crate) use manifest::named_files;
+pub(crate) use manifest::{named_files, table_id};
 
 use crate::log::Log;
 use crate::scenario::{Role, Scenario};

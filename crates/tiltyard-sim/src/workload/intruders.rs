@@ -7,9 +7,9 @@ use tiltyard_commit::format::names::parse_manifest_name;
 use tiltyard_commit::{Catalog, Error, Name, Result, Snapshot, Subject};
 
 use super::client::{Client, NAMESPACE, first_name};
-use crate::check::named_files;
+use crate::check::{named_files, table_id};
 use crate::log::{Drop, Repair, life_of};
-use crate::scenario::Backend;
+use crate::scenario::{Backend, Role};
 use crate::{Fault, rows};
 
 impl Client {
@@ -27,19 +27,20 @@ impl Client {
             && ![Fault::Late, Fault::Echoed].iter().any(|fault| scenario.faults.contains_key(fault));
         let mut files = BTreeSet::new();
         for (_, path, bytes) in &manifests {
-            if writers_know && !scenario.has(crate::scenario::Role::Cleaner) || self.world.state().was_first_in(path) {
+            if writers_know && !scenario.has(Role::Cleaner) || self.world.state().was_first_in(path) {
                 files.extend(named_files(bytes));
             }
         }
         let files = &files - &named_files(&latest);
-        // Nobody can be protected from a cleanup that is held up across a drop, unless it deletes on condition.
-        if scenario.has(crate::scenario::Role::Dropper) {
+        // Nothing protects a new table from a cleanup that is held up across a drop, or takes a stray for the latest.
+        if scenario.has(Role::Dropper) {
             let mut state = self.world.state();
+            manifests.retain(|(.., bytes)| table_id(bytes) == table_id(&latest));
             return manifests.iter().for_each(|(_, path, _)| state.delete(path));
         }
         let manifests: Vec<Path> = manifests.into_iter().map(|(_, path, _)| path).collect();
         let files: Vec<Path> = files.iter().map(|file| format!("{root}{file}").into()).collect();
-        self.call("clean up", table, async { storage.delete_all(&manifests).await.and(Ok(()))?; storage.delete_all(&files).await }).await;
+        self.call("clean up", table, async { storage.delete_all(&manifests).await?; storage.delete_all(&files).await }).await;
     }
 
     pub(super) async fn drop_table(&self, table: usize) {
