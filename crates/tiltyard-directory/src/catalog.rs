@@ -54,7 +54,10 @@ impl DirectoryCatalog {
             handles.clear();
         }
         let handler = || Arc::new(StoreHandler::new(self.store.clone()).named(name.clone()));
-        Ok(handles.entry(key).or_insert_with(|| self.manifest.codec.equip(self.tuning.table(storage, handler()))).clone())
+        Ok(handles
+            .entry(key)
+            .or_insert_with(|| self.manifest.codec.equip(self.tuning.table(storage, handler())))
+            .clone())
     }
 
     fn entry(&self, location: &str, properties: Properties) -> Result<TableEntry> {

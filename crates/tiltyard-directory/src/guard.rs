@@ -110,7 +110,10 @@ fn leads_to(location: &str, table: &Storage) -> bool {
 /// `__manifest` may be cleaned up and tagged by path, and dropped once it names nothing.
 async fn check_not_the_catalogs_own(table: &Storage, intent: Intent) -> Result<()> {
     let is_manifest = table.root().filename().is_some_and(|name| folded(name) == MANIFEST);
-    let Some(root) = table.parent().filter(|_| is_manifest && !matches!(intent, Intent::Maintain | Intent::Renew)) else { return Ok(()) };
+    let Some(root) = table.parent().filter(|_| is_manifest && !matches!(intent, Intent::Maintain | Intent::Renew))
+    else {
+        return Ok(());
+    };
     if intent == Intent::Drop && Builder::new(root).into_manifest_table()?.0.read().await?.1.is_empty() {
         return Ok(());
     }

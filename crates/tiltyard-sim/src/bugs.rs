@@ -71,9 +71,10 @@ impl Bug {
             | Self::TrustsStrays
             | Self::TrustsFirstFiles => Some(Backend::Put),
             Self::EmptiesCatalogSlots => Some(Backend::Directory),
-            Self::OverwritingFinalize | Self::FinalizeBeforeCommitPoint | Self::SnapshotInOnePass | Self::VoidsDisplaced => {
-                Some(Backend::Store)
-            }
+            Self::OverwritingFinalize
+            | Self::FinalizeBeforeCommitPoint
+            | Self::SnapshotInOnePass
+            | Self::VoidsDisplaced => Some(Backend::Store),
             Self::LockOutlivesHolder => Some(Backend::Lock),
             Self::MissedConflict
             | Self::CleanupOfFilesInFlight

@@ -225,7 +225,7 @@ impl Scenario {
         let only_we_remove = !scenario.has(Role::ForeignCleaner) && !scenario.has(Role::Dropper);
         scenario.skips_check = scenario.tables_exist && only_we_remove && rng.percent(50);
         if backend.has_catalog() && scenario.tables_exist && !scenario.has(Role::Dropper) && rng.percent(40) {
-            scenario.nested = rng.percent(75) || true;
+            scenario.nested = rng.percent(75);
             scenario.roles.push(Role::Renamer);
         }
         if !scenario.tolerates_late_writes() {

@@ -1,7 +1,9 @@
 //! The rows' side of group commit.
 
+use std::slice;
+
 use arrow::array::{Array, RecordBatch};
-use tiltyard_commit::{Appender, CommitOptions, GroupCommit, Job, Result, Snapshot};
+use tiltyard_commit::{Appender, CommitOptions, GroupCommit, Job, Result, Snapshot, already_applied};
 
 use crate::schema::{check_columns, conform};
 use crate::{Change, Dataset, Outcome, RowCounts, Staged};
@@ -51,8 +53,14 @@ impl GroupWriter {
     /// other option, the append gets a version to itself.
     pub async fn append_with(&self, rows: RecordBatch, options: CommitOptions) -> Result<Outcome> {
         let table = self.dataset.view().schema().clone();
-        check_columns(rows.schema_ref(), table.arrow())?;
-        let rows = conform(&rows, table.retain(|name| rows.column_by_name(name).is_some()).arrow())?;
+        let given = table.retain(|name| rows.column_by_name(name).is_some());
+        let rows = match check_columns(rows.schema_ref(), table.arrow()).and_then(|()| conform(&rows, given.arrow())) {
+            Ok(rows) => rows,
+            Err(misfit) => {
+                let earlier = already_applied(slice::from_ref(self.dataset.table()), &options).await?;
+                return Ok(Outcome::of(earlier.iter().flatten().next().ok_or(misfit)?, RowCounts::default()));
+            }
+        };
 
         let inserted = rows.num_rows() as u64;
         let bytes = rows.columns().iter().map(|column| slice_bytes(column)).sum();

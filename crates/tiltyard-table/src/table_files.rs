@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use roaring::RoaringBitmap;
-use tiltyard_commit::{Operation, Result, Snapshot, Staging, Storage, TableFiles, Transaction};
+use tiltyard_commit::{KeyCheck, Operation, Result, Snapshot, Staging, Storage, TableFiles, Transaction};
 use tiltyard_format::{Fragment, Index};
 
 use crate::cache::Cache;
 use crate::fragment::{read_deletions, row_counts};
 use crate::view::View;
+use crate::write::Keys;
 
 /// Reads deletion files of both kinds, and the row counts and index coverage that old manifests lack.
 ///
@@ -39,6 +40,16 @@ impl TableFiles for Files {
 
     async fn index_coverage(&self, table: &Storage, _: &Snapshot, segment: &Index) -> Result<Option<RoaringBitmap>> {
         crate::index::coverage(table, segment).await
+    }
+
+    async fn keys_in(
+        &self,
+        table: &Storage,
+        snapshot: &Snapshot,
+        fragments: &[Fragment],
+        field_ids: &[i32],
+    ) -> Result<Arc<dyn KeyCheck>> {
+        Ok(Arc::new(Keys::stored_in(&View::new(table, snapshot, self.0.clone())?, fragments, field_ids).await?))
     }
 }
 

@@ -88,7 +88,7 @@ impl Options {
         Self { retry_policy: self.retry_policy.with_max_attempts(max_attempts), ..self }
     }
 
-    /// Spends a request per commit on guarding against other programs' cleanup. See [`Table::with_strict_guard`].
+    /// Reads the head after every commit, whatever the table's config says. See [`Table::with_strict_guard`].
     pub fn strict_guard(self, strict_guard: bool) -> Self {
         Self { strict_guard, ..self }
     }
@@ -122,7 +122,7 @@ impl Options {
         let storage = self.backends.storage(&location)?;
         let handler = self.handler_for(&location)?;
         let handler = Arc::new(tiltyard_directory::PathGuard::new(handler));
-        let table = Table::new(storage).with_handler(handler);
+        let table = Table::new(storage).with_handler(handler).with_table_files(tiltyard_table::table_files());
         Ok(table.with_retry_policy(self.retry_policy).with_strict_guard(self.strict_guard))
     }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+use tiltyard::commit::{Committed, already_applied};
 use tiltyard::{At, Change, Dataset, Outcome, RowCounts, Rows};
 
 use crate::context::{Context, TableArg};
@@ -51,7 +52,10 @@ impl Write {
         let existing = context.existing(&self.table).await?;
         let schema = existing.as_ref().filter(|_| self.mode == Mode::Append).map(Dataset::schema);
         let empty = EmptyPipe::refused_if(self.mode == Mode::Overwrite || self.commit.terms.run_once());
-        let reader = input::read(self.files, self.input.options(schema)?, empty).await?;
+        let reader = match async { input::read(self.files, self.input.options(schema)?, empty).await }.await {
+            Ok(reader) => reader,
+            Err(error) => return unless_applied(context, existing.as_ref(), self.commit, error).await,
+        };
         let expected = reader.expected_rows();
         let rows = Rows::from_reader(reader);
         let change = match self.mode {
@@ -72,6 +76,20 @@ impl Write {
 async fn commit<T: 'static>(write: tiltyard::Write<T>, terms: CommitFlags, rows: Option<u64>) -> Result<T> {
     exit::may_commit();
     Ok(write.options(terms.options()).progress(progress::track("writing", rows)).await?)
+}
+
+/// Fails with the input's `error`, unless the command was applied before: its input need not fit the table any more.
+async fn unless_applied(
+    context: &Context,
+    dataset: Option<&Dataset>,
+    terms: CommitFlags,
+    error: anyhow::Error,
+) -> Result<()> {
+    let tables: Vec<_> = dataset.iter().map(|dataset| dataset.table().clone()).collect();
+    let earlier = already_applied(&tables, &terms.options()).await?;
+    let report = Report::replay(earlier.iter().flatten().next().ok_or(error)?);
+    context.print.done(&report, &report);
+    Ok(())
 }
 
 /// Commits changes as one version, and prints what they did.
@@ -103,6 +121,12 @@ pub(super) struct Report {
     pub(super) already_applied: bool,
     #[serde(flatten)]
     pub(super) rows: RowCounts,
+}
+
+impl Report {
+    pub(super) fn replay(earlier: &Committed) -> Self {
+        Self { version: earlier.version, already_applied: true, rows: RowCounts::default() }
+    }
 }
 
 fn report(context: &Context, Outcome { version, already_applied, rows, .. }: Outcome) {
@@ -199,7 +223,9 @@ impl Upsert {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let dataset = context.open(&self.table, At::Latest).await?;
         let empty = EmptyPipe::refused_if(self.commit.terms.run_once());
-        let change = input::upsert(self.file, &self.on, dataset.schema(), &self.input, empty).await?;
-        apply(context, &dataset, change, self.commit).await
+        match input::upsert(self.file, &self.on, dataset.schema(), &self.input, empty).await {
+            Ok(change) => apply(context, &dataset, change, self.commit).await,
+            Err(error) => unless_applied(context, Some(&dataset), self.commit, error).await,
+        }
     }
 }

@@ -62,11 +62,15 @@ impl Displaced {
             }
             Some(Recorded::Overwrite(_)) => Operation::overwrite(staged.schema.clone(), &staged.file_version()?, new),
             Some(Recorded::Append(_)) => Operation::append(new),
-            Some(Recorded::Delete(delete)) => Operation::delete(deleted_rows(table, base()?, staged).await?, &delete.predicate),
+            Some(Recorded::Delete(delete)) => {
+                Operation::delete(deleted_rows(table, base()?, staged).await?, &delete.predicate)
+            }
             Some(Recorded::Update(update)) if update.fields_modified.is_empty() => {
                 let fields = record.transaction_properties.get(KEY_FIELDS).map_or("[]", String::as_str);
                 let mut checks = Vec::new();
-                for key in serde_json::from_str::<Vec<Vec<i32>>>(fields).map_err(|_| cannot("its keys are malformed"))? {
+                for key in
+                    serde_json::from_str::<Vec<Vec<i32>>>(fields).map_err(|_| cannot("its keys are malformed"))?
+                {
                     checks.push(table.files.keys_in(storage, &self.manifest, &new, &key).await?);
                 }
                 Operation::update(deleted_rows(table, base()?, staged).await?, new, checks)
@@ -87,7 +91,11 @@ impl Displaced {
                     config: edits(update.config_updates.as_ref()),
                     table_metadata: edits(update.table_metadata_updates.as_ref()),
                     schema_metadata: edits(update.schema_metadata_updates.as_ref()),
-                    field_metadata: update.field_metadata_updates.iter().map(|(id, map)| (*id, edits(Some(map)))).collect(),
+                    field_metadata: update
+                        .field_metadata_updates
+                        .iter()
+                        .map(|(id, map)| (*id, edits(Some(map))))
+                        .collect(),
                 })
             })?,
             _ => return Err(cannot("its operation cannot be made again")),
@@ -100,7 +108,11 @@ impl Displaced {
 
     /// The table as the commit would have left it, with the rows that have been appended since, and the versions that
     /// this undoes. `None` if that takes files or versions that are gone.
-    pub(super) async fn prevailing_over(&self, table: &Table, head: &Snapshot) -> Result<Option<(Transaction, Vec<u64>)>> {
+    pub(super) async fn prevailing_over(
+        &self,
+        table: &Table,
+        head: &Snapshot,
+    ) -> Result<Option<(Transaction, Vec<u64>)>> {
         let (storage, staged) = (table.storage(), self.manifest.manifest());
         let Some(record) = self.manifest.transaction(storage).await? else { return Ok(None) };
         // The writers that displaced it have given the ids of its new fragments out again.
@@ -174,7 +186,8 @@ fn rows_fit(theirs: &Manifest, ours: &Manifest) -> Result<bool> {
         Some(known) => (known.parent_id, &known.logical_type) == (field.parent_id, &field.logical_type),
         None => field.nullable || theirs.schema.field(field.parent_id).is_none() && field.parent_id >= 0,
     };
-    let has_same_names = theirs.schema.columns().all(|column| ours.schema.field(column.id).is_some_and(|our| our.name == column.name));
+    let has_same_names =
+        theirs.schema.columns().all(|column| ours.schema.field(column.id).is_some_and(|our| our.name == column.name));
     Ok(theirs.file_version()? == ours.file_version()? && has_same_names && ours.schema.fields.iter().all(fits))
 }
 

@@ -39,7 +39,9 @@ impl FairnessHint {
         backoff: &Backoff,
     ) -> Result<()> {
         let reserve = backoff.remaining() / 2;
-        for (part, observed) in parts.iter().zip(heads).filter(|(_, observed)| !self.is_ours() && observed.turn.is_some()) {
+        for (part, observed) in
+            parts.iter().zip(heads).filter(|(_, observed)| !self.is_ours() && observed.turn.is_some())
+        {
             let env = part.storage().env();
             let (started, mut renewed) = (env.moment(), env.moment());
             while observed.turn.is_some() && backoff.remaining() > reserve {

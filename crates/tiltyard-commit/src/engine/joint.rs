@@ -19,8 +19,8 @@ use crate::protocol::decide::Standing;
 use crate::retry::retry_transient;
 use crate::store::finish::{mark_final, place};
 use crate::{
-    Attempt, ConditionalPut, CreateOnly, Error, Intent, Proposal, Record, Result, Snapshot, StoreHandler, Subject, Table,
-    Transaction, commit_log,
+    Attempt, ConditionalPut, CreateOnly, Error, Intent, Proposal, Record, Result, Snapshot, StoreHandler, Subject,
+    Table, Transaction, commit_log,
 };
 
 pub(super) enum Completion {
@@ -109,12 +109,16 @@ pub(super) fn complete<'a>(table: &'a Table, record: &'a Record) -> BoxFuture<'a
             Standing::Lost if storage.latest_version().await? < Some(record.version) => None,
             // Such storage cannot be shared with writers that go around the store.
             Standing::Lost if storage.probe_create_only().await? != CreateOnly::Honoured => None,
-            Standing::Lost => match async { commit_on_top(table, record, id, displaced.again(table).await?).await }.await {
-                Ok(()) => None,
-                Err(error @ (Error::Conflict(_) | Error::NotFound { what: Subject::File | Subject::Version, .. })) => Some(error),
-                Err(Error::OutcomeUnknown { cause, .. }) => return Err(Error::unavailable(cause)),
-                Err(error) => return Err(error),
-            },
+            Standing::Lost => {
+                match async { commit_on_top(table, record, id, displaced.again(table).await?).await }.await {
+                    Ok(()) => None,
+                    Err(
+                        error @ (Error::Conflict(_) | Error::NotFound { what: Subject::File | Subject::Version, .. }),
+                    ) => Some(error),
+                    Err(Error::OutcomeUnknown { cause, .. }) => return Err(Error::unavailable(cause)),
+                    Err(error) => return Err(error),
+                }
+            }
         };
         match obstacle {
             // Someone else may have got further.
@@ -155,7 +159,8 @@ fn direct(table: &Table) -> Table {
 
 async fn commit_on_top(table: &Table, record: &Record, id: Uuid, transaction: Transaction) -> Result<()> {
     let staging = Staging::new(direct(table)).at(transaction.base.clone());
-    let unfinished = Arc::new(Unfinished { table: table.clone(), record: record.clone(), id, is_over: Default::default() });
+    let unfinished =
+        Arc::new(Unfinished { table: table.clone(), record: record.clone(), id, is_over: Default::default() });
     let transaction = Transaction { finishes: Some(id), ..transaction }.with_table_files(table.files.clone());
     run(&mut Once(Some(Plan::default().write(0, transaction).read(0, unfinished))), vec![staging]).await.map(drop)
 }

@@ -30,7 +30,13 @@ pub(super) struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    pub(super) fn new(table: &'a Table, mut proposal: Proposal, snapshot: Snapshot, seen: &Observed, is_joint: bool) -> Result<Self> {
+    pub(super) fn new(
+        table: &'a Table,
+        mut proposal: Proposal,
+        snapshot: Snapshot,
+        seen: &Observed,
+        is_joint: bool,
+    ) -> Result<Self> {
         let witnesses = if seen.head.is_none() { snapshot.witnesses(table.storage())? } else { Vec::new() };
         proposal.basis = Some(Basis { heads: table.heads.clone(), head: seen.head.clone(), witnesses });
         let (table, bounded) = (table.clone().without_deadline(), table.storage());
@@ -99,7 +105,9 @@ pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
             }
             Verdict::Failed => return Err(cause),
             Verdict::Partial => return Err(partially_applied(candidates, &findings)),
-            Verdict::Unknown if findings.iter().any(|found| found.later.is_some()) => return Err(unknown(untraceable())),
+            Verdict::Unknown if findings.iter().any(|found| found.later.is_some()) => {
+                return Err(unknown(untraceable()));
+            }
             Verdict::Unknown => return Err(unknown(first.table.not_found())),
             // Even "taken" leaves doubt: a bucket says so while an earlier copy of the request is under way.
             Verdict::Resend if backoff.wait().await => doubt = Some(cause),
@@ -109,7 +117,11 @@ pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
 }
 
 /// Finishes any commit over several tables that the handler came across, and finds out where the candidate stands.
-async fn follow_up(candidate: &Candidate<'_>, mut answer: Result<Attempt>, in_doubt: bool) -> Result<(Result<Attempt>, Finding)> {
+async fn follow_up(
+    candidate: &Candidate<'_>,
+    mut answer: Result<Attempt>,
+    in_doubt: bool,
+) -> Result<(Result<Attempt>, Finding)> {
     // Even a refusal is read back: the store's client may have repeated a request that had succeeded.
     let check = |answer: &Result<Attempt>| {
         let in_doubt = in_doubt || matches!(answer, Ok(Attempt::InDoubt(_)));

@@ -93,7 +93,11 @@ impl Commit {
                 Race::Won(committed) => return Ok(committed),
                 Race::Lost(findings) => findings,
             };
-            self.parts.iter_mut().zip(&findings).filter(|(_, found)| found.is_exposed).for_each(|(part, _)| part.expose());
+            self.parts
+                .iter_mut()
+                .zip(&findings)
+                .filter(|(_, found)| found.is_exposed)
+                .for_each(|(part, _)| part.expose());
 
             // The more often we lose, the more writers there must be, and the longer it takes to give each a go.
             let took = env.since(started);

@@ -30,7 +30,8 @@ pub(super) async fn is_suspected(tables: &[Terms<'_>]) -> Result<bool> {
 /// Every commit asks this itself. It is for a caller that cannot make its commit any more, as when the columns have
 /// changed since.
 pub async fn already_applied(tables: &[Table], options: &CommitOptions) -> Result<Option<Vec<Committed>>> {
-    let stagings: Vec<_> = tables.iter().map(|table| Staging::new(table.clone()).with_options(options.clone())).collect();
+    let stagings: Vec<_> =
+        tables.iter().map(|table| Staging::new(table.clone()).with_options(options.clone())).collect();
     on_latest(&stagings).await
 }
 

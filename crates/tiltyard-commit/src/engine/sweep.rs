@@ -27,7 +27,12 @@ pub struct StagedFiles {
 impl StagedFiles {
     /// For files that another process will commit. Within a job, [`Staging::files`](super::Staging::files) has them.
     pub fn new(table: &Storage) -> Self {
-        Self { storage: table.clone().without_deadline(), files: Arc::default(), exposed: Arc::default(), may_create: false }
+        Self {
+            storage: table.clone().without_deadline(),
+            files: Arc::default(),
+            exposed: Arc::default(),
+            may_create: false,
+        }
     }
 
     /// The table.

@@ -67,7 +67,8 @@ impl TableCommit {
         }
         validate::transaction(&table, &transaction)?;
         if let Change::Update { keys, .. } = &transaction.operation.0 {
-            let fields: Vec<_> = keys.iter().map(|key| key.field_ids()).filter(|ids| is_joint && !ids.is_empty()).collect();
+            let fields: Vec<_> =
+                keys.iter().map(|key| key.field_ids()).filter(|ids| is_joint && !ids.is_empty()).collect();
             let note = (!fields.is_empty()).then(|| (KEY_FIELDS.to_owned(), serde_json::json!(fields).to_string()));
             transaction.options.properties.extend(note);
         }
@@ -108,8 +109,10 @@ impl TableCommit {
         let files = self.transaction.attachments.iter().cloned().map(Ok).chain(record).collect::<Result<_>>()?;
         // This only reads ahead what the look at the head's keys will most likely need.
         let (table, options) = (&self.table, &self.transaction.options);
-        let keys = self.transaction.base.iter().map(|base| table.archive.applied(table.storage(), base.manifest(), options));
-        let (admitted, uploaded, _) = futures::join!(table.admit(intent), upload(table.storage(), files), join_all(keys));
+        let keys =
+            self.transaction.base.iter().map(|base| table.archive.applied(table.storage(), base.manifest(), options));
+        let (admitted, uploaded, _) =
+            futures::join!(table.admit(intent), upload(table.storage(), files), join_all(keys));
         admitted.and(uploaded)
     }
 

@@ -32,7 +32,8 @@ pub(super) async fn verify(candidate: &Candidate<'_>, attempt: Attempt, in_doubt
     };
     let snapshot = occupant.clone().filter(|_| slot == InSlot::Ours).unwrap_or_else(|| candidate.snapshot.clone());
     let age = storage.env().at_most_since(candidate.seen_at);
-    let may_skip = table.may_skip_check(candidate.predecessor.as_ref()) && (slot == InSlot::Ours || !candidate.is_joint);
+    let may_skip =
+        table.may_skip_check(candidate.predecessor.as_ref()) && (slot == InSlot::Ours || !candidate.is_joint);
     if let Some(standing) = guard::standing_by_slot(slot, age, may_skip) {
         let later = occupant.filter(|_| slot != InSlot::Ours);
         return Ok(Finding { standing, version, snapshot, later, has_looked: false, is_exposed: false });
@@ -45,9 +46,9 @@ pub(super) async fn verify(candidate: &Candidate<'_>, attempt: Attempt, in_doubt
     let saw_predecessor =
         candidate.predecessor.as_ref().zip(previous).is_some_and(|(ours, file)| ours.was_read_from(&file));
     let found = match (&head, &candidate.predecessor) {
-        (Some(head), _) if head.version() > version => {
-            descends_from(candidate, head).await?.map_or(Head::Untraceable, |descends_from_ours| Head::Later { descends_from_ours })
-        }
+        (Some(head), _) if head.version() > version => descends_from(candidate, head)
+            .await?
+            .map_or(Head::Untraceable, |descends_from_ours| Head::Later { descends_from_ours }),
         (Some(head), _) if head.is_same_commit(&candidate.snapshot) => {
             Head::Ours { on_dropped_table: !saw_predecessor && was_dropped(candidate).await? }
         }
@@ -66,7 +67,14 @@ pub(super) async fn verify(candidate: &Candidate<'_>, attempt: Attempt, in_doubt
         && let Some(version) = finished_as(storage, head, version, candidate.id()).await?
     {
         storage.fsync_directory_of(head.path()).await?;
-        return Ok(Finding { standing: Standing::Landed, version, snapshot: head.clone(), later, has_looked: true, is_exposed: false });
+        return Ok(Finding {
+            standing: Standing::Landed,
+            version,
+            snapshot: head.clone(),
+            later,
+            has_looked: true,
+            is_exposed: false,
+        });
     }
     let may_have_been_orphan = slot == InSlot::Ours || slot == InSlot::Nothing && later.is_some();
     let is_exposed = standing == Standing::Lost && may_have_been_orphan && floor::read(storage).await? <= version;
@@ -77,7 +85,9 @@ pub(super) async fn verify(candidate: &Candidate<'_>, attempt: Attempt, in_doubt
 async fn take_back(candidate: &Candidate<'_>) -> Result<()> {
     let (table, storage) = (&candidate.table, candidate.table.storage());
     let Some((bytes, file)) = storage.read_if_present(&candidate.proposal.path).await? else { return Ok(()) };
-    if !Snapshot::decode(storage, candidate.snapshot.slot(), file.location.clone(), bytes, None)?.is_same_commit(&candidate.snapshot) {
+    if !Snapshot::decode(storage, candidate.snapshot.slot(), file.location.clone(), bytes, None)?
+        .is_same_commit(&candidate.snapshot)
+    {
         return Ok(());
     }
     let version = candidate.proposal.version;
@@ -165,12 +175,14 @@ async fn was_dropped(candidate: &Candidate<'_>) -> Result<bool> {
     }
     // Our own files may have arrived after the drop. If we name no others, it takes the new table to show it.
     let inherited = candidate.predecessor.as_ref().and_then(|before| before.manifest().max_fragment_id);
-    let has_inherited_files = ours.manifest().fragments.iter().next().is_some_and(|first| Some(first.id()) <= inherited);
+    let has_inherited_files =
+        ours.manifest().fragments.iter().next().is_some_and(|first| Some(first.id()) <= inherited);
     let below = all_slots(storage).await?.into_iter().rfind(|slot| slot.version < ours.version());
     let Some(below) = below.filter(|_| !has_inherited_files) else { return Ok(false) };
     let Some(below) = Snapshot::read(storage, below).await? else { return Ok(false) };
     let id = commit_log::table_id(below.manifest());
-    let is_another_tables = id != commit_log::table_id(ours.manifest()) && (id.is_some() || below.version() + 1 == ours.version());
+    let is_another_tables =
+        id != commit_log::table_id(ours.manifest()) && (id.is_some() || below.version() + 1 == ours.version());
     Ok(is_another_tables && floor::read(storage).await? < ours.version())
 }
 

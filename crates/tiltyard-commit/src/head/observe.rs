@@ -91,7 +91,8 @@ impl HeadTracker {
 
             // Without matching ETags, being the newest both before and after it was read vouches for a manifest.
             let (mut next, was_just_read) = (None, std::mem::take(&mut just_read));
-            if !known.as_ref().is_some_and(|known| known.was_read_from(file) || was_just_read && known.slot() == *slot) {
+            if !known.as_ref().is_some_and(|known| known.was_read_from(file) || was_just_read && known.slot() == *slot)
+            {
                 // Against a writer that commits every two round trips, a head that is two round trips old always loses.
                 let look_ahead = async {
                     let wanted = purpose == Purpose::Race && !storage.capabilities().cheap_requests;

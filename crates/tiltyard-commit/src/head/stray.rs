@@ -7,6 +7,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::find::{Found, list_slots};
+use crate::storage::layout::{DROPS, OWN_DIR};
 use crate::{Conflict, Overlap, Result, Snapshot, Storage, commit_log};
 
 /// How many strays in a row are looked past.
@@ -58,10 +59,12 @@ pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found,
     Ok(if is_alone { Newest::Stray(None) } else { Newest::Head })
 }
 
-/// Whether a drop that has not ended has set out to remove the version before this one, as its table's last.
+/// Whether a drop that has not ended has come to its table's last version, and this one was made no later than on that.
 async fn follows_a_drop(storage: &Storage, version: &Snapshot) -> Result<bool> {
     let Some(id) = commit_log::table_id(version.manifest()) else { return Ok(false) };
-    Ok(storage.head(&storage.drop_note_path(id, version.version() - 1)).await?.is_some())
+    let notes = storage.names(&storage.join([OWN_DIR, DROPS]), usize::MAX).await?;
+    let mut lasts = notes.iter().filter_map(|note| note.strip_prefix(id)?.strip_prefix('-')?.parse::<u64>().ok());
+    Ok(lasts.any(|last| version.version() - 1 <= last))
 }
 
 async fn has_own_files(storage: &Storage, version: &Snapshot, others: &[Path]) -> Result<bool> {

@@ -147,7 +147,9 @@ impl Archive {
             let mut nodes = stream::iter(reads).buffered(PARALLEL_READS);
             while let Some((id, node)) = nodes.next().await {
                 match node {
-                    Ok(node) => level.extend(node.children().into_iter().filter(|id| !id.is_nil() && reached.insert(*id))),
+                    Ok(node) => {
+                        level.extend(node.children().into_iter().filter(|id| !id.is_nil() && reached.insert(*id)))
+                    }
                     Err(error @ (Error::NotFound { .. } | Error::Corrupt(_))) => damage.push((id, error)),
                     Err(error) => return Err(error),
                 }

@@ -121,7 +121,12 @@ pub(crate) fn terms_of(manifest: &Manifest) -> Result<CommitOptions> {
 
 impl Archive {
     /// How many of the keys and sequence numbers of `options` a version has.
-    pub(crate) async fn applied(&self, table: &Storage, manifest: &Manifest, options: &CommitOptions) -> Result<Applied> {
+    pub(crate) async fn applied(
+        &self,
+        table: &Storage,
+        manifest: &Manifest,
+        options: &CommitOptions,
+    ) -> Result<Applied> {
         let mut versions = BTreeMap::new();
         for key in digests(options) {
             versions.insert(key, recent_version(manifest, &key)?);
@@ -133,7 +138,12 @@ impl Archive {
     }
 
     /// Those of `keys` that a version has in its archive.
-    pub(crate) async fn find_in(&self, table: &Storage, manifest: &Manifest, keys: Vec<Digest>) -> Result<Vec<(Digest, u64)>> {
+    pub(crate) async fn find_in(
+        &self,
+        table: &Storage,
+        manifest: &Manifest,
+        keys: Vec<Digest>,
+    ) -> Result<Vec<(Digest, u64)>> {
         match if keys.is_empty() { None } else { archived(manifest)? } {
             Some((root, _)) => self.find(table, root, keys).await,
             None => Ok(Vec::new()),
@@ -150,7 +160,8 @@ impl Archive {
         unlisted: &[Digest],
     ) -> Result<Vec<(Path, Bytes)>> {
         let (version, mut files) = (manifest.version, Vec::new());
-        let new: Vec<String> = digests(options).map(|key| format!("{}:{version}", URL_SAFE_NO_PAD.encode(key))).collect();
+        let new: Vec<String> =
+            digests(options).map(|key| format!("{}:{version}", URL_SAFE_NO_PAD.encode(key))).collect();
         if !new.is_empty() || !unlisted.is_empty() {
             let (root, through) = archived(manifest)?.unzip();
             let waiting = recent_after(manifest, through.unwrap_or(0))?;

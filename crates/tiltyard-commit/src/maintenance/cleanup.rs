@@ -166,7 +166,8 @@ impl Table {
 
     /// A late copy of a manifest's write can give it another ETag, so this looks whether they are gone.
     async fn remove_manifests(&self, head: &Snapshot, mut manifests: Vec<ObjectMeta>) -> Result<()> {
-        let (storage, paths) = (self.storage(), HashSet::<Path>::from_iter(manifests.iter().map(|it| it.location.clone())));
+        let (storage, paths) =
+            (self.storage(), HashSet::<Path>::from_iter(manifests.iter().map(|it| it.location.clone())));
         let mut backoff = RetryPolicy::TRANSIENT.start(storage.env());
         loop {
             storage.delete_unchanged(&manifests).await?;
@@ -280,7 +281,12 @@ impl Table {
     }
 
     /// The manifests to remove, oldest first, and the other files.
-    async fn unneeded_files(&self, survey: &Survey, head: u64, cutoff: SystemTime) -> Result<(Vec<ObjectMeta>, Vec<ObjectMeta>)> {
+    async fn unneeded_files(
+        &self,
+        survey: &Survey,
+        head: u64,
+        cutoff: SystemTime,
+    ) -> Result<(Vec<ObjectMeta>, Vec<ObjectMeta>)> {
         let storage = self.storage();
         let is_old = |file: &ObjectMeta| SystemTime::from(file.last_modified) < cutoff;
         let (mut unneeded, mut staying) = (Vec::new(), HashSet::new());

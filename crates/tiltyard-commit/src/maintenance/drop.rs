@@ -18,7 +18,9 @@ use super::references::{References, is_uuid, looks_like_table_file};
 use crate::head::{Purpose, all_slots, write_hint};
 use crate::protocol::guard::REMOVAL_DELAY;
 use crate::snapshot::Slot;
-use crate::storage::layout::{DROPS, FAIRNESS_HINT, FIRST_FILE_SUFFIX, FLOORS, KEY_ARCHIVE, OWN_DIR, PINS, UNNAMED_FILE_GRACE};
+use crate::storage::layout::{
+    DROPS, FAIRNESS_HINT, FIRST_FILE_SUFFIX, FLOORS, KEY_ARCHIVE, OWN_DIR, PINS, UNNAMED_FILE_GRACE,
+};
 use crate::storage::{is_same_file, relative};
 use crate::table::ancestry::check_same_table;
 use crate::table::history::read_each;
@@ -73,8 +75,10 @@ impl Table {
         // Only their refs show that these are branches.
         storage.delete_unchanged(&take(&mut files, |name| is_within(name, &[BRANCHES_DIR]))).await?;
         // What a new table must not inherit goes before the last version does.
-        let is_needed_meanwhile = |name: &str| [KEY_ARCHIVE, DROPS, FLOORS, PINS].iter().any(|own| is_within(name, &[OWN_DIR, own]));
-        let is_inherited = |name: &str| is_within(name, &[REFS_DIR]) || is_within(name, &[OWN_DIR]) && !is_needed_meanwhile(name);
+        let is_needed_meanwhile =
+            |name: &str| [KEY_ARCHIVE, DROPS, FLOORS, PINS].iter().any(|own| is_within(name, &[OWN_DIR, own]));
+        let is_inherited =
+            |name: &str| is_within(name, &[REFS_DIR]) || is_within(name, &[OWN_DIR]) && !is_needed_meanwhile(name);
         storage.delete_unchanged(&take(&mut files, is_inherited)).await?;
         let versions = take(&mut files, |name| is_within(name, &[VERSIONS_DIR]));
         let is_staged = |path: &Path| path.filename().and_then(Slot::of).is_none() && *path != storage.hint_path();
@@ -82,7 +86,8 @@ impl Table {
         let staged = paths(versions).into_iter().chain(record.map(|record| record.path)).filter(is_staged);
         storage.delete_all(&staged.collect::<Vec<_>>()).await?;
 
-        let (earlier_notes, mut notes) = (paths(take(&mut files, |name| is_within(name, &[OWN_DIR, DROPS]))), Vec::new());
+        let (earlier_notes, mut notes) =
+            (paths(take(&mut files, |name| is_within(name, &[OWN_DIR, DROPS]))), Vec::new());
         let own = files.iter().map(|(name, _)| name.as_str()).filter(|name| is_of_a_creation(name));
         let own = own.collect::<Vec<_>>().join("\n");
         if let Some(doomed) = &doomed {
@@ -95,7 +100,9 @@ impl Table {
             // Writers may have added files since. Those of a new table are among them only once it has a version.
             let mut now = self.list_files(Some(doomed)).await?;
             if self.is_still(None).await? {
-                now.retain(|(name, _)| !is_within(name, &[VERSIONS_DIR]) && (looks_like_table_file(name) || is_needed_meanwhile(name)));
+                now.retain(|(name, _)| {
+                    !is_within(name, &[VERSIONS_DIR]) && (looks_like_table_file(name) || is_needed_meanwhile(name))
+                });
                 files.extend(now);
             } else if let Err(damage) = &doomed.head {
                 // There is no telling whether that is a new table, or needs these files.
@@ -138,7 +145,8 @@ impl Table {
     async fn is_still(&self, doomed: Option<&Doomed>) -> Result<bool> {
         let storage = self.storage();
         let Some(Doomed { file, head }) = doomed else { return Ok(storage.latest_version().await?.is_none()) };
-        let is_in_place = async || Ok::<_, Error>(storage.head(&file.location).await?.is_some_and(|now| is_same_file(file, &now)));
+        let is_in_place =
+            async || Ok::<_, Error>(storage.head(&file.location).await?.is_some_and(|now| is_same_file(file, &now)));
         let Ok(known) = head else { return is_in_place().await };
         match self.observe(Some(known.clone()), Purpose::Read).await.map(|seen| seen.head) {
             Ok(Some(now)) => match check_same_table(storage, known, &now).await {
@@ -165,14 +173,16 @@ impl Table {
 
         let cutoff = storage.env().clock().now().checked_sub(UNNAMED_FILE_GRACE).unwrap_or(SystemTime::UNIX_EPOCH);
         let is_young = |file: &ObjectMeta| SystemTime::from(file.last_modified) >= cutoff;
-        let unclaimed = files.iter().filter(|(name, file)| is_of_a_creation(name) && is_young(file) && !named.contains(name));
+        let unclaimed =
+            files.iter().filter(|(name, file)| is_of_a_creation(name) && is_young(file) && !named.contains(name));
         let mut spared: BTreeSet<String> = unclaimed.map(|(name, _)| name.clone()).collect();
         for (_, note) in files.iter().filter(|(name, _)| is_within(name, &[OWN_DIR, DROPS])) {
             let note = storage.read_if_present(&note.location).await?.unwrap_or((Default::default(), note.clone())).0;
             String::from_utf8_lossy(&note).lines().for_each(|name| _ = spared.remove(name));
         }
         if doomed.is_some() {
-            let slots = files.iter().filter_map(|(name, _)| Slot::of(name.strip_prefix(VERSIONS_DIR)?.strip_prefix('/')?));
+            let slots =
+                files.iter().filter_map(|(name, _)| Slot::of(name.strip_prefix(VERSIONS_DIR)?.strip_prefix('/')?));
             claim_for_versions(storage, slots.collect(), &mut spared).await?;
         }
         files.retain(|(name, _)| !spared.contains(name));
@@ -193,7 +203,8 @@ impl Table {
         let id = doomed.head.as_ref().ok().and_then(|head| commit_log::table_id(head.manifest())).unwrap_or("unknown");
         let mut backoff = RetryPolicy::TRANSIENT.start(storage.env());
         loop {
-            let version_of = |file: &ObjectMeta| Some(Slot::of(relative(&file.location, &storage.versions_dir())?)?.version);
+            let version_of =
+                |file: &ObjectMeta| Some(Slot::of(relative(&file.location, &storage.versions_dir())?)?.version);
             let mut older = storage.list(&storage.versions_dir()).await?;
             older.retain(|file| version_of(file).is_some());
             older.sort_by_key(version_of);
@@ -205,7 +216,7 @@ impl Table {
             // The newest goes last, so that an older one never takes its place. Once the table is gone, what lies below
             // a late version may be a new table.
             if older.is_empty() || !notes.is_empty() {
-                let note = storage.drop_note_path(id, version);
+                let note = storage.join([OWN_DIR, DROPS, &format!("{id}-{version}")]);
                 storage.write(&note, files.to_owned()).await?;
                 notes.push(note);
                 self.forget_records(Some(doomed)).await?;

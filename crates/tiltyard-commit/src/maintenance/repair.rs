@@ -48,7 +48,8 @@ impl Table {
             self.admit(Intent::Maintain).await?;
             storage.write(&archive::path(storage, *node), archive::encode(Default::default(), &[].into())).await?;
         }
-        let explained = |(_, cause)| Error::corrupt(format_args!("the archive of idempotency keys of {storage}"), cause);
+        let explained =
+            |(_, cause)| Error::corrupt(format_args!("the archive of idempotency keys of {storage}"), cause);
         Ok(damage.into_iter().map(explained).collect())
     }
 }

@@ -18,7 +18,7 @@ pub(crate) const PINS: &str = "pins";
 /// Within it, the idempotency keys that have left the manifest.
 pub(crate) const KEY_ARCHIVE: &str = "keys";
 
-/// Within it, a note from each drop that is under way or was interrupted.
+/// Within it, a note from each drop that is under way or was interrupted: `<table id>-<last version>`.
 pub(crate) const DROPS: &str = "drops";
 
 /// Ends the data files that are written for a table that does not exist yet.
@@ -51,11 +51,6 @@ impl Storage {
     /// A fresh key for a manifest that is taken out of the history.
     pub(crate) fn set_aside_path(&self, naming: Naming, version: u64) -> Path {
         self.join([OWN_DIR, "set-aside", &naming.staging_name(version, self.env().uuid())])
-    }
-
-    /// The key of the note that a drop leaves before it removes `last`, the last version of the table with this id.
-    pub(crate) fn drop_note_path(&self, table_id: &str, last: u64) -> Path {
-        self.join([OWN_DIR, DROPS, &format!("{table_id}-{last}")])
     }
 
     /// Whether this is the table in which a directory catalog keeps its names.

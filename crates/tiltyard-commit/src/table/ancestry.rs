@@ -103,7 +103,11 @@ impl Table {
             Ok(Some(is_orphan)) => Ok(is_orphan),
             // Another program can wipe a version from the commit log, so a tag or a branch counts for more than its silence.
             Ok(None) => Ok(!is_spared(storage, version).await?),
-            Err(Error::Corrupt(_) | Error::Unsupported(_)) if !is_below_floor || is_spared(storage, version).await? => Ok(false),
+            Err(Error::Corrupt(_) | Error::Unsupported(_))
+                if !is_below_floor || is_spared(storage, version).await? =>
+            {
+                Ok(false)
+            }
             Err(error) => Err(error),
         }
     }
@@ -113,7 +117,10 @@ impl Table {
 pub(crate) async fn finished_as(table: &Storage, head: &Snapshot, version: u64, id: Uuid) -> Result<Option<u64>> {
     // It is the first commit through the store after `version`, so the log that covers that has it too.
     let witness = witness_of(table, head, version).await?;
-    Ok([Some(head), witness.as_ref()].into_iter().flatten().find_map(|it| commit_log::version_finishing(it.manifest(), id)))
+    Ok([Some(head), witness.as_ref()]
+        .into_iter()
+        .flatten()
+        .find_map(|it| commit_log::version_finishing(it.manifest(), id)))
 }
 
 /// Each commit log reaches back some way. This follows them to the version whose log covers `version`.

@@ -141,6 +141,9 @@ async fn describe(storage: Storage, snapshot: Snapshot) -> Result<HistoryEntry> 
         transaction_id: manifest.transaction_id().map(str::to_owned),
         read_version: record.as_ref().map(|record| record.read_version),
         tag: record.as_ref().map(|record| record.tag.clone()).filter(|tag| !tag.is_empty()),
-        properties: properties.filter(|(key, _)| *key != KEY_FIELDS).map(|(key, value)| (key.clone(), value.clone())).collect(),
+        properties: properties
+            .filter(|(key, _)| *key != KEY_FIELDS)
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect(),
     })
 }

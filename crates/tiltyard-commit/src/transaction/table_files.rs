@@ -85,5 +85,7 @@ impl TableFiles for BitmapFiles {
 }
 
 fn needs_codec(table: &Storage, what: &str) -> Error {
-    Error::unsupported(format!("{table} has {what}: give the transaction or the table the TableFiles of tiltyard-table"))
+    Error::unsupported(format!(
+        "{table} has {what}: give the transaction or the table the TableFiles of tiltyard-table"
+    ))
 }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tiltyard_commit::{
-    Claim, Error, ManifestStore, Record, Reservation, Result, Snapshot, Storage, StoreHandler, Table, TableRef, format::names,
+    Claim, Error, ManifestStore, Record, Reservation, Result, Snapshot, Storage, StoreHandler, Table, TableRef,
+    format::names,
 };
 
 use super::{ManifestTable, Request};

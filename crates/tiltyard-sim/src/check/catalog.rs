@@ -14,21 +14,20 @@ pub(super) fn check(log: &Log) -> Verdict {
 
 /// pylance commits on the version that it has open, whenever it can read that one's rows and the next slot is empty.
 fn check_idle_clients(log: &Log) -> Verdict {
-    let (mut rows_of, mut present) = (BTreeMap::new(), BTreeSet::new());
+    let (mut rows_of, mut removed) = (BTreeMap::new(), BTreeSet::new());
     for change in &log.changes {
         let Some(path) = change.path.as_ref().strip_prefix("__manifest/") else { continue };
         match (manifest::version_at(path), &change.contents) {
             (version, Some(bytes)) => {
-                present.insert(path);
                 if let Some(version) = version {
                     let files = manifest::named_files(bytes).into_iter().filter(|file| file.starts_with("data/"));
                     rows_of.entry(version).or_insert_with(|| files.collect::<Vec<_>>());
                 }
             }
             (version, None) => {
-                present.remove(path);
+                removed.insert(path);
                 let Some(files) = version.and_then(|version| rows_of.get(&(version - 1))) else { continue };
-                let is_readable = files.iter().all(|file| present.contains(file.as_str()));
+                let is_readable = files.iter().all(|file| !removed.contains(file.as_str()));
                 require!(!is_readable, ExactlyOnce, "an idle client can commit into slot {version:?} of the catalog");
             }
         }

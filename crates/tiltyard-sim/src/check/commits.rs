@@ -19,7 +19,8 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
             None => {}
             Some((at, Ok(receipts))) => check_receipts(evidence, call, *at, receipts, landed.as_deref())?,
             Some((_, Err(Error::OutcomeUnknown { version, .. }))) => {
-                let as_said = landed.as_ref().is_none_or(|landed| landed[0] == *version) || evidence.scenario.displaces();
+                let as_said =
+                    landed.as_ref().is_none_or(|landed| landed[0] == *version) || evidence.scenario.displaces();
                 require!(as_said, ExactlyOnce, "call {call} could only be version {version}, but is {landed:?}");
                 check_resolutions(evidence, call, commit, landed.is_some())?;
             }

@@ -72,7 +72,10 @@ fn check_any(evidence: &Evidence<'_>, failed: &Failed<'_>) -> Verdict {
     let Failed { call, span, tables, error } = failed;
     let (scenario, is_commit) = (evidence.scenario, matches!(call, Call::Commit(_)));
     // Without a floor, a creation that came too late looks like another table, which cleanup will not remove.
-    if scenario.has(Role::ForeignCleaner) && *call == Call::Other("clean up") && error.to_string().contains("from version 1,") {
+    if scenario.has(Role::ForeignCleaner)
+        && *call == Call::Other("clean up")
+        && error.to_string().contains("from version 1,")
+    {
         return Ok(());
     }
     let is_cleaned_up = |table: &usize| floor(evidence, *table, span.end) > 1 || scenario.has(Role::ForeignCleaner);

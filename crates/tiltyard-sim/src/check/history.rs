@@ -136,7 +136,13 @@ impl History {
         rows.sort_unstable();
         let calls = match transaction.transaction_properties.get(CALL_PROPERTY) {
             Some(call) => [call.parse().map_err(|_| damaged())?].into(),
-            None if matches!(transaction.operation, Some(Operation::ReserveFragments(_) | Operation::UpdateConfig(_))) => BTreeSet::new(),
+            None if matches!(
+                transaction.operation,
+                Some(Operation::ReserveFragments(_) | Operation::UpdateConfig(_))
+            ) =>
+            {
+                BTreeSet::new()
+            }
             None => newest.iter().map(|(_, row)| row.call as usize).collect(),
         };
         let fragments: Vec<u64> = manifest.fragments.iter().map(|fragment| fragment.id).collect();
@@ -144,6 +150,17 @@ impl History {
             return Err(flaw(Guarantee::WholeSnapshots, "two fragments of one id"));
         }
         let (transaction_id, operation, bytes) = (transaction.uuid, transaction.operation, bytes.clone());
-        Ok(Version { number, transaction_id, calls, rows, fragments, operation, landed, removed: Tick::MAX, bytes, files: named })
+        Ok(Version {
+            number,
+            transaction_id,
+            calls,
+            rows,
+            fragments,
+            operation,
+            landed,
+            removed: Tick::MAX,
+            bytes,
+            files: named,
+        })
     }
 }

@@ -21,7 +21,8 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
                     // Its terms held at its commit point.
                     let may_rebase = may_rebase || evidence.scenario.displaces() && commit.edits.len() > 1;
                     require!(is_next || may_rebase, Isolation, "version {number} of table {table} was rebased");
-                    let is_repair = evidence.log.repairs.iter().any(|it| (it.table, it.version) == (table, Some(number)));
+                    let is_repair =
+                        evidence.log.repairs.iter().any(|it| (it.table, it.version) == (table, Some(number)));
                     match &version.operation {
                         Some(Operation::Restore(base)) if is_repair => {
                             rows = history.get(base.version).map(|base| base.rows.clone()).unwrap_or_default();

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use tiltyard_commit::{Error, Subject};
 
 use super::history::{Files, History};
@@ -89,61 +90,60 @@ fn replay(log: &Log, table: usize) -> Verdict<Vec<Life>> {
         }
     }
     let (root, mut files, mut lives) = (format!("{}/", log.roots[table]), Files::new(), Vec::<Life>::new());
-    // The id of the table that each slot holds a manifest of, and the ids that have had a version 1.
-    let (mut slots, mut begun) = (BTreeMap::<u64, String>::new(), BTreeSet::new());
+    let (mut slots, mut begun) = (BTreeMap::<u64, &Bytes>::new(), BTreeSet::new());
     for change in &log.changes {
         let Some(path) = change.path.as_ref().strip_prefix(&root) else { continue };
         let current = lives.last_mut().filter(|life| life.ended == Tick::MAX);
-        match (manifest::version_at(path), &change.contents, current) {
-            (None, Some(bytes), _) => drop(files.insert(path, bytes)),
-            (None, None, current) => {
+        match (manifest::version_at(path), &change.contents) {
+            (None, Some(bytes)) => drop(files.insert(path, bytes)),
+            (None, None) => {
                 files.remove(path);
-                match current {
-                    Some(life) if life.acknowledged == Tick::MAX || may_be_dropped(log, table, life, change.at, false) => {}
-                    Some(life) => life.history.file_removed(path)?,
+                let is_kept =
+                    |life: &&mut Life| life.acknowledged < Tick::MAX && !is_folder_removal(log, table, change.at);
+                current.filter(is_kept).map_or(Ok(()), |life| life.history.file_removed(path))?;
+            }
+            (Some(number), Some(bytes)) => {
+                slots.insert(number, bytes);
+                if let Some(life) = current.filter(|life| life.id == manifest::table_id(bytes)) {
+                    life.history.manifest_written(number, bytes, change.at, &files)?;
+                }
+            }
+            (Some(number), None) => {
+                let id = slots.remove(&number).map(|bytes| manifest::table_id(bytes));
+                match current.filter(|life| Some(&life.id) == id.as_ref()) {
+                    Some(life) if number < life.history.versions.len() as u64 => {
+                        life.history.manifest_removed(number, change.at, 1)?;
+                    }
+                    Some(life) => {
+                        let mut drops = log.drops.iter().filter(|drop| drop.table == table && drop.started < change.at);
+                        let is_meant = drops.any(|drop| drop.life.as_ref().is_none_or(|id| *id == life.id));
+                        let is_stillborn = life.acknowledged == Tick::MAX;
+                        require!(is_meant || is_stillborn, SafeMaintenance, "table {table} was destroyed: {}", life.id);
+                        life.ended = change.at;
+                    }
                     None => {}
                 }
             }
-            (Some(number), Some(bytes), current) => {
-                let (id, was_empty) = (manifest::table_id(bytes), slots.is_empty());
-                slots.insert(number, id.clone());
-                let acknowledged = acknowledged.get(id.as_str()).copied();
-                let is_whole = manifest::named_files(bytes).iter().all(|file| files.contains_key(file.as_str()));
-                match current {
-                    Some(life) if life.id == id => life.history.manifest_written(number, bytes, change.at, &files)?,
-                    None if number == 1 && is_whole && (was_empty || acknowledged.is_some()) && begun.insert(id.clone()) => {
-                        let mut history = History::new(table);
-                        history.manifest_written(number, bytes, change.at, &files)?;
-                        lives.push(Life { id, history, acknowledged: acknowledged.unwrap_or(Tick::MAX), ended: Tick::MAX });
-                    }
-                    _ => {}
-                }
-            }
-            (Some(number), None, current) => {
-                let id = slots.remove(&number);
-                let Some(life) = current.filter(|life| Some(&life.id) == id.as_ref()) else { continue };
-                if number < life.history.versions.len() as u64 {
-                    life.history.manifest_removed(number, change.at, 1)?;
-                    continue;
-                }
-                let is_stillborn = life.acknowledged == Tick::MAX;
-                let is_meant = is_stillborn || may_be_dropped(log, table, life, change.at, true);
-                require!(is_meant, SafeMaintenance, "table {table} was destroyed by a call that was not meant for it");
-                life.ended = change.at;
-            }
+        }
+
+        // A version 1 may have arrived while the life before was ending, or below one of its strays.
+        let Some(first) = slots.get(&1).filter(|_| lives.iter().all(|life| life.ended < Tick::MAX)) else { continue };
+        let id = manifest::table_id(first);
+        let acknowledged = acknowledged.get(id.as_str()).copied();
+        let is_whole = manifest::named_files(first).iter().all(|file| files.contains_key(file.as_str()));
+        if is_whole && (slots.len() == 1 || acknowledged.is_some()) && begun.insert(id.clone()) {
+            let mut history = History::new(table);
+            history.manifest_written(1, first, change.at, &files)?;
+            lives.push(Life { id, history, acknowledged: acknowledged.unwrap_or(Tick::MAX), ended: Tick::MAX });
         }
     }
     Ok(lives)
 }
 
-/// Whether a drop has begun that can be meant for `life`. Only one that removes the folder at once takes files first.
-fn may_be_dropped(log: &Log, table: usize, life: &Life, at: Tick, is_manifest: bool) -> bool {
-    let mut drops = log.drops.iter().filter(|drop| drop.table == table && drop.started < at);
-    match is_manifest {
-        true => drops.any(|drop| drop.life.as_ref().is_none_or(|id| *id == life.id)),
-        false => drops.next_back().is_some_and(|drop| {
-            let between = log.changes.iter().filter(|change| (drop.started..at).contains(&change.at));
-            between.count() as u64 == at - drop.started - 1
-        }),
-    }
+/// Whether nothing but changes have happened since a drop began, as when it removes the whole folder at once.
+fn is_folder_removal(log: &Log, table: usize, at: Tick) -> bool {
+    log.drops.iter().rfind(|drop| drop.table == table && drop.started < at).is_some_and(|drop| {
+        let between = log.changes.iter().filter(|change| (drop.started..at).contains(&change.at));
+        between.count() as u64 == at - drop.started - 1
+    })
 }

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use futures::future::try_join_all;
 use object_store::path::Path;
 use tiltyard_commit::{
-    Capabilities, Catalog, CommitHandler, ConditionalPut, Env, Error, GroupCommit, LockHandler, Name, RenameIfAbsent, Result,
-    RetryPolicy, Snapshot, Storage, StoreHandler, Table, UnsafePut, snapshot_together,
+    Capabilities, Catalog, CommitHandler, ConditionalPut, Env, Error, GroupCommit, LockHandler, Name, RenameIfAbsent,
+    Result, RetryPolicy, Snapshot, Storage, StoreHandler, Table, UnsafePut, snapshot_together,
 };
 use tiltyard_directory::{DirectoryCatalog, RowCodec};
 use url::Url;

@@ -211,7 +211,11 @@ impl Client {
         } else {
             work.await
         };
-        let receipt = |one: &Committed| Receipt { life: life_of(&one.snapshot), version: one.version, already_applied: one.already_applied };
+        let receipt = |one: &Committed| Receipt {
+            life: life_of(&one.snapshot),
+            version: one.version,
+            already_applied: one.already_applied,
+        };
         let receipts = answer.as_ref().map(|all| all.iter().map(receipt).collect()).map_err(Error::clone);
         self.process.note(format_args!("ends call {call}: {receipts:?}"));
         let now = self.world.tick();

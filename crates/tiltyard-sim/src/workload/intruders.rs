@@ -40,7 +40,11 @@ impl Client {
         }
         let manifests: Vec<Path> = manifests.into_iter().map(|(_, path, _)| path).collect();
         let files: Vec<Path> = files.iter().map(|file| format!("{root}{file}").into()).collect();
-        self.call("clean up", table, async { storage.delete_all(&manifests).await?; storage.delete_all(&files).await }).await;
+        self.call("clean up", table, async {
+            storage.delete_all(&manifests).await?;
+            storage.delete_all(&files).await
+        })
+        .await;
     }
 
     pub(super) async fn drop_table(&self, table: usize) {

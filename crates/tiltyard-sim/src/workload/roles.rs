@@ -99,7 +99,9 @@ impl Client {
         let age = self.world.draw(|rng| rng.pick(&[0, 0, 0, 200]));
         let policy = CleanupPolicy::older_than(Duration::from_millis(age)).keep_last(self.world.scenario.keep_last);
         self.call("clean up", table, self.table(table).cleanup(policy)).await;
-        if let Some(manifest_table) = self.catalog().filter(|_| self.world.percent(50)).and_then(|_| self.by_path("__manifest")) {
+        if let Some(manifest_table) =
+            self.catalog().filter(|_| self.world.percent(50)).and_then(|_| self.by_path("__manifest"))
+        {
             let pruned = manifest_table.cleanup(policy).map(|answer| match answer {
                 Err(error) if error.is_not_found(Subject::Table) => Ok(()),
                 answer => answer.map(drop),

@@ -38,7 +38,9 @@ impl Client {
         let mut only_appends = self.world.percent(if scenario.grouped { 60 } else { 25 });
         if !scenario.rewinds && self.world.percent(if scenario.many_keys { 90 } else { 35 }) {
             terms.keyed = true;
-            if let Some((key, earlier_tables)) = self.job_to_replay().filter(|(_, tables)| !is_outsider || tables.len() == 1) {
+            if let Some((key, earlier_tables)) =
+                self.job_to_replay().filter(|(_, tables)| !is_outsider || tables.len() == 1)
+            {
                 (terms.replays, tables, only_appends) = (Some(key), earlier_tables, true);
             }
         }

@@ -34,7 +34,11 @@ impl ManifestStore for BareStore {
     }
 
     async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
-        Ok(self.records().range(key(table, 0)..=key(table, u64::MAX)).next_back().map(|(_, (record, _))| record.clone()))
+        Ok(self
+            .records()
+            .range(key(table, 0)..=key(table, u64::MAX))
+            .next_back()
+            .map(|(_, (record, _))| record.clone()))
     }
 
     async fn list(&self, table: &TableRef, after: u64, limit: usize) -> Result<Vec<Record>> {
@@ -55,7 +59,10 @@ impl ManifestStore for BareStore {
             }
         }
         for Claim { table, record, follows, .. } in claims {
-            follows.and_then(|version| records.get_mut(&key(table, version))).into_iter().for_each(|item| item.1 = true);
+            follows
+                .and_then(|version| records.get_mut(&key(table, version)))
+                .into_iter()
+                .for_each(|item| item.1 = true);
             records.insert(key(table, record.version), (record.clone(), false));
         }
         Ok(Reservation::Reserved)
@@ -63,7 +70,9 @@ impl ManifestStore for BareStore {
 
     async fn finalize(&self, table: &TableRef, staged: &Record, placed: &Record) -> Result<()> {
         let mut records = self.records();
-        if let Some((record, _)) = records.get_mut(&key(table, staged.version)).filter(|item| item.0.path == staged.path) {
+        if let Some((record, _)) =
+            records.get_mut(&key(table, staged.version)).filter(|item| item.0.path == staged.path)
+        {
             record.clone_from(placed);
         }
         Ok(())

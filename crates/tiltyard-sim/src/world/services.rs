@@ -57,8 +57,10 @@ impl ManifestStore for RemoteStore {
     }
 
     async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
-        let latest = self.call(Access::Read, "store: latest", table.clone(), |store, table| store.latest(table)).await?;
-        let Some(joint) = latest.as_ref().filter(|record| record.is_joint() && self.0.world.has(Bug::VoidsDisplaced)) else {
+        let latest =
+            self.call(Access::Read, "store: latest", table.clone(), |store, table| store.latest(table)).await?;
+        let Some(joint) = latest.as_ref().filter(|record| record.is_joint() && self.0.world.has(Bug::VoidsDisplaced))
+        else {
             return Ok(latest);
         };
         let slot = table.storage.manifest_path(Naming::V2, joint.version);

@@ -37,8 +37,15 @@ fn a_seed_replays_exactly_on_another_thread_and_no_two_are_alike() {
 fn breaks(bug: Bug) -> Guarantee {
     match bug {
         Bug::UnsafeHandler | Bug::OverwritingFinalize => Guarantee::OneWinner,
-        Bug::NoReadBack | Bug::NoEmptiedSlotGuard | Bug::NoCheckAfterPut | Bug::ForgetsKeys | Bug::TrustsFirstFiles | Bug::EmptiesCatalogSlots => Guarantee::ExactlyOnce,
-        Bug::FinalizeBeforeCommitPoint | Bug::SnapshotInOnePass | Bug::VoidsDisplaced | Bug::TrustsStrays => Guarantee::WholeSnapshots,
+        Bug::NoReadBack
+        | Bug::NoEmptiedSlotGuard
+        | Bug::NoCheckAfterPut
+        | Bug::ForgetsKeys
+        | Bug::TrustsFirstFiles
+        | Bug::EmptiesCatalogSlots => Guarantee::ExactlyOnce,
+        Bug::FinalizeBeforeCommitPoint | Bug::SnapshotInOnePass | Bug::VoidsDisplaced | Bug::TrustsStrays => {
+            Guarantee::WholeSnapshots
+        }
         Bug::MissedConflict => Guarantee::Isolation,
         Bug::CleanupOfFilesInFlight | Bug::CleanupIgnoresTags | Bug::UnconditionalDelete => Guarantee::SafeMaintenance,
         Bug::ErrorReadAsAbsence => Guarantee::HonestErrors,

@@ -73,7 +73,9 @@ impl Verify {
     /// Whether to set the latest version aside if it is torn: if its manifest, or a data or deletion file that it was
     /// the first to name, is damaged or missing. The version before it becomes the latest. Nothing is deleted.
     ///
-    /// It also removes a manifest store's records of versions that storage does not have. Stop the table's writers first.
+    /// It also [settles](Table::repair_transaction) a transaction that conflicts with a writer that went around the
+    /// catalog, removes a manifest store's records of versions that storage does not have, and forgets the idempotency
+    /// keys whose files are lost. Stop the table's writers first.
     pub fn repair(self, repair: bool) -> Self {
         Self { repair, ..self }
     }
@@ -84,7 +86,11 @@ impl Verify {
     }
 
     async fn run(self) -> Result<Verification> {
+        let finished = if self.repair { self.table.repair_transaction().await? } else { None };
         let (mut versions, mut report) = (self.table.versions().await?, Verification::default());
+        report
+            .repairs
+            .extend(finished.map(|message| Problem { version: versions.last().copied().unwrap_or(0), message }));
         if self.repair && self.table.clear_stale_records().await? {
             let message = "removed the manifest store's records of versions that storage does not have".into();
             report.repairs.push(Problem { version: versions.last().copied().unwrap_or(0), message });
@@ -113,6 +119,11 @@ impl Verify {
                     let mut problems = checker.check_files(&snapshot).await?;
                     if Some(version) == latest {
                         problems.extend(damage(self.table.check_one_history().await)?);
+                        let lost_keys = self.table.check_keys(&snapshot, self.repair).await?;
+                        let forgotten =
+                            |error| Problem { version, message: format!("forgot some keys, because {error}") };
+                        report.repairs.extend(lost_keys.iter().filter(|_| self.repair).map(forgotten));
+                        problems.extend(lost_keys.into_iter().filter(|_| !self.repair));
                         problems.extend(unmended(self.table.storage(), &snapshot));
                         problems.extend(checker.check_rows(&snapshot, &self.observer).await?);
                     }

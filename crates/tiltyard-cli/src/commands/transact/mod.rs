@@ -2,12 +2,13 @@
 
 mod steps;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use arrow::array::RecordBatchReader;
 use arrow::datatypes::SchemaRef;
 use clap::Args;
+use tiltyard::commit::{CommitOptions, already_applied};
 use tiltyard::{At, Change, Rows, TableOutcome};
 
 use self::steps::{Action, Step, Steps};
@@ -48,11 +49,15 @@ impl Transact {
         let tables: Vec<String> = steps.iter().map(|step| step.table.clone()).collect();
         let removes_rows = |step: &Step| matches!(step.action, Action::Delete(_) | Action::Overwrite(_));
         let empty = EmptyPipe::refused_if(terms.run_once() || steps.iter().any(removes_rows));
-        let mut transaction = catalog.transaction().options(terms.options());
+        let options = terms.options();
+        let mut transaction = catalog.transaction().options(options.clone());
         let mut schemas = Schemas { context, known: HashMap::new() };
         for step in steps {
             let flags = input.for_table(&step.table, &tables);
-            transaction = transaction.apply(step.table.clone(), schemas.change(step, &flags, empty).await?);
+            transaction = match (step.table.clone(), schemas.change(step, &flags, empty).await) {
+                (table, Ok(change)) => transaction.apply(table, change),
+                (_, Err(error)) => return print(context, &earlier(context, tables, &options).await?.ok_or(error)?),
+            };
         }
         for (table, version) in expected {
             transaction = transaction.expect_version(table, version);
@@ -62,11 +67,29 @@ impl Transact {
         let report = |TableOutcome { table, version, already_applied, rows, .. }| {
             (table.to_string(), Report { version, already_applied, rows })
         };
-        let reports: BTreeMap<_, _> = transaction.await?.into_iter().map(report).collect();
-        let lines = reports.iter().map(|(table, report)| format!("{} {report}", one_line(table)));
-        context.print.done(&reports, lines.collect::<Vec<_>>().join("\n"));
-        Ok(())
+        print(context, &transaction.await?.into_iter().map(report).collect())
     }
+}
+
+fn print(context: &Context, reports: &BTreeMap<String, Report>) -> Result<()> {
+    let lines = reports.iter().map(|(table, report)| format!("{} {report}", one_line(table)));
+    context.print.done(reports, lines.collect::<Vec<_>>().join("\n"));
+    Ok(())
+}
+
+/// What the transaction did, if it was applied before: its input need not fit the tables any more.
+async fn earlier(
+    context: &Context,
+    names: Vec<String>,
+    options: &CommitOptions,
+) -> Result<Option<BTreeMap<String, Report>>> {
+    let (names, mut tables) = (BTreeSet::from_iter(names), Vec::new());
+    for name in names.iter().filter(|_| options.runs_once()) {
+        let Some(dataset) = context.existing(name.as_ref()).await? else { return Ok(None) };
+        tables.push(dataset.table().clone());
+    }
+    let commits = already_applied(&tables, options).await?;
+    Ok(commits.map(|commits| names.into_iter().zip(commits.iter().map(Report::replay)).collect()))
 }
 
 /// The columns that each table has after the steps so far, which the next file for it is read into.
