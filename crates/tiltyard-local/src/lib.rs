@@ -41,6 +41,7 @@ mod pool;
 #[cfg(feature = "power-loss")]
 pub mod power_loss;
 mod read;
+mod rename;
 mod staged;
 mod storage;
 mod store;

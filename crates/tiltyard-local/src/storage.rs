@@ -88,6 +88,10 @@ impl FileSystem for LocalStore {
         Ok(Box::new(lock::acquire(self.disk.clone(), paths::resolve(directory)).await?))
     }
 
+    async fn rename_directory(&self, from: &Path, to: &Path, lock: Box<dyn Send>) -> Result<()> {
+        Ok(self.move_directory(paths::resolve(from), paths::resolve(to), lock).await?)
+    }
+
     /// A call that does not sync takes less time than its trip to the blocking pool. So with syncing off, `work` itself
     /// is polled on the pool and makes its calls in place, one after the other. If the future is dropped, the call
     /// under way is the last. With syncing on, calls gain more from overlapping, and `work` is simply awaited.

@@ -50,6 +50,13 @@ pub trait FileSystem: Send + Sync {
         Err(Error::unsupported("this file system has no locks"))
     }
 
+    /// Gives the directory `from` the name `to`, in one atomic step. It is [`Error::AlreadyExists`] if `to` holds a file.
+    ///
+    /// `lock` is released once the rename can no longer take effect, even if the future is dropped before that.
+    async fn rename_directory(&self, _from: &Path, _to: &Path, _lock: Box<dyn Send>) -> Result<()> {
+        Err(Error::unsupported("this file system cannot rename a directory atomically"))
+    }
+
     /// Runs `work`, which makes many small calls, as cheaply as it can.
     async fn drive(&self, work: BoxFuture<'static, ()>) {
         work.await;
