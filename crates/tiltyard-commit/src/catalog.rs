@@ -63,7 +63,8 @@ pub trait Catalog: Debug + Send + Sync {
     /// Up to `limit` of the namespaces directly in `parent`. `page` is the [`Page::next`] of the call before.
     async fn list_namespaces(&self, parent: &Name, page: Option<&str>, limit: usize) -> Result<Page>;
 
-    /// Up to `limit` of the tables directly in `namespace`. `page` is the [`Page::next`] of the call before.
+    /// Up to `limit` of the tables directly in `namespace`, those that are only declared included. `page` is the
+    /// [`Page::next`] of the call before.
     async fn list_tables(&self, namespace: &Name, page: Option<&str>, limit: usize) -> Result<Page>;
 
     /// Takes a name and picks a location for a table that has no version yet.
@@ -75,7 +76,8 @@ pub trait Catalog: Debug + Send + Sync {
     /// Where a table is. A table that is only declared is described too.
     async fn describe_table(&self, name: &Name) -> Result<TableEntry>;
 
-    /// Gives a table another name. Its files stay where they are.
+    /// Gives a table another name, after which the old one reaches it in no program. That can move its folder, or be
+    /// [`Error::Unsupported`].
     async fn rename_table(&self, from: &Name, to: &Name) -> Result<()>;
 
     /// Forgets a table's name and leaves its files, which are then an ordinary table.

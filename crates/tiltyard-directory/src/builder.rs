@@ -52,7 +52,7 @@ impl Builder {
 
     /// Lets `store` decide the versions of the tables and of `__manifest`, which then keeps only the names.
     ///
-    /// A new table's name is taken just before the commit that creates it. If that fails, the table stays declared.
+    /// Its records know a table by its folder, so a table in a `name.lance` folder of the root cannot be renamed.
     pub fn commit_point(self, store: Arc<dyn ManifestStore>) -> Self {
         Self { handler: Arc::new(StoreHandler::new(store.clone())), commit_point: Some(store), ..self }
     }
@@ -95,6 +95,6 @@ impl Builder {
     pub(crate) fn into_manifest_table(self) -> Result<(ManifestTable, Option<Arc<dyn ManifestStore>>)> {
         let table = self.tuning.table(self.places.root.child(MANIFEST)?, self.handler);
         let codec = self.codec.map_or_else(rows::default_codec, Ok)?;
-        Ok((ManifestTable::new(self.places, table, codec), self.commit_point))
+        Ok((ManifestTable::new(self.places, table, codec, self.commit_point.clone()), self.commit_point))
     }
 }

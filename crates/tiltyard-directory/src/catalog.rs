@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use object_store::path::Path;
 use tiltyard_commit::{
     Catalog, Error, ManifestStore, Name, Page, Properties, Result, Storage, StoreHandler, Subject, Table, TableEntry,
 };
@@ -13,9 +14,11 @@ use crate::builder::{Builder, Tuning};
 use crate::folder::{self, Contents, Owner};
 use crate::lock;
 use crate::manifest_table::{ManifestTable, Request};
+use crate::names::not_empty;
 use crate::naming::{self, folded};
 use crate::places::MANIFEST;
-use crate::rows::{NAMESPACE, Row};
+use crate::rows::{NAMESPACE, Row, TABLE};
+use crate::watch::{self, Watch};
 
 /// Each handle keeps its table's latest manifest in memory.
 const MAX_HANDLES: usize = 256;
@@ -27,9 +30,12 @@ pub struct DirectoryCatalog {
     manifest: ManifestTable,
     store: Arc<dyn ManifestStore>,
     tuning: Tuning,
-    /// By name and location. Writers that share a handle queue instead of racing.
-    handles: Mutex<BTreeMap<(Name, String), Table>>,
+    /// Writers that share a handle queue instead of racing.
+    handles: Mutex<BTreeMap<HandleKey, Table>>,
 }
+
+/// A table's name, its location, and the announcement of that folder's next move.
+type HandleKey = (Name, String, Option<Path>);
 
 impl DirectoryCatalog {
     /// Starts to describe the catalog in the directory `root`, which need not exist.
@@ -46,15 +52,22 @@ impl DirectoryCatalog {
         &self.store
     }
 
-    fn handle(&self, name: &Name, location: String) -> Result<Table> {
-        let storage = self.manifest.places.open(&location)?;
+    async fn handle(&self, name: &Name, location: String) -> Result<Table> {
+        let folder = self.manifest.places.open(&location)?;
+        let next_move = watch::next_move(&self.manifest, &location).await?;
         let mut handles = lock(&self.handles);
-        let key = (name.clone(), location);
+        let key = (name.clone(), location.clone(), next_move.clone());
         if handles.len() >= MAX_HANDLES && !handles.contains_key(&key) {
             handles.clear();
         }
-        let handler = || Arc::new(StoreHandler::new(self.store.clone()).named(name.clone()));
-        Ok(handles.entry(key).or_insert_with(|| self.tuning.table(storage, handler())).clone())
+        let open = || {
+            let handler = StoreHandler::new(self.store.clone()).named(name.clone());
+            let Some(next_move) = next_move else { return self.tuning.table(folder, Arc::new(handler)) };
+            let watch = Watch { manifest: self.manifest.clone(), location, folder, next_move, handler };
+            let (storage, handler) = watch.into_parts();
+            self.tuning.table(storage, handler)
+        };
+        Ok(handles.entry(key).or_insert_with(open).clone())
     }
 
     fn entry(&self, location: &str, properties: Properties) -> Result<TableEntry> {
@@ -65,7 +78,8 @@ impl DirectoryCatalog {
     async fn remove(&self, name: &Name) -> Result<(String, TableEntry)> {
         let hidden = Mutex::new(None);
         let prepare = || async {
-            let found = self.manifest.expect(name).await?;
+            self.manifest.await_move_of(name).await?;
+            let found = self.manifest.expect_row_or_folder(name).await?;
             let (location, properties) = (found.location, found.properties.unwrap_or_default());
             let entry = self.entry(&location, properties)?;
             if let Ok(table) = self.manifest.places.open(&location) {
@@ -78,8 +92,11 @@ impl DirectoryCatalog {
         // If the table was not found, someone else has removed it, and it stays hidden.
         let stays = |error: &Error| !error.may_have_committed() && !error.is_not_found(Subject::Table);
         let hidden = lock(&hidden).take();
-        if let Some((table, location)) = hidden.filter(|_| result.as_ref().is_err_and(stays)) {
-            tidy(folder::show_only_as(&table, &location, name).await);
+        if let (Some((table, location)), Err(error)) = (hidden, &result) {
+            if stays(error) {
+                tidy(folder::show_only_as(&table, &location, name).await);
+            }
+            tidy(folder::unhide_if_bare(&table).await);
         }
         result
     }
@@ -92,7 +109,7 @@ impl Catalog for DirectoryCatalog {
             return Err(Error::already_exists(Subject::Namespace, "\"\""));
         }
         naming::check_new(name)?;
-        self.manifest.check_no_table(name).await?;
+        self.manifest.make_way_for(name).await?;
         self.manifest.submit(Request::AddNamespace { name: name.clone(), properties }).await.map(drop)
     }
 
@@ -104,13 +121,19 @@ impl Catalog for DirectoryCatalog {
         if *name == Name::ROOT {
             return Err(Error::invalid_input("the root namespace cannot be dropped"));
         }
+        if let Some(table) = self.manifest.tables(name, "", 1).await?.first() {
+            return Err(not_empty(name, table));
+        }
+        let names = self.manifest.current().await?;
+        let vacant: Vec<&Row> = names.children(name, TABLE, "")?.map(|(_, row)| row).collect();
+        self.manifest.release_all(&vacant).await?;
         self.manifest.submit(Request::RemoveNamespace { name: name.clone() }).await.map(drop)
     }
 
     async fn list_namespaces(&self, parent: &Name, page: Option<&str>, limit: usize) -> Result<Page> {
         let names = self.manifest.current().await?;
         let children = names.children(parent, NAMESPACE, page.unwrap_or_default())?;
-        paged(children.take(limit.saturating_add(1)).collect(), limit)
+        paged(children.map(|(name, _)| name).take(limit.saturating_add(1)).collect(), limit)
     }
 
     async fn list_tables(&self, namespace: &Name, page: Option<&str>, limit: usize) -> Result<Page> {
@@ -118,18 +141,34 @@ impl Catalog for DirectoryCatalog {
     }
 
     async fn declare_table(&self, name: &Name, properties: Properties) -> Result<TableEntry> {
-        let prepare = || async {
-            let (location, false) = self.manifest.find_or_place(name).await? else {
-                return Err(Error::already_exists(Subject::Table, name));
-            };
-            let places = &self.manifest.places;
-            Owner::write(&places.open(&location)?, &location, &places.root).await?;
-            let (name, properties) = (name.clone(), properties.clone());
-            Ok((Request::AddTable { name, location: location.clone(), properties }, location))
+        let (location, false) = self.manifest.find_or_place(name).await? else {
+            self.manifest.release_name(name).await?;
+            return Err(Error::already_exists(Subject::Table, name));
         };
-        let location = self.manifest.submit_until_granted(prepare).await?;
-        tidy(folder::reserve(&self.manifest.places.open(&location)?).await);
-        self.entry(&location, properties)
+        let (places, table) = (&self.manifest.places, self.manifest.places.open(&location)?);
+        Owner::write(&table, &location, &places.root).await?;
+        // Before the row, which would be vacant without it.
+        folder::reserve(&table).await?;
+        let prepare = || async {
+            let names = self.manifest.current().await?;
+            names.check_free(name, None)?;
+            if names.overlapping(&location).is_some() {
+                return Err(Error::contended(&table, 1));
+            }
+            Ok((
+                Request::AddTable { name: name.clone(), location: location.clone(), properties: properties.clone() },
+                (),
+            ))
+        };
+        let Err(error) = self.manifest.submit_until_granted(prepare).await else {
+            return self.entry(&location, properties);
+        };
+        // A rival's row may rest on the same marker.
+        if !error.may_have_committed() && self.manifest.current().await.is_ok_and(|now| now.owner(&location).is_none())
+        {
+            tidy(folder::unreserve(&table).await);
+        }
+        Err(error)
     }
 
     async fn register_table(&self, name: &Name, location: &str, properties: Properties) -> Result<TableEntry> {
@@ -141,17 +180,26 @@ impl Catalog for DirectoryCatalog {
             return Err(Error::invalid_input(format!("{table} is the catalog's own")));
         }
         let prepare = || async {
+            let is_own_folder = naming::is_plain_folder_of(&location, name);
+            match is_own_folder {
+                true => self.manifest.release_name(name).await?,
+                false => self.manifest.make_way_for(name).await?,
+            }
             let names = self.manifest.current().await?;
             names.check_free(name, None)?;
             if let Some(other) = names.overlapping(&location) {
                 let other = names.name(other);
                 return Err(Error::invalid_input(format!("{table} is, holds or lies in the folder of table {other}")));
             }
-            if naming::plain_folder(name).as_ref() != Some(&location) {
-                self.manifest.check_no_table(name).await?;
-            }
-            if !Contents::of(&table).await?.is_table {
+            let contents = Contents::of(&table).await?;
+            if !contents.is_table {
                 return Err(Error::not_found(Subject::Table, &table));
+            }
+            if let Some(given_up) = naming::name_by_folder(&location).filter(|_| contents.is_hidden && !is_own_folder) {
+                return Err(Error::invalid_input(format!(
+                    "cannot register {table} as {name}: LanceDB finds it by its folder, so the name {given_up} would \
+                     still reach it. Register it as {given_up} and rename it, or move the folder first"
+                )));
             }
             Owner::write(&table, &location, &places.root).await?;
             Ok((
@@ -172,11 +220,32 @@ impl Catalog for DirectoryCatalog {
     async fn rename_table(&self, from: &Name, to: &Name) -> Result<()> {
         naming::check_new(to)?;
         let prepare = || async {
+            self.manifest.await_move_of(from).await?;
             let location = self.manifest.expect(from).await?.location;
-            self.manifest.check_no_table(to).await?;
-            Ok((Request::RenameTable { from: from.clone(), to: to.clone(), location: location.clone() }, location))
+            self.manifest.make_way_for(to).await?;
+            let names = self.manifest.current().await?;
+            names.check_free(to, Some(&names.id(from)?))?;
+            let (from, to) = (from.clone(), to.clone());
+            if naming::name_by_folder(&location).is_some() && !naming::is_plain_folder_of(&location, &to) {
+                match self.manifest.plan_move(&location, &to).await {
+                    Ok((folders, lock)) => {
+                        let request = Request::BeginMove { from, to, folders: folders.clone() };
+                        return Ok((request, (location, Some((folders, lock)))));
+                    }
+                    Err(Error::Unsupported(_)) if naming::is_plain_folder_of(&location, &from) => {
+                        return Err(cannot_rename(&from, &to, &location));
+                    }
+                    // The name that is given up does not reach this folder.
+                    Err(Error::Unsupported(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok((Request::RenameTable { from, to, location: location.clone() }, (location, None)))
         };
-        let location = self.manifest.submit_until_granted(prepare).await?;
+        let (location, begun) = self.manifest.submit_until_granted(prepare).await?;
+        if let Some((folders, lock)) = begun {
+            return self.manifest.carry_out(&folders, lock).await;
+        }
         if let Ok(table) = self.manifest.places.open(&location) {
             tidy(folder::show_only_as(&table, &location, to).await);
         }
@@ -184,8 +253,9 @@ impl Catalog for DirectoryCatalog {
     }
 
     async fn deregister_table(&self, name: &Name) -> Result<TableEntry> {
+        self.manifest.expect(name).await?;
         let (location, entry) = self.remove(name).await?;
-        if let Ok(table) = self.handle(name, location) {
+        if let Ok(table) = self.handle(name, location).await {
             // Another store may have decided a version that is not in place yet.
             tidy(table.versions().await.map(drop));
             tidy(Owner::remove(table.storage()).await);
@@ -195,9 +265,9 @@ impl Catalog for DirectoryCatalog {
 
     async fn drop_table(&self, name: &Name) -> Result<TableEntry> {
         // The name stays if the files are out of reach, or are those of two tables.
-        self.table(name).await?.versions().await?;
+        self.handle(name, self.manifest.expect_row_or_folder(name).await?.location).await?.versions().await?;
         let (location, entry) = self.remove(name).await?;
-        let table = self.handle(name, location)?;
+        let table = self.handle(name, location).await?;
         match table.drop_table().await {
             Err(error) if error.is_not_found(Subject::Table) => {
                 folder::unhide(table.storage()).await.and(Owner::remove(table.storage()).await)?;
@@ -213,11 +283,11 @@ impl Catalog for DirectoryCatalog {
     }
 
     async fn table(&self, name: &Name) -> Result<Table> {
-        self.handle(name, self.manifest.expect(name).await?.location)
+        self.handle(name, self.manifest.expect(name).await?.location).await
     }
 
     async fn plan_table(&self, name: &Name) -> Result<Table> {
-        self.handle(name, self.manifest.find_or_place(name).await?.0)
+        self.handle(name, self.manifest.find_or_place(name).await?.0).await
     }
 }
 
@@ -230,6 +300,14 @@ fn paged(mut names: Vec<String>, limit: usize) -> Result<Page> {
     names.truncate(limit);
     let next = names.last().filter(|_| has_more).cloned();
     Ok(Page::new(names, next))
+}
+
+fn cannot_rename(from: &Name, to: &Name, folder: &str) -> Error {
+    Error::unsupported(format!(
+        "cannot rename {from}: LanceDB finds it by its folder {folder}, which only a catalog on a local disk can move, \
+         so the old name would still reach it. Copy its rows to {to} and drop {from}. A table that was created in a \
+         namespace can be renamed on any storage"
+    ))
 }
 
 /// The name has changed, whatever becomes of the step that follows.

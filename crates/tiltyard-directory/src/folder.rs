@@ -1,9 +1,10 @@
 //! The small files in a table's folder that say how it stands to a catalog.
 
 use serde::{Deserialize, Serialize};
+use tiltyard_commit::format::names::{VERSIONS_DIR, parse_manifest_name};
 use tiltyard_commit::{Error, Name, Result, Storage};
 
-use crate::naming::{self, EXTENSION};
+use crate::naming;
 
 /// Marks a declared table, which has no version yet.
 const RESERVED: &str = ".lance-reserved";
@@ -11,6 +12,9 @@ const RESERVED: &str = ".lance-reserved";
 const DEREGISTERED: &str = ".lance-deregistered";
 /// Holds an [`Owner`].
 pub(crate) const OWNER: &str = "_tiltyard/catalog";
+
+/// Room for the hint and a few staged files ahead of a manifest.
+const SAMPLE: usize = 8;
 
 /// What a folder holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +44,17 @@ async fn has(folder: &Storage, file: &str) -> Result<bool> {
     Ok(folder.head(&folder.path(file)?).await?.is_some())
 }
 
+/// [`Contents::is_table`] alone, for which one request is mostly enough.
+pub(crate) async fn holds_table(folder: &Storage) -> Result<bool> {
+    if let Some(disk) = folder.file_system() {
+        let sample = disk.file_names(&folder.path(VERSIONS_DIR)?, SAMPLE).await?;
+        if sample.iter().any(|name| parse_manifest_name(name).is_some()) {
+            return Ok(true);
+        }
+    }
+    Ok(folder.latest_version().await?.is_some() || has(folder, RESERVED).await?)
+}
+
 pub(crate) async fn is_hidden(folder: &Storage) -> Result<bool> {
     has(folder, DEREGISTERED).await
 }
@@ -48,9 +63,25 @@ pub(crate) async fn reserve(folder: &Storage) -> Result<()> {
     folder.write(&folder.path(RESERVED)?, "reserved").await.map(drop)
 }
 
+pub(crate) async fn unreserve(folder: &Storage) -> Result<()> {
+    remove_marker(folder, RESERVED).await
+}
+
+/// Takes back [`hide`] from a folder whose table had left before that.
+pub(crate) async fn unhide_if_bare(folder: &Storage) -> Result<()> {
+    let is_bare = !holds_table(folder).await? && folder.list(folder.root()).await?.len() == 1;
+    if is_bare { remove_marker(folder, DEREGISTERED).await } else { Ok(()) }
+}
+
+/// pylance and LanceDB list even an empty folder.
+async fn remove_marker(folder: &Storage, marker: &str) -> Result<()> {
+    folder.delete(&folder.path(marker)?).await?;
+    folder.remove_empty_directories(folder.root()).await
+}
+
 /// Sees to it that the folder is not found once its row is gone.
 pub(crate) async fn hide(folder: &Storage, location: &str) -> Result<()> {
-    if location.ends_with(EXTENSION) && !location.contains('/') {
+    if naming::name_by_folder(location).is_some() {
         folder.write(&folder.path(DEREGISTERED)?, "deregistered").await?;
     }
     Ok(())
@@ -62,11 +93,7 @@ pub(crate) async fn unhide(folder: &Storage) -> Result<()> {
 
 /// pylance finds a root table by its folder, so it must not find one that has another name by now.
 pub(crate) async fn show_only_as(folder: &Storage, location: &str, name: &Name) -> Result<()> {
-    if naming::plain_folder(name).as_deref() == Some(location) {
-        unhide(folder).await
-    } else {
-        hide(folder, location).await
-    }
+    if naming::is_plain_folder_of(location, name) { unhide(folder).await } else { hide(folder, location).await }
 }
 
 /// Leads from a table that does not lie next to `__manifest` to its catalog.

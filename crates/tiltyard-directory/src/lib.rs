@@ -35,6 +35,7 @@ mod builder;
 mod catalog;
 mod folder;
 mod guard;
+mod listing;
 mod lookup;
 mod manifest_table;
 mod names;
@@ -42,6 +43,7 @@ mod naming;
 mod places;
 mod rows;
 mod store;
+mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,16 +1,11 @@
 //! Finds tables: those that have a row, and plain `name.lance` folders in the root. And finds room for new ones.
 
-use std::collections::BTreeMap;
+use tiltyard_commit::{Error, Name, Properties, Result, Storage, Subject};
 
-use futures::{StreamExt, TryStreamExt, stream};
-use tiltyard_commit::{Error, Name, Properties, Result, Subject};
-
-use crate::PARALLEL_CHECKS;
 use crate::folder::Contents;
 use crate::manifest_table::ManifestTable;
 use crate::names::{Names, differs_by_case};
-use crate::naming::{self, EXTENSION};
-use crate::rows::TABLE;
+use crate::naming;
 
 /// A table in the catalog.
 pub(crate) struct Found {
@@ -28,10 +23,23 @@ fn in_rows(names: &Names, name: &Name) -> Result<Option<Found>> {
 impl ManifestTable {
     pub(crate) async fn find(&self, name: &Name) -> Result<Option<Found>> {
         let names = self.current().await?;
-        if let Some(found) = in_rows(&names, name)? {
-            return Ok(Some(found));
+        match in_rows(&names, name)? {
+            Some(found) => Ok((!self.is_vacant(&found.location).await).then_some(found)),
+            None => self.find_plain(&names, name).await,
         }
-        let Some(location) = naming::plain_folder(name).filter(|folder| may_be_plain(&names, folder)) else {
+    }
+
+    /// Like [`Self::expect`], but a vacant row will do.
+    pub(crate) async fn expect_row_or_folder(&self, name: &Name) -> Result<Found> {
+        let names = self.current().await?;
+        match in_rows(&names, name)? {
+            Some(found) => Ok(found),
+            None => self.find_plain(&names, name).await?.ok_or_else(|| Error::not_found(Subject::Table, name)),
+        }
+    }
+
+    async fn find_plain(&self, names: &Names, name: &Name) -> Result<Option<Found>> {
+        let Some(location) = naming::plain_folder(name).filter(|folder| may_be_plain(names, folder)) else {
             return Ok(None);
         };
         if !Contents::of(&self.places.open(&location)?).await?.is_visible_table() {
@@ -48,8 +56,16 @@ impl ManifestTable {
         self.find(name).await?.ok_or_else(|| Error::not_found(Subject::Table, name))
     }
 
-    /// Fails if a table has this name. The rows are checked again when they change, but plain folders only here.
-    pub(crate) async fn check_no_table(&self, name: &Name) -> Result<()> {
+    /// Releases the vacant rows in the way of this name.
+    pub(crate) async fn release_name(&self, name: &Name) -> Result<()> {
+        self.await_move_of(name).await?;
+        self.release_all(&self.current().await?.in_the_way_of(name)?).await
+    }
+
+    /// Does that, and fails if a table has the name. The rows are checked again when they change, but plain folders
+    /// only here.
+    pub(crate) async fn make_way_for(&self, name: &Name) -> Result<()> {
+        self.release_name(name).await?;
         match self.find(name).await? {
             Some(_) => Err(Error::already_exists(Subject::Table, name)),
             None => Ok(()),
@@ -58,10 +74,12 @@ impl ManifestTable {
 
     /// Where the table is, or where it is to be made, and whether it exists.
     pub(crate) async fn find_or_place(&self, name: &Name) -> Result<(String, bool)> {
+        self.await_move_of(name).await?;
         if let Some(found) = self.find(name).await? {
             return Ok((found.location, true));
         }
         naming::check_new(name)?;
+        self.release(&self.current().await?.in_the_way_of(name)?).await?;
         for folder in naming::folders(name) {
             let storage = self.places.home().child(&folder)?;
             let location = self.places.location(&storage)?;
@@ -76,7 +94,7 @@ impl ManifestTable {
                 continue;
             } else if contents.is_vacant() {
                 return Ok((location, false));
-            } else if contents.is_visible_table() && Some(&location) == naming::plain_folder(name).as_ref() {
+            } else if contents.is_visible_table() && naming::is_plain_folder_of(&location, name) {
                 let found = self.find(name).await?.ok_or_else(|| differs_by_case(name, "a folder in the catalog"))?;
                 return Ok((found.location, true));
             }
@@ -84,45 +102,21 @@ impl ManifestTable {
         Err(Error::invalid_input(format!("every folder that {name} could have is taken")))
     }
 
-    /// Up to `limit` of the tables in a namespace whose names come after `after`.
-    pub(crate) async fn tables(&self, namespace: &Name, after: &str, limit: usize) -> Result<Vec<String>> {
-        // Folders first: one that a commit through the catalog has made has its row by then.
-        let folders = if *namespace == Name::ROOT { self.plain_folders().await? } else { Vec::new() };
-        let names = self.current().await?;
-        let rows = names.children(namespace, TABLE, after)?.take(limit);
-        let mut candidates: BTreeMap<String, Option<String>> = rows.map(|name| (name, None)).collect();
-        for folder in folders.into_iter().filter(|folder| may_be_plain(&names, folder)) {
-            let name = folder.strip_suffix(EXTENSION).unwrap_or_default();
-            if name > after && Name::new([name]).is_ok_and(|name| naming::plain_folder(&name).is_some()) {
-                candidates.insert(name.into(), Some(folder));
-            }
-        }
-
-        let manifest = self.clone();
-        let check = move |(name, folder): (String, Option<String>)| {
-            let folder = folder.map(|folder| manifest.places.open(&folder));
-            async move {
-                let is_table = match folder {
-                    Some(folder) => Contents::of(&folder?).await?.is_visible_table(),
-                    None => true,
-                };
-                Ok(is_table.then_some(name))
-            }
-        };
-        let checked = stream::iter(candidates).map(check).buffered(PARALLEL_CHECKS.min(limit.max(1)));
-        checked.try_filter_map(|name| std::future::ready(Ok(name))).take(limit).try_collect().await
-    }
-
-    async fn plain_folders(&self) -> Result<Vec<String>> {
-        let root = &self.places.root;
-        let listing = root.object_store().list_with_delimiter(Some(root.root())).await?;
-        let folders = listing.common_prefixes.iter().filter_map(|folder| folder.filename());
-        Ok(folders.filter(|folder| folder.ends_with(EXTENSION)).map(Into::into).collect())
+    /// The `name.lance` folders in the root.
+    pub(crate) async fn plain_folders(&self) -> Result<Vec<String>> {
+        let mut folders = folders_in(&self.places.root).await?;
+        folders.retain(|folder| naming::name_by_folder(folder).is_some());
+        Ok(folders)
     }
 }
 
+pub(crate) async fn folders_in(directory: &Storage) -> Result<Vec<String>> {
+    let listing = directory.object_store().list_with_delimiter(Some(directory.root())).await?;
+    Ok(listing.common_prefixes.iter().filter_map(|folder| folder.filename()).map(Into::into).collect())
+}
+
 /// Whether no row has the folder or its name.
-fn may_be_plain(names: &Names, folder: &str) -> bool {
-    let id = folder.strip_suffix(EXTENSION).and_then(|name| names.id(&Name::new([name]).ok()?).ok());
+pub(crate) fn may_be_plain(names: &Names, folder: &str) -> bool {
+    let id = naming::name_by_folder(folder).and_then(|name| names.id(&Name::new([name]).ok()?).ok());
     names.owner(folder).is_none() && id.is_some_and(|id| names.get(&id).is_none())
 }

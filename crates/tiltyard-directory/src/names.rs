@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use tiltyard_commit::{Error, Name, Result, Subject};
 
-use crate::naming::{DELIMITER, Spelling, folded};
+use crate::naming::{DELIMITER, Spelling, folded, plain_folder};
 use crate::rows::{NAMESPACE, Row, TABLE};
 
 /// Pairs of a folded spelling and the id of a row that has it.
@@ -26,6 +26,10 @@ impl Names {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.rows.is_empty()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len()
     }
 
     /// The id that a name's row has, or would have.
@@ -93,19 +97,27 @@ impl Names {
         from.take_while(move |(other, _)| *other == spelling).filter_map(|(_, id)| self.get(id))
     }
 
-    /// The last parts of the names of this `kind` directly in a namespace, in order, that come after `after`.
+    /// The rows that keep a new table from having this name, or the folder that goes with it.
+    pub(crate) fn in_the_way_of(&self, name: &Name) -> Result<Vec<&Row>> {
+        let mut rows: Vec<&Row> = self.spelled(&self.ids, folded(&self.id(name)?)).collect();
+        let in_folder = plain_folder(name).and_then(|folder| self.overlapping(&folder));
+        rows.extend(in_folder.filter(|row| !rows.contains(row)));
+        Ok(rows)
+    }
+
+    /// The rows of this `kind` directly in a namespace, with the last parts of their names, in order from `after` on.
     pub(crate) fn children<'a>(
         &'a self,
         parent: &Name,
         kind: &'static str,
         after: &str,
-    ) -> Result<impl Iterator<Item = String> + Send + use<'a>> {
+    ) -> Result<impl Iterator<Item = (String, &'a Row)> + Send + use<'a>> {
         let prefix = self.namespace(parent)?.map(|row| format!("{}{DELIMITER}", row.id)).unwrap_or_default();
         let rows =
             self.rows.range((Bound::Excluded(format!("{prefix}{}", self.spelling.write(after))), Bound::Unbounded));
         let below = rows.map_while(move |(id, row)| Some((id.strip_prefix(&prefix)?, row)));
         let children = below.filter(move |(last, row)| row.kind == kind && !last.contains(DELIMITER));
-        Ok(children.map(|(last, _)| self.spelling.read(last)))
+        Ok(children.map(|(last, row)| (self.spelling.read(last), row)))
     }
 
     /// Fails unless a new row can have this name. The row `leaving`, which is being renamed, is not in the way.
@@ -128,7 +140,7 @@ impl Names {
 
     pub(crate) fn check_empty(&self, namespace: &Name) -> Result<()> {
         match self.children(namespace, TABLE, "")?.chain(self.children(namespace, NAMESPACE, "")?).next() {
-            Some(child) => Err(Error::invalid_input(format!("namespace {namespace} is not empty: it holds {child}"))),
+            Some((child, _)) => Err(not_empty(namespace, &child)),
             None => Ok(()),
         }
     }
@@ -136,6 +148,10 @@ impl Names {
 
 fn location_key(row: &Row) -> Option<(String, String)> {
     row.location.as_deref().filter(|_| row.kind == TABLE).map(|location| (folded(location), row.id.clone()))
+}
+
+pub(crate) fn not_empty(namespace: &Name, child: &str) -> Error {
+    Error::invalid_input(format!("namespace {namespace} is not empty: it holds {child}"))
 }
 
 pub(crate) fn differs_by_case(name: &Name, other: &str) -> Error {

@@ -6,7 +6,7 @@ use tiltyard_commit::{Error, Name, Result};
 /// Joins the parts of a name in a row's id.
 pub(crate) const DELIMITER: char = '$';
 /// Ends the folders that are tables even without a row.
-pub(crate) const EXTENSION: &str = ".lance";
+const EXTENSION: &str = ".lance";
 
 /// Leaves room for a prefix within the 255 bytes of a folder's name.
 const MAX_ID_BYTES: usize = 240;
@@ -81,6 +81,16 @@ pub(crate) fn plain_folder(name: &Name) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// The name by which pylance and LanceDB reach whatever is at this location, whatever the rows say.
+pub(crate) fn name_by_folder(location: &str) -> Option<&str> {
+    location.strip_suffix(EXTENSION).filter(|name| !name.contains('/'))
+}
+
+/// Whether this is the folder that those programs take for the table `name`.
+pub(crate) fn is_plain_folder_of(location: &str, name: &Name) -> bool {
+    plain_folder(name).as_deref() == Some(location)
 }
 
 /// The folders that a new table may get, best first.

@@ -8,8 +8,8 @@ use tiltyard_commit::{Claim, ManifestStore, Record, Reservation, Result, TableRe
 
 use crate::manifest_table::{ManifestTable, Request};
 
-/// Lets through the claims on the catalog's tables. A new table is declared first, so that every version which the
-/// store decides can be found by name.
+/// Lets through the claims on the catalog's tables. A new table gets its row first, so that every version which
+/// the store decides can be found by name. Until there is one, the row is vacant.
 #[derive(Debug)]
 pub(crate) struct External {
     pub(crate) manifest: ManifestTable,
@@ -46,7 +46,9 @@ impl ManifestStore for External {
         let enrol = || self.manifest.locate(claims).map(|claims| (Request::Enrol(claims), ()));
         let Some(first) = claims.first() else { return Ok(Reservation::Reserved) };
         let bounded = self.manifest.on_behalf_of(&first.table.storage);
-        if enrol()?.0.edits_rows(&*bounded.current().await?) {
+        // A row that is there may be vacant, and about to be released. The commit makes whoever does that look again.
+        let creates = claims.iter().any(|claim| claim.record.version == 1);
+        if creates || enrol()?.0.edits_rows(&*bounded.current().await?) {
             bounded.submit_until_granted(|| std::future::ready(enrol())).await?;
         }
         match claims {

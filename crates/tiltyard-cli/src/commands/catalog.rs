@@ -47,7 +47,7 @@ pub(crate) enum Catalog {
         /// A dotted name
         name: String,
     },
-    /// Give a table another name; its files stay where they are
+    /// Give a table another name; a name.lance folder moves with it, which takes a local disk
     #[command(after_help = "Example:\n  tiltyard catalog rename --catalog lake sales.orders sales.orders_2024")]
     Rename {
         /// The table's name

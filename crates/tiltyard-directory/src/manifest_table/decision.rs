@@ -7,7 +7,7 @@ use tiltyard_commit::{Error, Name, Properties, Result, Snapshot, Subject};
 
 use super::pending::Pending;
 use super::request::Located;
-use super::{ManifestTable, READER_FLAGS, Request, WRITER_FLAGS};
+use super::{ManifestTable, READER_FLAGS, Request, WRITER_FLAGS, vacancy};
 use crate::names::Names;
 use crate::naming;
 use crate::rows::{NAMESPACE, Row, RowEdit, TABLE};
@@ -32,10 +32,12 @@ impl ManifestTable {
         self.check_flags(head, READER_FLAGS).and(self.check_flags(head, WRITER_FLAGS))?;
         let names = self.names(head).await?;
         let checks = side_by_side(requests.iter().map(|request| self.check(request, head, &names)).collect());
-        let (checks, ()) = futures::join!(checks, self.settle_older_than(head, GRACE_VERSIONS));
+        let (checks, (), confirmed) =
+            futures::join!(checks, self.settle_older_than(head, GRACE_VERSIONS), self.spent_marks(head, &names));
 
         let retired = Pending::all(head).filter(|pending| self.is_settled(pending));
-        let entries = retired.map(|pending| (Pending::key(pending.location), None)).collect();
+        let retired = retired.map(|pending| Pending::key(pending.location)).chain(confirmed);
+        let entries = retired.map(|key| (key, None)).collect();
         let mut decision = Decision { answers: Vec::new(), edit: RowEdit::default(), names, entries };
         // What storage said of a table no longer holds once a request before has changed that table.
         let mut changed = BTreeSet::new();
@@ -70,7 +72,11 @@ impl Decision {
                     self.entries.insert(Pending::key(location), Some(Pending::value(&claim.record, decided_in)));
                 }
             }
-            Request::Enrol(claims) => self.enrol_all(claims)?,
+            Request::Enrol(claims) => {
+                self.enrol_all(claims)?;
+                let creations = claims.iter().filter(|one| one.claim.record.version == 1);
+                self.entries.extend(creations.map(|one| (vacancy::mark(&one.location), Some("1".into()))));
+            }
             Request::Forget { location, through } => {
                 if Pending::of(head, location)?.is_some_and(|pending| pending.version <= *through) {
                     self.entries.insert(Pending::key(location), None);
@@ -103,6 +109,26 @@ impl Decision {
                 self.remove(&row.id);
                 self.entries.insert(Pending::key(location), None);
             }
+            Request::Release { location } => {
+                self.remove_owner(location);
+                self.entries.insert(Pending::key(location), None);
+            }
+            Request::BeginMove { from, to, folders } => {
+                let Some(row) = self.table_at(from, &folders.source)? else { return Ok(false) };
+                self.names.check_free(to, Some(&row.id))?;
+                if self.names.overlapping(&folders.target).is_some_and(|other| other.id != row.id) {
+                    return Ok(false);
+                }
+                self.add(Row { id: self.names.id(to)?, location: Some(folders.target.clone()), ..row.clone() });
+                if self.names.get(&row.id).is_none() {
+                    self.add(row);
+                }
+                self.entries.extend(folders.fences().map(|(key, value)| (key, Some(value))));
+            }
+            Request::EndMove { folders, vacant } => {
+                vacant.iter().for_each(|location| self.remove_owner(location));
+                self.entries.extend(folders.fences().map(|(key, _)| (key, None)));
+            }
         }
         Ok(true)
     }
@@ -112,7 +138,7 @@ impl Decision {
         let id = self.names.id(name)?;
         Ok(match self.names.get(&id) {
             Some(row) => Some(row.clone()).filter(|row| row.kind == TABLE && row.location.as_deref() == Some(location)),
-            None if naming::plain_folder(name).as_deref() == Some(location) && self.names.owner(location).is_none() => {
+            None if naming::is_plain_folder_of(location, name) && self.names.owner(location).is_none() => {
                 Some(Row::new(id, TABLE, Some(location.into()), &Properties::new()))
             }
             None => None,
@@ -136,7 +162,7 @@ impl Decision {
         if self.names.owner(location).is_some() {
             return Ok(());
         }
-        let belongs = |name: &&Name| claim.record.version == 1 || naming::plain_folder(name).as_ref() == Some(location);
+        let belongs = |name: &&Name| claim.record.version == 1 || naming::is_plain_folder_of(location, name);
         let name = claim.table.name.as_ref().filter(belongs).ok_or_else(|| one.not_in_catalog())?;
         self.names.check_free(name, None).map_err(|error| match error {
             // A handle cannot move to another folder, so trying again would not help, as "already exists" suggests.
@@ -156,6 +182,12 @@ impl Decision {
     fn add(&mut self, row: Row) {
         Arc::make_mut(&mut self.names).insert(row.clone());
         self.edit.added.push(row);
+    }
+
+    fn remove_owner(&mut self, location: &str) {
+        if let Some(id) = self.names.owner(location).map(|row| row.id.clone()) {
+            self.remove(&id);
+        }
     }
 
     fn remove(&mut self, id: &str) {

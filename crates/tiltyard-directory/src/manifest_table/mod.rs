@@ -1,9 +1,11 @@
 //! One process's hold on `__manifest`: its reads and its commits, each shared by all who want one at that moment.
 
 mod decision;
+mod moves;
 mod pending;
 mod request;
 mod rounds;
+mod vacancy;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
@@ -12,11 +14,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tiltyard_commit::{Env, Error, Result, Snapshot, Storage, Subject, Table};
+use tiltyard_commit::{Env, Error, ManifestStore, Result, Snapshot, Storage, Subject, Table};
 use tokio::sync::OnceCell;
 
+pub(crate) use self::moves::Move;
 pub(crate) use self::request::Request;
 use self::rounds::Queue;
+pub(crate) use self::vacancy::is_unconfirmed;
 use crate::lock;
 use crate::names::Names;
 use crate::naming::Spelling;
@@ -45,6 +49,8 @@ pub(crate) struct Shared {
     table: Table,
     pub(crate) places: Places,
     codec: Arc<dyn RowCodec>,
+    /// The store that decides the tables' versions, if `__manifest` does not.
+    commit_point: Option<Arc<dyn ManifestStore>>,
     reads_begun: AtomicU64,
     /// The number and the result of the last read that ended. Whoever holds the lock is reading.
     last_read: tokio::sync::Mutex<(u64, Result<Head>)>,
@@ -58,11 +64,17 @@ pub(crate) struct Shared {
 }
 
 impl ManifestTable {
-    pub(crate) fn new(places: Places, table: Table, codec: Arc<dyn RowCodec>) -> Self {
+    pub(crate) fn new(
+        places: Places,
+        table: Table,
+        codec: Arc<dyn RowCodec>,
+        commit_point: Option<Arc<dyn ManifestStore>>,
+    ) -> Self {
         let shared = Shared {
             table,
             places,
             codec,
+            commit_point,
             reads_begun: AtomicU64::new(0),
             last_read: (0, Ok(None)).into(),
             guess: Mutex::default(),
@@ -79,11 +91,20 @@ impl ManifestTable {
         Self { env: self.env.clone().with_time_limit(caller.env().time_left()), shared: self.shared.clone() }
     }
 
-    /// The names as they are now. A client's first call also finishes the commits of writers that may have died.
+    /// The names as they are now.
     pub(crate) async fn current(&self) -> Result<Arc<Names>> {
+        Ok(self.read_and_recover().await?.1)
+    }
+
+    /// Like [`Self::read`], but a client's first call also finishes the commits and moves of those that may have died.
+    pub(crate) async fn read_and_recover(&self) -> Result<(Head, Arc<Names>)> {
         let (head, names) = self.read().await?;
-        self.recovered.get_or_init(|| self.settle_older_than(head.as_ref(), 0)).await;
-        Ok(names)
+        let recover = || async {
+            self.settle_older_than(head.as_ref(), 0).await;
+            self.end_abandoned_moves(head.as_ref()).await;
+        };
+        self.recovered.get_or_init(recover).await;
+        Ok((head, names))
     }
 
     /// The current head and its names. Nothing is written.

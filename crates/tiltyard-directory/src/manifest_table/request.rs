@@ -2,9 +2,9 @@
 
 use tiltyard_commit::{Claim, Error, Name, Properties, Result, Snapshot, Subject};
 
-use super::ManifestTable;
 use super::pending::Pending;
-use crate::folder::{self, Owner};
+use super::{ManifestTable, Move};
+use crate::folder::{self, Contents, Owner};
 use crate::names::Names;
 use crate::side_by_side;
 
@@ -41,6 +41,21 @@ pub(crate) enum Request {
         name: Name,
         location: String,
     },
+    /// Removes the row of this location, if it is vacant.
+    Release {
+        location: String,
+    },
+    /// Adds the row of the new name beside that of the old one, and fences both folders.
+    BeginMove {
+        from: Name,
+        to: Name,
+        folders: Move,
+    },
+    /// Lifts the fences, and removes the rows of the folders that hold no table.
+    EndMove {
+        folders: Move,
+        vacant: Vec<String>,
+    },
 }
 
 /// A claim, and its table's location.
@@ -67,7 +82,9 @@ impl Request {
             Self::Forget { location, .. }
             | Self::AddTable { location, .. }
             | Self::RenameTable { location, .. }
-            | Self::RemoveTable { location, .. } => vec![location],
+            | Self::RemoveTable { location, .. }
+            | Self::Release { location } => vec![location],
+            Self::BeginMove { folders, .. } | Self::EndMove { folders, .. } => vec![&folders.source, &folders.target],
             Self::AddNamespace { .. } | Self::RemoveNamespace { .. } => Vec::new(),
         }
     }
@@ -92,6 +109,9 @@ impl ManifestTable {
     /// Whether the tables allow `request` on top of `head`. They are asked after `head` was read: whatever it no longer
     /// records is in them by then, and whatever is decided later takes the version after `head`.
     pub(super) async fn check(&self, request: &Request, head: Option<&Snapshot>, names: &Names) -> Result<bool> {
+        if !matches!(request, Request::EndMove { .. }) {
+            request.locations().into_iter().try_for_each(|location| Move::check_none(head, names, location))?;
+        }
         match request {
             Request::Record(claims) | Request::Enrol(claims) => {
                 let decides = matches!(request, Request::Record(_));
@@ -104,11 +124,20 @@ impl ManifestTable {
             Request::RenameTable { location, .. } if names.owner(location).is_none() => {
                 Ok(!folder::is_hidden(&self.places.open(location)?).await?)
             }
+            Request::RemoveTable { location, .. } if names.owner(location).is_none() => {
+                Ok(Contents::of(&self.places.open(location)?).await?.is_table)
+            }
+            Request::BeginMove { folders, .. } if names.owner(&folders.source).is_none() => {
+                Ok(Contents::of(&self.places.open(&folders.source)?).await?.is_visible_table())
+            }
             // The table leaves with every version that was decided for it.
-            Request::RemoveTable { location, .. } => match Pending::of(head, location)? {
+            Request::RemoveTable { location, .. }
+            | Request::BeginMove { folders: Move { source: location, .. }, .. } => match Pending::of(head, location)? {
                 Some(pending) => self.settle(&pending).await.map(|()| true),
                 None => Ok(true),
             },
+            Request::Release { location } => self.can_release(location).await,
+            Request::EndMove { folders, .. } => Ok(Move::all(head).any(|begun| begun == *folders)),
             _ => Ok(true),
         }
     }

@@ -66,7 +66,8 @@ async fn pages_merge_rows_with_plain_folders() {
         assert_eq!(tables(&catalog, "", limit).await, ["a", "b", "c", "d", "e"]);
     }
     assert_eq!(touch(&catalog.table(&name("b")).await.unwrap()).await.unwrap(), 2);
-    catalog.rename_table(&name("d"), &name("z")).await.unwrap();
+    catalog.deregister_table(&name("d")).await.unwrap();
+    catalog.register_table(&name("z"), "no_extension", none()).await.unwrap();
     assert_eq!(tables(&client(&root), "", 2).await, ["a", "b", "c", "e", "z"]);
 }
 
@@ -86,7 +87,6 @@ async fn names_cannot_leave_the_root_or_collide() {
     create(&catalog, "Orders").await.unwrap();
     fails(create(&catalog, "ORDERS").await, "only by case");
     fails(catalog.create_namespace(&name("orders"), none()).await, "only by case");
-    catalog.rename_table(&name("Orders"), &name("orders")).await.unwrap();
 
     assert_eq!(create(&catalog, "caf\u{e9}").await.unwrap().storage().root().as_ref(), "caf\u{e9}.lance");
     // The same word with a combining mark, a quote, and a name that Windows keeps for a device.
@@ -98,19 +98,39 @@ async fn names_cannot_leave_the_root_or_collide() {
 }
 
 #[tokio::test]
-async fn a_renamed_table_keeps_its_folder_and_its_handles() {
+async fn a_renamed_table_keeps_its_handles_and_a_folder_that_no_name_reaches() {
     let catalog = client(&Storage::memory());
-    let old = create(&catalog, "a").await.unwrap();
     catalog.create_namespace(&name("n"), none()).await.unwrap();
-    catalog.rename_table(&name("a"), &name("n.b")).await.unwrap();
-    fails(catalog.table(&name("a")).await, "table a not found");
+    let old = create(&catalog, "n.a").await.unwrap();
+    catalog.rename_table(&name("n.a"), &name("n.B")).await.unwrap();
+    catalog.rename_table(&name("n.B"), &name("n.b")).await.unwrap();
+    fails(catalog.table(&name("n.a")).await, "table n.a not found");
     assert_eq!(touch(&old).await.unwrap(), 2);
 
-    let new = create(&catalog, "a").await.unwrap();
+    let new = create(&catalog, "n.a").await.unwrap();
     assert_ne!(new.storage().url(), old.storage().url());
     assert_eq!(catalog.table(&name("n.b")).await.unwrap().latest().await.unwrap().version(), 2);
-    fails(catalog.rename_table(&name("a"), &name("n.b")).await, "already exists");
-    fails(catalog.rename_table(&name("a"), &name("m.b")).await, "namespace m not found");
+    fails(catalog.rename_table(&name("n.a"), &name("n.b")).await, "already exists");
+    fails(catalog.rename_table(&name("n.a"), &name("m.b")).await, "namespace m not found");
+}
+
+#[tokio::test]
+async fn a_table_whose_folder_cannot_move_keeps_its_name() {
+    let root = Storage::memory();
+    let catalog = client(&root);
+    create(&catalog, "a").await.unwrap();
+    create_by_path(&root, "plain.lance").await;
+    let before = root.list(root.root()).await.unwrap();
+    for table in ["a", "plain"] {
+        fails(catalog.rename_table(&name(table), &name("b")).await, &format!("Copy its rows to b and drop {table}"));
+    }
+    assert_eq!(root.list(root.root()).await.unwrap(), before);
+
+    // The folder's name is not the one that these give up.
+    catalog.register_table(&name("b"), "plain.lance", none()).await.unwrap();
+    catalog.rename_table(&name("b"), &name("c")).await.unwrap();
+    catalog.rename_table(&name("c"), &name("plain")).await.unwrap();
+    assert_eq!(tables(&catalog, "", 9).await, ["a", "plain"]);
 }
 
 #[tokio::test]
@@ -125,8 +145,11 @@ async fn a_deregistered_table_is_out_of_reach_until_it_is_registered() {
     assert!(tables(&catalog, "", 9).await.is_empty());
     assert_ne!(create(&catalog, "a").await.unwrap().storage().url(), &url);
 
-    catalog.register_table(&name("b"), url.as_str(), none()).await.unwrap();
-    assert_eq!(touch(&catalog.table(&name("b")).await.unwrap()).await.unwrap(), 2);
+    fails(catalog.register_table(&name("b"), url.as_str(), none()).await, "the name a would still reach it");
+    let other = catalog.deregister_table(&name("a")).await.unwrap().location;
+    catalog.register_table(&name("b"), other.as_str(), none()).await.unwrap();
+    catalog.register_table(&name("a"), url.as_str(), none()).await.unwrap();
+    assert_eq!(touch(&catalog.table(&name("a")).await.unwrap()).await.unwrap(), 2);
     assert_eq!(tables(&catalog, "", 9).await, ["a", "b"]);
 }
 
@@ -182,6 +205,12 @@ async fn of_racing_creators_one_wins() {
         let results = join_all(clients.iter().map(|catalog| create(catalog, table))).await;
         let losers = results.iter().filter(|result| matches!(result, Err(Error::AlreadyExists { .. })));
         assert_eq!(losers.count(), 5, "{results:?}");
+    }
+    for table in ["declared", "n.declared"].map(name) {
+        let results = join_all(clients.iter().chain(&clients).map(|it| it.declare_table(&table, none()))).await;
+        let losers = results.iter().filter(|result| matches!(result, Err(Error::AlreadyExists { .. })));
+        assert_eq!(losers.count(), 11, "{results:?}");
+        client(&root).describe_table(&table).await.unwrap();
     }
 }
 

@@ -140,7 +140,8 @@ impl Catalog {
         self.backend.on_table(name, |name| async move { self.backend.deregister_table(&name).await }).await
     }
 
-    /// Gives a table another name. Its files stay where they are, and in a directory's catalog open handles keep working.
+    /// Gives a table another name. One in a `name.lance` folder of the root has that folder moved, which takes a local
+    /// disk and ends its open handles. Any other stays where it is.
     pub async fn rename_table(&self, from: &str, to: &str) -> Result<()> {
         let to = &to.parse()?;
         self.backend.on_table(from, |from| async move { self.backend.rename_table(&from, to).await }).await

@@ -3,9 +3,12 @@
 mod bank;
 mod costs;
 mod faults;
+mod interrupted_moves;
+mod moves;
 mod paths;
 mod pylance;
 mod transactions;
+mod vacant_rows;
 
 use std::fmt::Debug;
 use std::sync::Arc;
