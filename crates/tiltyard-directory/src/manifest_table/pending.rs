@@ -38,9 +38,8 @@ impl<'a> Pending<'a> {
     }
 
     pub(super) fn of(head: Option<&'a Snapshot>, location: &'a str) -> Result<Option<Self>> {
-        let Some(value) = head.and_then(|head| head.manifest().table_metadata.get(&Self::key(location))) else {
-            return Ok(None);
-        };
+        let value = head.and_then(|head| head.manifest().table_metadata.get(&Self::key(location)));
+        let Some(value) = value.filter(|value| !super::moves::is_fence(value)) else { return Ok(None) };
         let corrupt = || Error::corrupt(format_args!("the catalog's record of {location}"), "it is malformed");
         Self::parse(location, value).map(Some).ok_or_else(corrupt)
     }
