@@ -1,6 +1,7 @@
 //! What client and server both put on the wire. Fields that neither has a use for are left out, and ignored if sent.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 /// Joins the parts of a name in a URL, unless a request chooses another. Alone, it is the root namespace.
 pub(crate) const DELIMITER: &str = "$";
@@ -26,6 +27,25 @@ pub(crate) mod code {
     pub(crate) const INTERNAL: u32 = 18;
     pub(crate) const INVALID_TABLE_STATE: u32 = 19;
     pub(crate) const THROTTLED: u32 = 21;
+}
+
+/// A request's `context`. The protocol leaves its keys open, so other servers pass over ours.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Context(Value);
+
+impl Context {
+    const DECLARE: &str = "tiltyard.declare";
+    const ON_COMMIT: &str = "on_commit";
+
+    /// The field that asks for a new table's name to be taken by its first version, and not by `declare`.
+    pub(crate) fn declare_on_commit() -> Value {
+        json!({ "context": { Self::DECLARE: Self::ON_COMMIT } })
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn declares_on_commit(&self) -> bool {
+        self.0[Self::DECLARE] == Self::ON_COMMIT
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,6 +79,8 @@ pub(crate) struct CreateVersion {
     pub(crate) naming_scheme: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) branch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) context: Option<Context>,
 }
 
 /// From `start_version` up to, but without, `end_version`. An end of -1 takes in the latest.

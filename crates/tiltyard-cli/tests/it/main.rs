@@ -9,6 +9,7 @@ mod formats;
 mod maintenance;
 #[cfg(unix)]
 mod manual;
+mod names;
 mod process;
 mod races;
 mod releases;

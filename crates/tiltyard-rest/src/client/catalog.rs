@@ -15,7 +15,7 @@ use url::Url;
 use super::RestCatalog;
 use super::failure::Failure;
 use super::transport::Request;
-use crate::wire::code;
+use crate::wire::{Context, code};
 
 const RETRY_FOR: Duration = Duration::from_secs(30);
 const MAX_ATTEMPTS: u32 = 10;
@@ -94,8 +94,7 @@ impl RestCatalog {
         self.read(Request::table(name, "describe")?).await.map_err(|failure| failure.about(Subject::Table, name))
     }
 
-    async fn declare(&self, name: &Name, properties: Properties) -> Result<Description> {
-        let request = with_properties(Request::table(name, "declare")?, properties);
+    async fn declare(&self, name: &Name, request: Request) -> Result<Description> {
         self.change(request).await.map_err(|failure| failure.about_new(name))
     }
 
@@ -147,7 +146,7 @@ impl Catalog for RestCatalog {
     }
 
     async fn declare_table(&self, name: &Name, properties: Properties) -> Result<TableEntry> {
-        self.declare(name, properties).await?.into_entry(name)
+        self.declare(name, with_properties(Request::table(name, "declare")?, properties)).await?.into_entry(name)
     }
 
     async fn register_table(&self, name: &Name, location: &str, properties: Properties) -> Result<TableEntry> {
@@ -189,7 +188,7 @@ impl Catalog for RestCatalog {
             Err(error) if error.is_not_found(Subject::Table) => {}
             found => return found,
         }
-        match self.declare(name, Properties::new()).await {
+        match self.declare(name, Request::table(name, "declare")?.with(Context::declare_on_commit())).await {
             Ok(description) => self.open(name, description).await,
             Err(Error::AlreadyExists { what: Subject::Table, .. }) => self.table(name).await,
             Err(error) => Err(error),

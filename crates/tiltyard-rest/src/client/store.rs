@@ -14,7 +14,7 @@ use tiltyard_commit::{Claim, Error, ManifestStore, Name, Record, Reservation, Re
 
 use super::failure::Failure;
 use super::transport::{Request, Transport};
-use crate::wire::{CreateVersion, TableVersion, VersionRange, code};
+use crate::wire::{Context, CreateVersion, TableVersion, VersionRange, code};
 
 const PAGE: usize = 1000;
 
@@ -99,11 +99,18 @@ fn proposal(Claim { table, record, .. }: &Claim) -> Result<CreateVersion> {
         manifest_size: record.size,
         naming_scheme: Some(if naming == Some(Naming::V1) { "V1" } else { "V2" }.to_owned()),
         branch: None,
+        context: None,
     })
 }
 
 fn batch(entries: &[CreateVersion]) -> Request {
     Request::batch("version/batch-create").with(json!({ "entries": entries }))
+}
+
+/// A first version takes its table's name, if that is free.
+fn taking_names(request: Request, claims: &[Claim]) -> Request {
+    let creates = claims.iter().any(|claim| claim.record.version == 1);
+    if creates { request.with(Context::declare_on_commit()) } else { request }
 }
 
 /// Most servers move the manifests into place, and say so by naming them. Some only keep the staged path.
@@ -159,6 +166,7 @@ impl ManifestStore for RestStore {
     async fn create(&self, claim: &Claim) -> Result<Reservation> {
         let name = name_of(&claim.table)?;
         let request = Request::table(name, "version/create")?.with(json!(proposal(claim)?));
+        let request = taking_names(request, std::slice::from_ref(claim));
         match self.transport.send::<OneVersion>(&request).await.map_err(Failure::of_commit) {
             Ok(answer) => reservation(std::slice::from_ref(claim), answer.version.into_iter().collect()),
             Err(failure) if failure.has_code(code::CONFLICT) => Ok(Reservation::Taken),
@@ -176,7 +184,7 @@ impl ManifestStore for RestStore {
             return self.create(claim).await;
         }
         let entries = claims.iter().map(proposal).collect::<Result<Vec<_>>>()?;
-        match self.transport.send::<Versions>(&batch(&entries)).await {
+        match self.transport.send::<Versions>(&taking_names(batch(&entries), claims)).await {
             Ok(answer) => reservation(claims, answer.versions),
             Err(failure) if failure.has_code(code::CONFLICT) => Ok(Reservation::Taken),
             Err(failure) if self.lacks_batches(&failure).await => Err(Error::unsupported(format!(

@@ -137,6 +137,31 @@ async fn a_policy_sees_caller_tables_and_operations() {
     assert_eq!(stock.latest_version().await.unwrap(), Some(2));
 }
 
+#[derive(Debug)]
+struct NoNewTables;
+
+#[async_trait]
+impl Policy for NoNewTables {
+    async fn review(&self, _: &Caller, changes: &[Change]) -> Decision {
+        match changes.iter().any(|change| change.action == Action::DeclareTable) {
+            true => Decision::Reject("no new tables".into()),
+            false => Decision::Allow,
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_first_version_takes_a_name_only_if_it_asks_to_and_may() {
+    let rig = Rig::with(|server| server.policy(NoNewTables)).await;
+    let mut bid = rig.stage("t", 1).await;
+    rig.catalog.deregister_table(&name("t")).await.unwrap();
+    rig.create(&bid).await.fails(404, 4, "table t not found");
+    bid["context"] = json!({ "tiltyard.declare": "on_commit" });
+    rig.create(&bid).await.fails(403, 15, "no new tables");
+    assert!(matches!(rig.client().plan_table(&name("t")).await, Err(Error::Denied(_))));
+    assert!(rig.catalog.describe_table(&name("t")).await.is_err());
+}
+
 #[tokio::test]
 async fn metrics_count_commits_and_requests() {
     let rig = Rig::new().await;

@@ -2,6 +2,7 @@
 
 mod clients;
 mod crashes;
+mod creations;
 mod defaults;
 mod operating;
 

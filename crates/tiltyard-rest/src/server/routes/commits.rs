@@ -7,18 +7,19 @@ use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use tiltyard_commit::{Committed, Error, Name, Proposal, Result, publish_prepared};
+use tiltyard_commit::{Committed, Error, Name, Proposal, Result, Subject, Table, publish_prepared};
 
 use super::{Answer, tables, versions};
 use crate::server::call::{Batch, Call, Nothing, refuse_branch};
 use crate::server::fault::Fault;
 use crate::server::staged::{Budget, Staged};
 use crate::server::{Action, App, Caller, Change, Outcome};
-use crate::wire::{CreateVersion, TableVersion};
+use crate::wire::{Context, CreateVersion, TableVersion};
 
 #[derive(Deserialize)]
 pub(super) struct BatchCreate {
     entries: Vec<CreateVersion>,
+    context: Option<Context>,
 }
 
 #[derive(Deserialize)]
@@ -31,7 +32,10 @@ pub(super) async fn create(Call { app, caller, name, body, .. }: Call<CreateVers
 }
 
 pub(super) async fn batch_create(Batch { app, caller, body }: Batch<BatchCreate>) -> Answer {
-    let proposals = body.entries.into_iter().map(|entry| Ok((named(entry.id.clone())?, entry)));
+    let BatchCreate { entries, context } = body;
+    let propose =
+        |entry: CreateVersion| Ok((named(entry.id.clone())?, CreateVersion { context: context.clone(), ..entry }));
+    let proposals = entries.into_iter().map(propose);
     Ok(Json(json!({ "versions": commit(&app, &caller, &proposals.collect::<Result<Vec<_>, Fault>>()?).await? })))
 }
 
@@ -89,10 +93,22 @@ async fn commit(app: &App, caller: &Caller, proposals: &[(Name, CreateVersion)])
     let changes: Vec<Change> = proposals.iter().map(|(name, proposal)| unread(proposal.version).on(name)).collect();
     app.require_write_access(caller, &changes)?;
 
-    let budget = Budget::new(app.limits.manifest_bytes);
-    let staged = try_join_all(proposals.iter().map(|(name, proposal)| async {
-        refuse_branch(proposal.branch.as_deref())?;
-        Staged::load(app.catalog.table(name).await?, proposal, &budget).await
+    let tables = try_join_all(proposals.iter().map(|(name, proposal)| open(app, name, proposal)));
+    let tables = tables.await.inspect_err(|fault| app.audit(caller, &changes, Err(fault)))?;
+    // Nothing shows that the caller has asked for these names before.
+    for ((name, _), table) in proposals.iter().zip(&tables) {
+        if table.is_none() {
+            app.permit(caller, &[Action::DeclareTable.on(name)]).await?;
+        }
+    }
+
+    let budget = &Budget::new(app.limits.manifest_bytes);
+    let staged = try_join_all(proposals.iter().zip(tables).map(|((name, proposal), table)| async move {
+        let table = match table {
+            Some(table) => table,
+            None => app.catalog.plan_table(name).await?,
+        };
+        Staged::load(table, proposal, budget).await
     }));
     let staged = staged.await.inspect_err(|fault| app.audit(caller, &changes, Err(fault)))?;
     let changes: Vec<Change> =
@@ -104,6 +120,16 @@ async fn commit(app: &App, caller: &Caller, proposals: &[(Name, CreateVersion)])
     let outcome = published.as_ref().map(|all| if is_repeat(all) { Outcome::Repeated } else { Outcome::Applied });
     app.audit(caller, &changes, outcome);
     Ok(join_all(staged.iter().zip(published?).map(|(staged, committed)| acknowledge(staged, committed))).await)
+}
+
+/// `None` if the proposal is to take a free name.
+async fn open(app: &App, name: &Name, proposal: &CreateVersion) -> Result<Option<Table>, Fault> {
+    refuse_branch(proposal.branch.as_deref())?;
+    let takes_name = proposal.version == 1 && proposal.context.as_ref().is_some_and(Context::declares_on_commit);
+    match app.catalog.table(name).await {
+        Err(error) if takes_name && error.is_not_found(Subject::Table) => Ok(None),
+        table => Ok(Some(table?)),
+    }
 }
 
 async fn publish(staged: &[Staged]) -> Result<Vec<Committed>> {

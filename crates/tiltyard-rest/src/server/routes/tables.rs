@@ -13,6 +13,7 @@ use super::namespaces::{Paging, child};
 use crate::server::call::{Call, Nothing, choice};
 use crate::server::fault::Fault;
 use crate::server::{Action, App};
+use crate::wire::Context;
 
 const PARALLEL_LOOKUPS: usize = 16;
 
@@ -20,6 +21,7 @@ const PARALLEL_LOOKUPS: usize = 16;
 pub(super) struct Declare {
     location: Option<String>,
     properties: Option<Properties>,
+    context: Option<Context>,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +60,13 @@ pub(super) async fn declare(Call { app, caller, name, body, .. }: Call<Declare>)
             "this server chooses a new table's `location`; an existing table can be registered",
         ));
     }
-    let work = async { Ok(app.catalog.declare_table(&name, body.properties.unwrap_or_default()).await?) };
+    let properties = body.properties.unwrap_or_default();
+    let work = async {
+        if body.context.as_ref().is_some_and(Context::declares_on_commit) && properties.is_empty() {
+            return Ok(TableEntry::new(app.catalog.plan_table(&name).await?.storage().url().clone(), properties));
+        }
+        Ok(app.catalog.declare_table(&name, properties).await?)
+    };
     let entry = app.apply(&caller, &[Action::DeclareTable.on(&name)], work).await?;
     Ok(described(&name, entry))
 }
