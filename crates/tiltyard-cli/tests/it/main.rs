@@ -5,10 +5,15 @@ mod bad_input;
 mod beside_pylance;
 mod catalogs;
 mod commands;
+mod exactly_once;
 mod formats;
+mod half_transactions;
+mod held_up;
+mod lost_commits;
 mod maintenance;
 #[cfg(unix)]
 mod manual;
+mod names;
 mod process;
 mod races;
 mod releases;

@@ -81,15 +81,16 @@ async fn a_writer_overtaken_by_more_than_the_table_remembers_is_never_acknowledg
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_strict_guard_catches_a_cleanup_that_does_not_wait() {
-    let (mut client, first) = Client::created().await;
-    client.table = client.table.with_strict_guard(true);
+async fn a_commit_outlasts_a_cleanup_that_does_not_wait_and_takes_its_orphans_files() {
+    let (client, first) = Client::created().await;
     let stalled = client.stall(Fault::Pause, appending(&client, &first, "slow")).await;
     let rival = client.other();
     add_versions(&rival, 2).await;
     rival.storage().delete_all(&[slot(&rival, 1), slot(&rival, 2)]).await.unwrap();
 
     assert_eq!(stalled.resume().await.unwrap().version, 4);
+    rival.storage().delete(&rival.storage().data_path("slow.lance")).await.unwrap();
+    assert_eq!(rows(&rival).await.len(), 2);
     assert_eq!(rival.versions().await.unwrap(), [3, 4]);
 }
 

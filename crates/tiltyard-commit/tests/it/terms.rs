@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use futures::future::join_all;
 use tiltyard_commit::{CommitOptions, Committed, Error, Operation, REMEMBERED_KEYS, Transaction};
-use tiltyard_testkit::Fault;
+use tiltyard_testkit::{Fault, Op};
 
 use crate::kit::*;
 
@@ -75,17 +75,39 @@ async fn a_key_is_checked_again_after_a_lost_race() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_thousand_keys_are_remembered_and_sequences_outlast_them() {
-    const { assert!(REMEMBERED_KEYS >= 1000) };
+async fn every_key_is_remembered_at_a_cost_that_does_not_grow() {
     let (client, _) = Client::created().await;
-    replay(&client, "oldest", key("oldest").sequence("stream", 7)).await;
-    let others = (1..REMEMBERED_KEYS).fold(CommitOptions::default(), |options, n| options.key(n.to_string()));
-    replay(&client, "others", others).await;
-    assert_eq!(replay(&client, "again", key("oldest")).await, (2, true));
+    let keys =
+        |round: u64| (0..REMEMBERED_KEYS).fold(CommitOptions::default(), move |all, n| all.key(format!("{round} {n}")));
+    for round in 2..30 {
+        append_with(&client, &round.to_string(), keys(round)).await.unwrap();
+    }
+    // Nodes that no version needs go once they are a week old.
+    let nodes = files(&client, "_tiltyard/keys").await.len();
+    tokio::time::sleep(std::time::Duration::from_hours(8 * 24)).await;
+    clean(&client).await;
+    assert!((2..nodes / 2).contains(&files(&client, "_tiltyard/keys").await.len()));
 
-    replay(&client, "one more", key("one more")).await;
-    assert_eq!(client.latest().await.unwrap().applied(&key("oldest")).unwrap(), None);
-    assert_eq!(replay(&client, "again", sequence("stream", 7)).await, (2, true));
+    for round in 2..30 {
+        assert_eq!(replay(&client, "again", keys(round)).await, (round, true));
+    }
+    let newcomer = client.other();
+    assert!(!append_with(&newcomer, "new", key("new")).await.unwrap().already_applied);
+    assert!(newcomer.sent(Op::Get).iter().filter(|request| request.path.contains("/keys/")).count() <= 4);
+    assert!(client.latest().await.unwrap().size() < 40_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_rewinds_the_keys_that_have_left_the_manifest() {
+    let (client, _) = Client::created().await;
+    let keys =
+        |round: u64| (0..REMEMBERED_KEYS).fold(CommitOptions::default(), move |all, n| all.key(format!("{round} {n}")));
+    for round in 2..7 {
+        replay(&client, &round.to_string(), keys(round)).await;
+    }
+    client.commit(Transaction::new(Some(&client.latest().await.unwrap()), Operation::restore(3))).await.unwrap();
+    assert_eq!(replay(&client, "again", key("2 0")).await, (2, true));
+    assert_eq!(replay(&client, "redone", key("4 0")).await, (8, false));
 }
 
 #[tokio::test(start_paused = true)]
@@ -117,7 +139,8 @@ async fn a_restore_rewinds_keys_and_sequences_with_the_rows() {
 async fn a_commit_that_is_partly_a_replay_is_a_conflict() {
     let (client, _) = Client::created().await;
     replay(&client, "a", key("a")).await;
-    assert!(append_with(&client, "both", key("a").key("b")).await.unwrap_err().is_retryable_conflict());
+    let error = append_with(&client, "both", key("a").key("b")).await.unwrap_err();
+    assert!(matches!(error, Error::Conflict(conflict) if !conflict.retryable));
     assert_eq!(replay(&client, "b", key("b")).await, (3, false));
 }
 

@@ -1,10 +1,10 @@
 //! What callers ask of `__manifest`, and what storage has to say about it.
 
-use tiltyard_commit::{Claim, Error, Name, Properties, Result, Snapshot, Subject};
+use tiltyard_commit::{Claim, Error, Name, Properties, Result, Snapshot, Subject, Table};
 
-use super::ManifestTable;
 use super::pending::Pending;
-use crate::folder::{self, Owner};
+use super::{ManifestTable, Move};
+use crate::folder::{self, Contents, Owner};
 use crate::names::Names;
 use crate::side_by_side;
 
@@ -40,6 +40,23 @@ pub(crate) enum Request {
     RemoveTable {
         name: Name,
         location: String,
+        /// A version of the table that is meant, if not just any under that name is.
+        meant: Option<Snapshot>,
+    },
+    /// Removes the row of this location, if it is vacant.
+    Release {
+        location: String,
+    },
+    /// Adds the row of the new name beside that of the old one, and fences both folders.
+    BeginMove {
+        from: Name,
+        to: Name,
+        folders: Move,
+    },
+    /// Lifts the fences, and removes the rows of the folders that hold no table.
+    EndMove {
+        folders: Move,
+        vacant: Vec<String>,
     },
 }
 
@@ -67,7 +84,9 @@ impl Request {
             Self::Forget { location, .. }
             | Self::AddTable { location, .. }
             | Self::RenameTable { location, .. }
-            | Self::RemoveTable { location, .. } => vec![location],
+            | Self::RemoveTable { location, .. }
+            | Self::Release { location } => vec![location],
+            Self::BeginMove { folders, .. } | Self::EndMove { folders, .. } => vec![&folders.source, &folders.target],
             Self::AddNamespace { .. } | Self::RemoveNamespace { .. } => Vec::new(),
         }
     }
@@ -92,6 +111,15 @@ impl ManifestTable {
     /// Whether the tables allow `request` on top of `head`. They are asked after `head` was read: whatever it no longer
     /// records is in them by then, and whatever is decided later takes the version after `head`.
     pub(super) async fn check(&self, request: &Request, head: Option<&Snapshot>, names: &Names) -> Result<bool> {
+        if !matches!(request, Request::EndMove { .. }) {
+            request.locations().into_iter().try_for_each(|location| Move::check_none(head, names, location))?;
+        }
+        if let Request::RemoveTable { location, meant: Some(meant), .. } = request
+            && let Err(replaced @ Error::Conflict(_)) =
+                Table::new(self.places.open(location)?).latest_after(meant).await
+        {
+            return Err(replaced);
+        }
         match request {
             Request::Record(claims) | Request::Enrol(claims) => {
                 let decides = matches!(request, Request::Record(_));
@@ -104,15 +132,24 @@ impl ManifestTable {
             Request::RenameTable { location, .. } if names.owner(location).is_none() => {
                 Ok(!folder::is_hidden(&self.places.open(location)?).await?)
             }
+            Request::RemoveTable { location, .. } if names.owner(location).is_none() => {
+                Ok(Contents::of(&self.places.open(location)?).await?.is_table)
+            }
+            Request::BeginMove { folders, .. } if names.owner(&folders.source).is_none() => {
+                Ok(Contents::of(&self.places.open(&folders.source)?).await?.is_visible_table())
+            }
             // The table leaves with every version that was decided for it.
-            Request::RemoveTable { location, .. } => match Pending::of(head, location)? {
+            Request::RemoveTable { location, .. }
+            | Request::BeginMove { folders: Move { source: location, .. }, .. } => match Pending::of(head, location)? {
                 Some(pending) => match self.settle(&pending).await {
-                    // A table that awaits a repair can leave too.
-                    Ok(()) | Err(Error::Corrupt(_)) => Ok(true),
-                    Err(error) => Err(error),
+                    // One that awaits a repair can be dropped too.
+                    Err(Error::Corrupt(_)) if matches!(request, Request::RemoveTable { .. }) => Ok(true),
+                    settled => settled.map(|()| true),
                 },
                 None => Ok(true),
             },
+            Request::Release { location } => self.can_release(location).await,
+            Request::EndMove { folders, .. } => Ok(Move::all(head).any(|begun| begun == *folders)),
             _ => Ok(true),
         }
     }

@@ -135,16 +135,15 @@ async fn go_around(store: &FaultyStore) {
 }
 
 #[tokio::test]
-async fn a_writer_that_goes_around_the_catalog_is_rebased_over_or_reported() {
+async fn a_writer_that_goes_around_the_catalog_is_rebased_over_before_or_after_the_commit_point() {
     let (store, catalog) = with_two_tables().await;
     stalled(&store, When::op(Op::Put).path("b.lance/_versions/"), go_around(&store)).await.unwrap();
     assert_eq!((ids(&catalog, "a").await, ids(&catalog, "b").await), (vec![0, 1], vec![0, 1, 9]));
 
     let (store, catalog) = with_two_tables().await;
-    let error = stalled(&store, manifest_write("b.lance"), go_around(&store)).await.unwrap_err();
-    assert!(matches!(&error, Error::PartiallyApplied { missing, .. } if missing[0].ends_with("b.lance")), "{error}");
+    stalled(&store, manifest_write("b.lance"), go_around(&store)).await.unwrap();
     append_to_both(&catalog, 2).await.unwrap();
-    assert_eq!((ids(&catalog, "a").await, ids(&catalog, "b").await), (vec![0, 1, 2], vec![0, 2, 9]));
+    assert_eq!((ids(&catalog, "a").await, ids(&catalog, "b").await), (vec![0, 1, 2], vec![0, 1, 2, 9]));
 }
 
 #[tokio::test]

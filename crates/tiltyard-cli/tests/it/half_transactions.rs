@@ -1,0 +1,120 @@
+//! A transaction whose writer dies after its commit point, and pylance taking a version that it had reserved.
+
+use serde_json::json;
+use tiltyard_testkit::Aws;
+
+use crate::held_up::{HeldUp, in_pylance, manifest_put, on_a_bucket};
+use crate::shell::Shell;
+
+const TRANSFER: &str =
+    r#"--update "a:balance=balance - 10" --where "id = 1" --update "b:balance=balance + 10" --where "id = 1""#;
+
+/// The tables `a` and `b`, with two accounts of 100 each.
+struct Bank {
+    shell: Shell,
+    catalog: String,
+}
+
+impl Bank {
+    /// In a directory catalog, and in one on DynamoDB.
+    fn both() -> [Self; 2] {
+        [Aws::url, Aws::ddb_url].map(|url| {
+            let shell = on_a_bucket(Aws::with_dynamodb_table());
+            let catalog = format!("--catalog {}", url(shell.aws(), "lake"));
+            shell.file("accounts.csv", "id,balance\n1,100\n2,100\n");
+            shell.ok(&format!("transact --append a=accounts.csv --append b=accounts.csv {catalog}"));
+            Self { shell, catalog }
+        })
+    }
+
+    fn line(&self, steps: &str) -> String {
+        format!("transact {steps} --key k {}", self.catalog)
+    }
+
+    fn hold_up(&self, steps: &str) -> HeldUp {
+        HeldUp::at(&self.shell, &self.line(steps), manifest_put("b.lance")).unwrap()
+    }
+
+    fn balances(&self, table: &str) -> Vec<[i64; 2]> {
+        let rows = self.shell.rows(&format!("scan {table} {}", self.catalog));
+        let mut rows: Vec<_> =
+            rows.iter().map(|row| ["id", "balance"].map(|name| row[name].as_i64().unwrap())).collect();
+        rows.sort_unstable();
+        rows
+    }
+
+    fn assert_settled(&self, steps: &str, b: &[[i64; 2]]) {
+        assert_eq!(self.balances("b"), b);
+        assert_eq!(in_pylance(&self.shell, "lake/b.lance", "result = table.count_rows()"), json!(b.len()));
+        assert_eq!(self.shell.ok(&self.line(steps)).matches("already applied").count(), 2);
+        self.shell.ok(&format!("verify b {}", self.catalog));
+    }
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
+fn the_next_client_finishes_the_transaction_on_top_of_pylances_versions() {
+    for bank in Bank::both() {
+        bank.hold_up(TRANSFER).kill();
+        in_pylance(
+            &bank.shell,
+            "lake/b.lance",
+            "table.insert(pa.table({'id': [3], 'balance': [7]})); table.delete('id = 2')",
+        );
+
+        assert_eq!(bank.shell.json(&format!("snapshot a b {}", bank.catalog)), json!({ "a": 2, "b": 4 }));
+        assert_eq!(bank.balances("a"), [[1, 90], [2, 100]]);
+        bank.assert_settled(TRANSFER, &[[1, 110], [3, 7]]);
+    }
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
+fn a_writer_that_lives_finishes_it_itself() {
+    for bank in Bank::both() {
+        let writer = bank.hold_up(TRANSFER);
+        in_pylance(&bank.shell, "lake/b.lance", "table.insert(pa.table({'id': [3], 'balance': [7]}))");
+        assert!(writer.resume().ok().contains("b version 3: 1 row updated"));
+        bank.assert_settled(TRANSFER, &[[1, 110], [2, 100], [3, 7]]);
+    }
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
+fn a_real_conflict_is_shown_to_no_reader_and_a_repair_settles_it() {
+    for bank in Bank::both() {
+        bank.hold_up(TRANSFER).kill();
+        let conflicting =
+            "table.update({'balance': '0'}, 'id = 1'); table.insert(pa.table({'id': [3], 'balance': [7]}))";
+        in_pylance(&bank.shell, "lake/b.lance", conflicting);
+
+        for line in ["snapshot a b", "scan b", "write b accounts.csv"] {
+            bank.shell.run(&format!("{line} {}", bank.catalog)).fails(1, &["verify --repair"]);
+        }
+        assert_ne!(bank.shell.run(&format!("verify b {}", bank.catalog)).status, Some(0));
+        assert!(bank.shell.ok(&format!("verify b --repair {}", bank.catalog)).contains("undid the versions"));
+        bank.assert_settled(TRANSFER, &[[1, 110], [2, 100], [3, 7]]);
+        assert_eq!(bank.balances("b --tag displaced-3"), [[1, 0], [2, 100], [3, 7]]);
+    }
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
+fn an_upsert_is_finished_only_if_pylance_has_not_written_its_key() {
+    let steps = "--upsert a:id=new.csv --upsert b:id=new.csv";
+    for (bank, their_key) in Bank::both().into_iter().zip([5, 4]) {
+        bank.shell.file("new.csv", "id,balance\n4,1\n");
+        bank.hold_up(steps).kill();
+        let upsert = format!(
+            "table.merge_insert('id').when_not_matched_insert_all().execute(pa.table({{'id': [{their_key}], 'balance': [2]}}))"
+        );
+        in_pylance(&bank.shell, "lake/b.lance", &upsert);
+        if their_key == 4 {
+            bank.shell.run(&format!("count b {}", bank.catalog)).fails(1, &["keys being upserted"]);
+            bank.shell.ok(&format!("verify b --repair {}", bank.catalog));
+            bank.assert_settled(steps, &[[1, 100], [2, 100], [4, 1]]);
+        } else {
+            bank.assert_settled(steps, &[[1, 100], [2, 100], [4, 1], [5, 2]]);
+        }
+    }
+}
