@@ -11,6 +11,7 @@ mod lint;
 mod package;
 mod process;
 mod python;
+mod s3fs;
 mod simulate;
 mod test;
 mod workspace;

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use crate::account::use_test_account;
 use crate::exfat::Volume;
 use crate::process::{CommandExt, Running, all_pass};
-use crate::python;
 use crate::workspace::{EVERYTHING, Workspace};
+use crate::{python, s3fs};
 
 const EXFAT_VARIABLE: &str = "TILTYARD_TEST_EXFAT";
 
@@ -59,6 +59,9 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let mut left_out = Vec::new();
     if let Err(reason) = &volume {
         left_out.push(("exfat", format!("there is no exFAT volume: {reason:#}")));
+    }
+    if let Err(reason) = s3fs::check() {
+        left_out.push(("s3fs", format!("no bucket can be mounted: {reason:#}")));
     }
     if !options.opt_in {
         left_out.push(("opt_in", "they run with --opt-in".to_owned()));

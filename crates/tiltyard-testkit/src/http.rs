@@ -38,7 +38,7 @@ impl HttpRequest {
         }
     }
 
-    pub(crate) fn read(client: &mut TcpStream) -> io::Result<Self> {
+    pub(crate) fn read(client: &mut (impl Read + Write)) -> io::Result<Self> {
         let mut reader = BufReader::new(client);
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {

@@ -22,9 +22,11 @@
 //! | get a bucket and a DynamoDB table | [`Aws`] | `#[ignore = "needs moto"]` |
 //! | inject HTTP faults below a real client | [`Proxy`], [`HttpFault`] | `#[ignore = "needs moto"]` |
 //! | get a directory without hard links | [`exfat_dir`] | `#[ignore = "needs exFAT"]`, and `exfat` in its name |
+//! | mount a bucket, on Linux | `S3fs` | `#[ignore = "needs s3fs"]`, and `s3fs` in its name |
 //!
-//! `cargo xtask test` starts the services and runs the ignored tests too. Two words in an ignored test's name, module
-//! path included, keep it ignored: `exfat` where no mount can be made, and `opt_in` unless `--opt-in` is given.
+//! `cargo xtask test` starts the services and runs the ignored tests too. Some words in an ignored test's name, module
+//! path included, keep it ignored: `exfat` and `s3fs` where no such mount can be made, and `opt_in` unless `--opt-in` is
+//! given.
 //!
 //! The kit finds the services through `TILTYARD_TEST_PYTHON`, `TILTYARD_TEST_MOTO` and `TILTYARD_TEST_EXFAT`, and
 //! panics when one that a test needs is unset. [`FaultyStore`] and [`Gate`] are async. Everything else blocks the
@@ -40,6 +42,8 @@ mod postgres;
 mod proxy;
 pub mod python;
 mod rules;
+#[cfg(target_os = "linux")]
+mod s3fs;
 mod store;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -51,6 +55,8 @@ pub use http::HttpRequest;
 pub use postgres::Postgres;
 pub use proxy::{HttpFault, Proxy};
 pub use rules::{Injected, When};
+#[cfg(target_os = "linux")]
+pub use s3fs::S3fs;
 pub use store::{Fault, FaultyStore, Op, Request};
 
 /// A fresh directory on an exFAT volume, removed when dropped.

@@ -1,6 +1,6 @@
 //! An HTTP proxy that records requests and fails on cue.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -57,6 +57,7 @@ struct State {
     rules: Rules<HttpRequest, HttpFault>,
     log: Vec<HttpRequest>,
     latency: Duration,
+    rate: Option<u32>,
     stopped: bool,
 }
 
@@ -102,6 +103,11 @@ impl Proxy {
         lock(&self.state).latency = latency;
     }
 
+    /// Moves this many bytes a second, on each new connection and in either direction.
+    pub fn set_rate(&self, bytes_per_second: u32) {
+        lock(&self.state).rate = Some(bytes_per_second);
+    }
+
     /// The requests since the log was last cleared, in the order they arrived.
     pub fn requests(&self) -> Vec<HttpRequest> {
         lock(&self.state).log.clone()
@@ -121,7 +127,40 @@ impl Drop for Proxy {
     }
 }
 
-fn serve(mut client: TcpStream, upstream: SocketAddr, state: &Mutex<State>) -> io::Result<()> {
+/// A connection that is no faster than its rate, in bytes a second.
+struct Paced {
+    stream: TcpStream,
+    rate: Option<u32>,
+}
+
+impl Paced {
+    const PIECE: usize = 16 << 10;
+
+    fn pace(&self, bytes: usize) {
+        thread::sleep(self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs(bytes as u64) / rate));
+    }
+}
+
+impl Read for Paced {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = buffer.len().min(Self::PIECE);
+        self.stream.read(&mut buffer[..length]).inspect(|read| self.pace(*read))
+    }
+}
+
+impl Write for Paced {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = if self.rate.is_some() { bytes.len().min(Self::PIECE) } else { bytes.len() };
+        self.stream.write(&bytes[..length]).inspect(|written| self.pace(*written))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
+    }
+}
+
+fn serve(stream: TcpStream, upstream: SocketAddr, state: &Mutex<State>) -> io::Result<()> {
+    let mut client = Paced { stream, rate: lock(state).rate };
     let mut request = HttpRequest::read(&mut client)?;
     let (fault, latency) = {
         let mut state = lock(state);
