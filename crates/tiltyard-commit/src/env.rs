@@ -3,11 +3,15 @@
 #![expect(clippy::disallowed_methods, reason = "this is where the system's come in")]
 
 use std::fmt::Debug;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use uuid::Uuid;
+
+pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(300);
+/// A shorter deadline asks for few attempts, and not for requests that have no time to be answered.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Tells the time and waits.
 #[async_trait]
@@ -28,19 +32,42 @@ pub trait Entropy: Debug + Send + Sync {
     fn next_u64(&self) -> u64;
 }
 
-/// A clock, a source of randomness, and perhaps a deadline for all retries. The default is the system's, with none.
+/// A clock, a source of randomness, the longest wait without progress, and perhaps a deadline for all retries. The
+/// default is the system's, with five minutes and no deadline.
 #[derive(Clone, Debug)]
 pub struct Env {
     clock: Arc<dyn Clock>,
     entropy: Arc<dyn Entropy>,
     /// On the monotonic clock.
     pub(crate) deadline: Option<Duration>,
+    /// `None` until someone has set it.
+    pub(crate) patience: Option<Duration>,
+    /// When a wait of any clone was given up, unless something has answered since.
+    last_stall: Arc<Mutex<Option<Duration>>>,
 }
 
 impl Env {
     /// An environment of your own.
     pub fn new(clock: Arc<dyn Clock>, entropy: Arc<dyn Entropy>) -> Self {
-        Self { clock, entropy, deadline: None }
+        Self { clock, entropy, deadline: None, patience: None, last_stall: Arc::default() }
+    }
+
+    /// Sets the longest [wait](Self::wait_for) without progress, which is never less than a second. No
+    /// [`Backoff`](crate::Backoff) goes on for longer either. With [`Duration::MAX`] no timer is set.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience: Some(patience.max(LEAST_PATIENCE)), ..self }
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        self.patience.unwrap_or(DEFAULT_DEADLINE)
+    }
+
+    pub(crate) fn last_stall(&self) -> Option<Duration> {
+        *self.last_stall.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn set_last_stall(&self, at: Option<Duration>) {
+        *self.last_stall.lock().unwrap_or_else(PoisonError::into_inner) = at;
     }
 
     /// Ends every [`Backoff`](crate::Backoff) on this environment `limit` from now, unless its deadline is sooner.

@@ -2,36 +2,39 @@
 
 use std::time::Duration;
 
-use crate::env::Moment;
-use crate::{Env, Error, Result};
+use crate::env::{DEFAULT_DEADLINE, Moment};
+use crate::{Env, Error, Result, Stalled};
 
 /// How long a commit keeps trying before it gives up. The default is five minutes and any number of attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RetryPolicy {
-    deadline: Duration,
+    /// `None` for the default, which leaves a storage the patience that it has.
+    pub(crate) deadline: Option<Duration>,
     max_attempts: u32,
 }
 
 impl Default for RetryPolicy {
     fn default() -> Self {
-        Self { deadline: Duration::from_secs(300), max_attempts: u32::MAX }
+        Self { deadline: None, max_attempts: u32::MAX }
     }
 }
 
 impl RetryPolicy {
     /// For requests that fail in passing. Cloud clients retry underneath this too.
-    pub(crate) const TRANSIENT: Self = Self { deadline: Duration::from_secs(30), max_attempts: 12 };
+    pub(crate) const TRANSIENT: Self = Self { deadline: Some(Duration::from_secs(30)), max_attempts: 12 };
 
     /// Counts from when the commit's files were first written. After it, the commit starts no staging, no rebase and no
     /// round of a catalog, and repeats no request of theirs. A staging that is under way ends, and has as long again to
-    /// land. A manifest that has been sent is seen through, and a cloud client's own retries have their own limit.
+    /// land. A manifest that has been sent is seen through.
+    ///
+    /// It is also the longest that any call on the table, a read too, waits [without progress](Env::with_patience).
     pub fn with_deadline(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
+        Self { deadline: Some(deadline), ..self }
     }
 
     /// How long a commit keeps trying.
     pub fn deadline(self) -> Duration {
-        self.deadline
+        self.deadline.unwrap_or(DEFAULT_DEADLINE)
     }
 
     /// Limits the number of attempts. There is always a first.
@@ -41,7 +44,7 @@ impl RetryPolicy {
 
     /// Starts the clock. Call this before the first attempt.
     pub fn start(self, env: &Env) -> Backoff {
-        let env = env.clone().with_time_limit(self.deadline);
+        let env = env.clone().with_time_limit(self.deadline().min(env.patience.unwrap_or(Duration::MAX)));
         Backoff { max_attempts: self.max_attempts, started: env.moment(), env, failures: 0 }
     }
 }
@@ -93,8 +96,10 @@ impl Backoff {
 }
 
 /// Sends `request`, which must be safe to repeat, until it no longer fails in a way that `transient` accepts.
+/// One that was given up has had its time.
 pub(crate) async fn repeat_while<T, E, F>(env: &Env, transient: fn(&E) -> bool, request: impl Fn() -> F) -> Result<T, E>
 where
+    E: std::error::Error + 'static,
     F: Future<Output = Result<T, E>>,
 {
     let mut backoff = RetryPolicy::TRANSIENT.start(env);
@@ -103,13 +108,23 @@ where
             Ok(value) => return Ok(value),
             Err(error) => error,
         };
-        if !transient(&error) || !backoff.wait().await {
+        if !transient(&error) || Stalled::caused(&error) || !backoff.wait().await {
             return Err(error);
         }
     }
 }
 
 /// Sends `request`, which must be safe to repeat, until it is no longer [`Error::Unavailable`].
-pub(crate) async fn retry_transient<T, F: Future<Output = Result<T>>>(env: &Env, request: impl Fn() -> F) -> Result<T> {
+pub(crate) async fn retry_request<T, F: Future<Output = Result<T>>>(env: &Env, request: impl Fn() -> F) -> Result<T> {
     repeat_while(env, |error| matches!(error, Error::Unavailable(_)), request).await
+}
+
+/// Like [`retry_request`], for a call of a manifest store.
+pub(crate) async fn retry_transient<T, F: Future<Output = Result<T>>>(env: &Env, call: impl Fn() -> F) -> Result<T> {
+    retry_request(env, || wait_for_store(env, call())).await
+}
+
+/// Storage ends its own waits. A manifest store need not.
+pub(crate) async fn wait_for_store<T>(env: &Env, call: impl Future<Output = Result<T>>) -> Result<T> {
+    env.wait_for(|| "the catalog or manifest store".into(), call).await?
 }

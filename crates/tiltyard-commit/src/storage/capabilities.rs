@@ -45,6 +45,12 @@ pub trait FileSystem: Send + Sync {
     /// Removes the directories that hold no file, from `root` down.
     async fn remove_empty_directories(&self, root: &Path) -> Result<()>;
 
+    /// Fails with [`Error::Unsupported`], and says why, if conditional puts in `directory` would not have one winner
+    /// among all who can write there. It changes nothing, and the directory need not exist.
+    async fn check_create_only(&self, _directory: &Path) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes the exclusive lock on `directory`, until the result is dropped.
     async fn lock(&self, _directory: &Path) -> Result<Box<dyn Send>> {
         Err(Error::unsupported("this file system has no locks"))

@@ -7,7 +7,7 @@ use object_store::Error as StoreError;
 
 use super::Storage;
 use crate::protocol::decide;
-use crate::{Error, Result};
+use crate::{Error, Result, Stalled};
 
 /// Rides in the `extensions` of a write that decides a version, for the store to note each request that it sends.
 ///
@@ -47,6 +47,11 @@ impl From<FailedWrite> for Error {
 }
 
 impl Storage {
+    /// Whether the request that failed with `error` can take no further effect. One that was given up runs on.
+    pub(crate) fn is_over(&self, error: &(dyn std::error::Error + 'static)) -> bool {
+        self.capabilities.synchronous && !Stalled::caused(error)
+    }
+
     /// Sends one write with a [`Delivery`].
     pub(super) async fn tracked<T, F>(&self, send: impl FnOnce(Delivery) -> F) -> Result<T, FailedWrite>
     where
@@ -57,7 +62,7 @@ impl Storage {
             let [sent, refused] = [&delivery.sent, &delivery.refused].map(|count| count.load(Ordering::SeqCst));
             let has_no_such_request =
                 matches!(error, StoreError::NotImplemented { .. } | StoreError::NotSupported { .. });
-            let is_sure = has_no_such_request || decide::had_no_effect(sent, refused, self.capabilities.synchronous);
+            let is_sure = has_no_such_request || decide::had_no_effect(sent, refused, self.is_over(&error));
             FailedWrite { in_doubt: !is_sure, error: error.into() }
         })
     }

@@ -7,9 +7,11 @@ mod probe;
 mod removal;
 mod requests;
 mod retrying;
+mod watched;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use object_store::ObjectStore;
 use object_store::list::PaginatedListStore;
@@ -83,16 +85,20 @@ impl Storage {
         Self { env, ..self }
     }
 
+    /// Sets the longest wait [without progress](Env::with_patience). So does a
+    /// [deadline](crate::RetryPolicy::with_deadline) that is given to its table.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { env: self.env.with_patience(patience), ..self }
+    }
+
     /// Says whether listings come in the order of their names. Wrongly saying so can lose commits.
     pub fn with_ordered_listing(self, ordered_listing: bool) -> Self {
         Self { capabilities: Capabilities { ordered_listing, ..self.capabilities }, ..self }
     }
 
-    /// Says that the store is a file system, and how it behaves. Its puts and renames can refuse to replace a file.
+    /// Says that the store is a file system, and how it behaves. It is asked in place of being probed.
     pub fn with_file_system(self, file_system: Arc<dyn FileSystem>, capabilities: Capabilities) -> Self {
-        let [create_only, rename_if_absent] = [(); 2].map(|()| OnceCell::from(CreateOnly::Honoured));
-        let probes = Arc::new(Probes { create_only, rename_if_absent });
-        Self { file_system: Some(file_system), capabilities, probes, ..self }
+        Self { file_system: Some(file_system), capabilities, probes: Arc::default(), ..self }
     }
 
     /// The same storage for work that outlasts the commit whose deadline this one has.
@@ -159,11 +165,13 @@ impl Storage {
         &self.env
     }
 
-    /// The store, wrapped so that reads and plain writes outlast throttling and other passing errors.
+    /// The store, wrapped so that reads and plain writes outlast throttling and other passing errors, and so
+    /// that every request ends.
     pub fn object_store(&self) -> Arc<dyn ObjectStore> {
+        let watched = Arc::new(self.watched());
         match self.capabilities.synchronous {
-            true => self.store.clone(),
-            false => Arc::new(retrying::Retrying::new(self.store.clone(), self.env.clone())),
+            true => watched,
+            false => Arc::new(retrying::Retrying::new(watched, self.env.clone())),
         }
     }
 

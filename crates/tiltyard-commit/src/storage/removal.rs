@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 
+use super::watched::DELETION;
 use super::{PARALLEL_READS, Storage};
-use crate::retry::retry_transient;
+use crate::retry::retry_request;
 use crate::{Error, Result};
 
 /// A store's conditional delete (`If-Match`).
@@ -20,6 +21,11 @@ pub trait ConditionalDelete: Send + Sync {
     /// the request arrives. Neither that nor its absence is an error. [`Error::Unsupported`] says that the store has
     /// no such request.
     async fn delete_if_match(&self, file: &ObjectMeta) -> Result<()>;
+
+    /// The same for many files, in a store where that is cheaper than a call for each.
+    async fn delete_all_if_match(&self, _files: &[ObjectMeta]) -> Result<()> {
+        Err(Error::unsupported("this store deletes one file at a time"))
+    }
 }
 
 impl Storage {
@@ -30,14 +36,21 @@ impl Storage {
 
     /// Removes those of `files` that are still the same ones, in no particular order.
     pub async fn delete_unchanged(&self, files: &[ObjectMeta]) -> Result<()> {
+        if let Some(store) = &self.conditional_delete {
+            let all = || self.wait_for(DELETION, &self.root, store.delete_all_if_match(files));
+            match retry_request(&self.env, all).await {
+                Err(Error::Unsupported(_)) => {}
+                answer => return answer,
+            }
+        }
         let deletions: Vec<_> = files.iter().map(|file| self.delete_if_match(file)).collect();
         stream::iter(deletions).buffer_unordered(PARALLEL_READS).try_collect().await
     }
 
     async fn delete_if_match(&self, file: &ObjectMeta) -> Result<()> {
-        retry_transient(&self.env, || async {
+        retry_request(&self.env, || async {
             if let Some(store) = &self.conditional_delete {
-                match store.delete_if_match(file).await {
+                match self.wait_for(DELETION, &self.root, store.delete_if_match(file)).await {
                     Err(Error::Unsupported(_)) => {}
                     answer => return answer,
                 }

@@ -4,17 +4,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::{BoxFuture, try_join_all};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt, PutMode, PutOptions, PutPayload, RenameOptions, RenameTargetMode};
+use object_store::{
+    ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload, RenameOptions, RenameTargetMode,
+};
 use tiltyard_format::MAX_MANIFEST_BYTES;
 
 use super::Storage;
 use super::delivery::FailedWrite;
-use crate::retry::retry_transient;
-use crate::{Error, Result, Subject};
+use super::watched::{DELETION, LISTING, READ, WRITE};
+use crate::retry::retry_request;
+use crate::{Error, Heartbeat, Result, Stalled, Subject};
 
 /// How many files are read side by side.
 pub(crate) const PARALLEL_READS: usize = 16;
@@ -38,8 +41,8 @@ impl Storage {
 
     /// Like [`Self::read`], with the file's metadata, and `None` if there is no such file.
     pub async fn read_if_present(&self, path: &Path) -> Result<Option<(Bytes, ObjectMeta)>> {
-        retry_transient(&self.env, || async {
-            let Some(file) = absent_as_none(self.store.get(path).await)? else { return Ok(None) };
+        retry_request(&self.env, || async {
+            let Some(file) = absent_as_none(self.watched().get(path).await)? else { return Ok(None) };
             if file.meta.size > MAX_MANIFEST_BYTES {
                 return Err(Error::corrupt(self.describe(path), "it is larger than the limit of 2 GiB"));
             }
@@ -51,12 +54,12 @@ impl Storage {
 
     /// A file's metadata, or `None` if there is no such file.
     pub async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>> {
-        retry_transient(&self.env, || async { absent_as_none(self.store.head(path).await) }).await
+        retry_request(&self.env, || async { absent_as_none(self.watched().head(path).await) }).await
     }
 
     pub(crate) async fn head_all(&self, paths: &[Path]) -> Result<Vec<Option<ObjectMeta>>> {
         match &self.file_system {
-            Some(disk) => disk.head_all(paths).await,
+            Some(disk) => self.wait_for(READ, paths.first().unwrap_or(&self.root), disk.head_all(paths)).await,
             None => try_join_all(paths.iter().map(|path| self.head(path))).await,
         }
     }
@@ -64,7 +67,7 @@ impl Storage {
     /// Writes a file, replacing any that is there. Returns its ETag.
     pub async fn write(&self, path: &Path, bytes: impl Into<PutPayload>) -> Result<Option<String>> {
         let payload = bytes.into();
-        retry_transient(&self.env, || async { Ok(self.store.put(path, payload.clone()).await?.e_tag) }).await
+        retry_request(&self.env, || async { Ok(self.watched().put(path, payload.clone()).await?.e_tag) }).await
     }
 
     /// Sends one conditional put, never in parts. [`Error::AlreadyExists`] does not prove that the file is someone
@@ -82,7 +85,7 @@ impl Storage {
         let mut options = PutOptions::from(mode);
         let put = |delivery| {
             options.extensions.insert(delivery);
-            self.store.put_opts(path, bytes, options)
+            async move { self.watched().put_opts(path, bytes, options).await }
         };
         Ok(self.tracked(put).await?.e_tag)
     }
@@ -92,7 +95,7 @@ impl Storage {
     /// no write of this call has taken effect, or will.
     pub(crate) async fn fill(&self, path: &Path, bytes: &PutPayload) -> Result<Option<String>> {
         let in_doubt = AtomicBool::new(false);
-        let answer = retry_transient(&self.env, || async {
+        let answer = retry_request(&self.env, || async {
             let answer = self.try_to_fill(path, bytes, &in_doubt).await;
             in_doubt.fetch_or(answer.as_ref().is_err_and(|error| !error.is_refusal()), Ordering::Relaxed);
             answer
@@ -127,7 +130,7 @@ impl Storage {
         let mut options = RenameOptions::new().with_target_mode(RenameTargetMode::Create);
         let rename = |delivery| {
             options.extensions.insert(delivery);
-            self.store.rename_opts(from, to, options)
+            async move { self.watched().rename_opts(from, to, options).await }
         };
         self.tracked(rename).await
     }
@@ -135,7 +138,7 @@ impl Storage {
     /// Writes a file that only speeds things up, so that it need be neither whole nor durable.
     pub(crate) async fn write_advisory(&self, path: &Path, bytes: Bytes) -> Result<()> {
         match &self.file_system {
-            Some(disk) => disk.write_in_place(path, bytes).await,
+            Some(disk) => self.wait_for(WRITE, path, disk.write_in_place(path, bytes)).await,
             None => self.write(path, bytes).await.map(drop),
         }
     }
@@ -143,37 +146,52 @@ impl Storage {
     /// Makes the presence or absence of `path` and its siblings survive a power loss.
     pub(crate) async fn fsync_directory_of(&self, path: &Path) -> Result<()> {
         let Some((disk, directory)) = self.file_system().zip(path.parent()) else { return Ok(()) };
-        disk.fsync_directory(&directory).await
+        self.wait_for("the sync of", &directory, disk.fsync_directory(&directory)).await
     }
 
     /// Removes the directories that hold no file, from `root` down, where the store has such things.
     pub async fn remove_empty_directories(&self, root: &Path) -> Result<()> {
         let Some(disk) = self.file_system() else { return Ok(()) };
-        disk.remove_empty_directories(root).await
+        self.wait_for(DELETION, root, disk.remove_empty_directories(root)).await
     }
 
     /// Removes the temporary files that crashed writers left before `before`, and returns them.
     pub(crate) async fn remove_leftovers(&self, before: SystemTime, dry_run: bool) -> Result<Vec<ObjectMeta>> {
         let Some(disk) = self.file_system() else { return Ok(Vec::new()) };
-        disk.remove_leftovers(&self.root, before, dry_run).await
+        self.wait_for(LISTING, &self.root, disk.remove_leftovers(&self.root, before, dry_run)).await
+    }
+
+    /// Runs `work` as the file system [sees fit](super::FileSystem::drive). There a call that hangs can hold up its
+    /// own timer, so the whole is watched from outside. After an error that call may still take effect, but no other.
+    pub(crate) async fn drive(&self, work: BoxFuture<'static, ()>) -> Result<()> {
+        let driven = async {
+            match self.file_system() {
+                Some(disk) => disk.drive(Heartbeat::current().attend(work).boxed()).await,
+                None => work.await,
+            }
+        };
+        self.wait_for("the disk of", &self.root, driven.map(Ok)).await
     }
 
     /// Removes a file, if it is there.
     pub async fn delete(&self, path: &Path) -> Result<()> {
-        retry_transient(&self.env, || self.delete_once(path)).await
+        retry_request(&self.env, || self.delete_once(path)).await
     }
 
     pub(super) async fn delete_once(&self, path: &Path) -> Result<()> {
-        absent_as_none(self.store.delete(path).await).map(drop)
+        absent_as_none(self.watched().delete(path).await).map(drop)
     }
 
     /// Removes those of the files that are there, in no particular order.
     pub async fn delete_all(&self, paths: &[Path]) -> Result<()> {
         for batch in paths.chunks(DELETE_BATCH) {
-            let mut results = self.store.delete_stream(stream::iter(batch.to_vec()).map(Ok).boxed());
+            let mut results = self.watched().delete_stream(stream::iter(batch.to_vec()).map(Ok).boxed());
             let mut complete = true;
             while let Some(result) = results.next().await {
-                complete &= result.is_ok();
+                match result {
+                    Err(error) if Stalled::caused(&error) => return Err(error.into()),
+                    result => complete &= result.is_ok(),
+                }
             }
             if !complete {
                 // A bulk request does not say which files it missed, or whether they were merely absent.
@@ -198,7 +216,7 @@ impl Storage {
     }
 
     pub(crate) async fn list_some(&self, directory: &Path, limit: usize) -> Result<Vec<ObjectMeta>> {
-        retry_transient(&self.env, || async { Ok(self.store.list(Some(directory)).take(limit).try_collect().await?) })
+        retry_request(&self.env, || async { Ok(self.watched().list(Some(directory)).take(limit).try_collect().await?) })
             .await
     }
 
@@ -210,9 +228,10 @@ impl Storage {
             return Ok((files, complete));
         };
         let prefix = format!("{directory}/");
-        retry_transient(&self.env, || async {
+        retry_request(&self.env, || async {
             let options = PaginatedListOptions { max_keys: Some(limit), ..Default::default() };
-            let page = paged.list_paginated(Some(&prefix), options).await?;
+            let page = paged.list_paginated(Some(&prefix), options).err_into();
+            let page = self.wait_for(LISTING, directory, page).await?;
             Ok((page.result.objects, page.page_token.is_none()))
         })
         .await
@@ -221,7 +240,7 @@ impl Storage {
     /// Up to `limit` paths below `directory`, relative to it. On a local disk this looks at no file.
     pub(crate) async fn names(&self, directory: &Path, limit: usize) -> Result<Vec<String>> {
         if let Some(disk) = &self.file_system {
-            return disk.file_names(directory, limit).await;
+            return self.wait_for(LISTING, directory, disk.file_names(directory, limit)).await;
         }
         let files = self.list_some(directory, limit).await?;
         Ok(files.iter().filter_map(|file| relative(&file.location, directory).map(str::to_owned)).collect())
