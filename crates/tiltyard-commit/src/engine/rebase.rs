@@ -2,6 +2,7 @@
 //! publish them, and go round again if another writer was first.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -26,6 +27,8 @@ struct Commit {
     id: Uuid,
     parts: Vec<TableCommit>,
     reads: Vec<Read>,
+    /// The version that was last proposed, or 0.
+    proposed: Arc<AtomicU64>,
 }
 
 struct Read {
@@ -52,10 +55,16 @@ pub(super) async fn commit(Plan { writes, reads }: Plan, tables: &[Staging]) -> 
     };
     let reads = reads.into_iter().map(read).collect::<Result<_>>()?;
     let parts = writes.into_iter().map(|(position, transaction)| TableCommit::new(staging(position)?, transaction, id));
-    let commit = Commit { id, reads, parts: parts.collect::<Result<_>>()? }.run().instrument(span);
-    let Some(disk) = storage.file_system().filter(|_| written.len() == 1) else { return commit.await };
+    let proposed = Arc::new(AtomicU64::new(0));
+    let commit = Commit { id, reads, parts: parts.collect::<Result<_>>()?, proposed: proposed.clone() };
+    let disk = storage.file_system().filter(|_| commit.parts.iter().all(|part| !part.transaction.options.detached));
+    let commit = commit.run().instrument(span);
+    let ([table], Some(_)) = (written.as_slice(), disk) else { return commit.await };
     let (work, result) = commit.with_current_subscriber().remote_handle();
-    disk.drive(work.boxed()).await;
+    storage.drive(work.boxed()).await.map_err(|stalled| match proposed.load(Ordering::SeqCst) {
+        0 => stalled,
+        version => publish::outcome_unknown(table, id, version, stalled),
+    })?;
     result.await
 }
 
@@ -126,6 +135,7 @@ impl Commit {
                 Err(error) => return Err(error),
             }
         }
+        self.proposed.store(candidates.first().map_or(0, |first| first.proposal.version), Ordering::SeqCst);
         publish::publish(&candidates).await
     }
 
@@ -172,7 +182,14 @@ async fn queue_and_observe<'a>(
         waited |= free.is_none();
         queues.push(match free {
             Some(queue) => queue,
-            None => table.queue.lock().await,
+            None => {
+                let ahead = || format!("an earlier commit to {} in this process", table.storage());
+                let head = || table.last_head().map(|head| head.version());
+                match table.storage().env().wait_in_line(ahead, head, table.queue.lock()).await {
+                    Ok(queue) => queue,
+                    Err(stalled) => return (Vec::new(), Err(stalled.into())),
+                }
+            }
         });
     }
 

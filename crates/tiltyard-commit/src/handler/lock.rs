@@ -54,9 +54,11 @@ impl CommitHandler for LockHandler {
     }
 
     async fn publish(&self, table: &Storage, proposal: &Proposal) -> Result<Attempt> {
-        let lease = self.lock.lock(table, proposal.version).await?;
+        let (env, lock) = (table.env(), || format!("the commit lock of {table}"));
+        let lease = env.wait_for(lock, self.lock.lock(table, proposal.version)).await??;
         let attempt = Self::write_if_free(table, proposal).await;
-        if let Err(error) = lease.release(matches!(attempt, Ok(Attempt::Landed { .. }))).await {
+        let released = env.wait_for(lock, lease.release(matches!(attempt, Ok(Attempt::Landed { .. })))).await;
+        if let Err(error) = released.map_err(Error::from).flatten() {
             tracing::warn!(%error, "the commit lock was not released");
         }
         attempt

@@ -93,5 +93,6 @@ impl Proposal {
 }
 
 fn attempt(table: &Storage, answer: Result<Option<String>>) -> Result<Attempt> {
-    crate::protocol::decide::attempt(answer, table.capabilities().synchronous)
+    let is_over = answer.as_ref().is_err_and(|error| table.is_over(error));
+    crate::protocol::decide::attempt(answer, is_over)
 }

@@ -8,7 +8,7 @@ use futures::future::{join_all, try_join_all};
 
 use super::{CommitHandler, Proposal};
 use crate::env::Moment;
-use crate::retry::retry_transient;
+use crate::retry::{retry_transient, wait_for_store};
 use crate::store::finish::{complete, place};
 use crate::{Attempt, Claim, Error, ManifestStore, Name, Record, Reservation, Result, Storage, TableRef};
 
@@ -84,8 +84,9 @@ impl StoreHandler {
         }
 
         let answer = match claims.as_slice() {
-            [claim] => self.store.create(claim).await,
-            all => self.store.create_all(all).await,
+            [claim] => wait_for_store(claim.table.storage.env(), self.store.create(claim)).await,
+            all @ [first, ..] => wait_for_store(first.table.storage.env(), self.store.create_all(all)).await,
+            [] => return Ok(Vec::new()),
         };
         // The commit point may have passed, and what follows it is seen through.
         claims.iter_mut().for_each(|claim| claim.table.storage = claim.table.storage.clone().without_deadline());

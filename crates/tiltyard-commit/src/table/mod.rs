@@ -47,9 +47,10 @@ impl Table {
         Self { handler, ..self }
     }
 
-    /// Sets how long commits keep trying.
+    /// Sets how long commits keep trying, and how long any call waits without progress.
     pub fn with_retry_policy(self, retry_policy: RetryPolicy) -> Self {
-        Self { retry_policy, ..self }
+        let storage = retry_policy.deadline.into_iter().fold(self.storage, Storage::with_patience);
+        Self { retry_policy, storage, ..self }
     }
 
     /// Checks after every commit that it did not fill a slot which a cleanup had just emptied.
