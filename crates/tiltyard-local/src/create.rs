@@ -5,9 +5,11 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use crate::disk::Disk;
-use crate::{claim, platform};
+use crate::mount::Atomic;
+use crate::{claim, paths, platform};
 
-/// How create-only writes pick one winner in a directory. Each write uses the first that the file system accepts.
+/// How create-only writes pick one winner in a directory. Each write uses the first that the file system accepts, if
+/// that file system is known to do it atomically.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CreateMethod {
@@ -33,6 +35,8 @@ impl fmt::Display for CreateMethod {
 ///
 /// The choice is not remembered: a declined call costs little, and one store spans every mount.
 pub(crate) fn move_if_absent(disk: &Disk, file: &Path, target: &Path) -> io::Result<Option<CreateMethod>> {
+    let atomic = Atomic::at(paths::parent(target))?;
+    atomic.require_links()?;
     match disk.hard_link(file, target) {
         // NFS repeats a request whose reply was lost, and then trips over the link that it made itself.
         Err(error) if error.kind() == ErrorKind::AlreadyExists && !platform::has_second_name(file) => return Ok(None),
@@ -44,6 +48,7 @@ pub(crate) fn move_if_absent(disk: &Disk, file: &Path, target: &Path) -> io::Res
             return Ok(Some(CreateMethod::HardLink));
         }
     }
+    atomic.require_renames()?;
     match disk.rename_exclusive(file, target) {
         Ok(()) => Ok(Some(CreateMethod::ExclusiveRename)),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),

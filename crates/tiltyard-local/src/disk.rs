@@ -6,7 +6,9 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::platform;
+use tiltyard_commit::Heartbeat;
+
+use crate::platform::{self, Directory};
 
 /// One call that changes the disk or makes a change durable.
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +74,12 @@ impl Disk {
         self.run(Step::Remove(path), || fs::remove_file(path))
     }
 
+    /// Removes the last name of `path` from `directory`, wherever the rest of `path` leads by now.
+    pub(crate) fn remove_file_in(&self, directory: &Directory, path: &Path) -> io::Result<()> {
+        let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
+        self.run(Step::Remove(path), || directory.remove_file(name))
+    }
+
     /// Removes a directory if it is empty.
     pub(crate) fn remove_directory(&self, path: &Path) -> io::Result<()> {
         self.run(Step::Remove(path), || fs::remove_dir(path))
@@ -114,7 +122,7 @@ impl Disk {
     }
 
     fn run(&self, step: Step<'_>, mut perform: impl FnMut() -> io::Result<()>) -> io::Result<()> {
-        run_through(&self.interceptors, step, &mut perform)
+        run_through(&self.interceptors, step, &mut perform).inspect(|()| Heartbeat::current().beat())
     }
 }
 

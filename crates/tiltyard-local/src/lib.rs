@@ -19,7 +19,8 @@
 //! ```
 //!
 //! Every write fills a hidden temporary file, syncs it, gives it its name and syncs the directory. A create-only
-//! write takes the name by the first [`CreateMethod`] that the file system accepts.
+//! write takes the name by the first [`CreateMethod`] that the file system accepts and is known to do
+//! atomically. Where there is none, as on a mounted bucket, it is refused.
 //!
 //! Two features help to test code built on this store: `faults` makes chosen file-system calls fail, and
 //! `power-loss` records what a disk would hold if power failed after each call.
@@ -33,6 +34,7 @@ mod error;
 pub mod faults;
 mod list;
 mod lock;
+mod mount;
 mod multipart;
 mod names;
 mod paths;
@@ -41,6 +43,7 @@ mod pool;
 #[cfg(feature = "power-loss")]
 pub mod power_loss;
 mod read;
+mod removal;
 mod staged;
 mod storage;
 mod store;

@@ -9,6 +9,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, Result};
+use tiltyard_commit::Heartbeat;
 use walkdir::WalkDir;
 
 use crate::error::{self, if_present};
@@ -51,6 +52,7 @@ pub(crate) fn recursive(prefix: Path, offset: Option<Path>) -> BoxStream<'static
 
 /// An entry of a walk, or `None` if it has vanished.
 pub(crate) fn walked(entry: walkdir::Result<walkdir::DirEntry>, root: &FsPath) -> Result<Option<walkdir::DirEntry>> {
+    Heartbeat::current().beat();
     match entry {
         Ok(entry) => Ok(Some(entry)),
         Err(error) if error.io_error().is_some_and(error::is_absent) => Ok(None),
@@ -59,7 +61,9 @@ pub(crate) fn walked(entry: walkdir::Result<walkdir::DirEntry>, root: &FsPath) -
 }
 
 pub(crate) fn describe_if_present(location: Path, path: &FsPath) -> Result<Option<ObjectMeta>> {
-    if_present(read::describe(location, path)).map_err(|cause| error::failed("examine", path, cause))
+    let file = if_present(read::describe(location, path));
+    Heartbeat::current().beat();
+    file.map_err(|cause| error::failed("examine", path, cause))
 }
 
 /// The objects and directories directly in `prefix`.
@@ -92,5 +96,7 @@ pub(crate) fn file_names(directory: &FsPath, limit: usize) -> io::Result<Vec<Str
 /// The entries of `directory` with their names, other than our own. A missing directory has none.
 fn entries(directory: &FsPath) -> io::Result<impl Iterator<Item = io::Result<(String, DirEntry)>>> {
     let named = |entry: DirEntry| Some((entry.file_name().into_string().ok().filter(|n| !names::is_ours(n))?, entry));
-    Ok(if_present(directory.read_dir())?.into_iter().flatten().filter_map(move |entry| entry.map(named).transpose()))
+    let heartbeat = Heartbeat::current();
+    let entries = if_present(directory.read_dir())?.into_iter().flatten().inspect(move |_| heartbeat.beat());
+    Ok(entries.filter_map(move |entry| entry.map(named).transpose()))
 }

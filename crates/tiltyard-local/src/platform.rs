@@ -20,12 +20,27 @@ pub(crate) fn is_declined(error: &io::Error) -> bool {
 
 #[cfg(unix)]
 mod os {
+    use std::ffi::OsStr;
     use std::fs::{File, Metadata, OpenOptions};
     use std::io;
     use std::os::unix::fs::{FileExt, MetadataExt};
     use std::path::Path;
 
+    use rustix::fs::{AtFlags, unlinkat};
     use rustix::io::Errno;
+
+    /// One directory, whatever becomes of its name.
+    pub(crate) struct Directory(File);
+
+    impl Directory {
+        pub(crate) fn open(path: &Path) -> io::Result<Self> {
+            File::open(path).map(Self)
+        }
+
+        pub(crate) fn remove_file(&self, name: &OsStr) -> io::Result<()> {
+            Ok(unlinkat(&self.0, name, AtFlags::empty())?)
+        }
+    }
 
     pub(crate) fn is_unimplemented(error: &io::Error) -> bool {
         let codes = [Errno::NOSYS, Errno::NOTSUP, Errno::OPNOTSUPP, Errno::INVAL, Errno::XDEV, Errno::MLINK];
@@ -97,6 +112,7 @@ mod os {
 
 #[cfg(windows)]
 mod os {
+    use std::ffi::OsStr;
     use std::fs::{File, Metadata, OpenOptions};
     use std::io;
     use std::os::windows::fs::{FileExt, OpenOptionsExt};
@@ -108,6 +124,19 @@ mod os {
     const ERROR_INVALID_PARAMETER: i32 = 87;
     const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
     const FILE_SHARE_READ_AND_WRITE: u32 = 0x3;
+
+    /// The standard library has no calls relative to a handle here, so this is only a name.
+    pub(crate) struct Directory(PathBuf);
+
+    impl Directory {
+        pub(crate) fn open(path: &Path) -> io::Result<Self> {
+            Ok(Self(path.to_owned()))
+        }
+
+        pub(crate) fn remove_file(&self, name: &OsStr) -> io::Result<()> {
+            std::fs::remove_file(self.0.join(name))
+        }
+    }
 
     pub(crate) fn is_unimplemented(error: &io::Error) -> bool {
         let codes = [ERROR_INVALID_FUNCTION, ERROR_NOT_SAME_DEVICE, ERROR_NOT_SUPPORTED, ERROR_INVALID_PARAMETER];

@@ -6,8 +6,10 @@ use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use object_store::Result;
+use tiltyard_commit::Heartbeat;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
@@ -23,8 +25,11 @@ fn is_driving() -> bool {
 /// Runs `call` on the blocking pool. That means in place if this is the pool, or if there is no Tokio runtime.
 pub(crate) async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     poll_fn(stop_if_cancelled).await;
+    // Calls report their progress.
+    let heartbeat = Heartbeat::current();
+    heartbeat.allow(Duration::ZERO);
     match Handle::try_current() {
-        Ok(runtime) if !is_driving() => runtime.spawn_blocking(call).await?,
+        Ok(runtime) if !is_driving() => runtime.spawn_blocking(move || heartbeat.during(call)).await?,
         _ => call(),
     }
 }
@@ -101,7 +106,6 @@ impl Drop for Driving {
 #[cfg(test)]
 mod tests {
     use std::thread::{self, ThreadId};
-    use std::time::Duration;
 
     use futures::FutureExt;
     use tokio::runtime::Builder;

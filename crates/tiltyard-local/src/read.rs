@@ -2,22 +2,28 @@
 
 use std::borrow::Borrow;
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::Path as FsPath;
+use std::path::{Path as FsPath, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use chrono::DateTime;
+use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, GetResult, GetResultPayload, ObjectMeta, Result};
 use sha2::{Digest, Sha256};
+use tiltyard_commit::Heartbeat;
 
+use crate::pool::blocking;
 use crate::{error, paths, platform};
 
-/// A longer read is left to the caller, who may want to stream it.
+/// A longer read comes in pieces of this size, when the caller asks for them.
 const MAX_EAGER_READ: u64 = 16 << 20;
+
+/// How many bytes are read or written between two reports of progress.
+pub(crate) const STRIDE: usize = 1 << 20;
 
 /// The finest time that FAT and exFAT can store.
 const COARSE_TICK_NANOS: u128 = 10_000_000;
@@ -94,13 +100,26 @@ pub(crate) fn get(location: Path, options: &GetOptions) -> Result<GetResult> {
     };
     let payload = match file {
         None => GetResultPayload::Stream(stream::empty().boxed()),
-        Some(file) if range.end - range.start > MAX_EAGER_READ => GetResultPayload::File(file, path),
+        Some(file) if range.end - range.start > MAX_EAGER_READ => {
+            GetResultPayload::Stream(pieces(file, path, range.clone()))
+        }
         Some(file) => {
             let bytes = read_range(&file, range.clone()).map_err(failed)?;
             GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed())
         }
     };
     Ok(GetResult { payload, meta, range, attributes: Default::default(), extensions: Default::default() })
+}
+
+fn pieces(file: File, path: PathBuf, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
+    let next = |(file, path, rest): (File, PathBuf, Range<u64>)| {
+        blocking(move || {
+            let end = rest.end.min(rest.start.saturating_add(MAX_EAGER_READ));
+            let piece = read_range(&file, rest.start..end).map_err(|cause| error::failed("read", &path, cause))?;
+            Ok((!piece.is_empty()).then_some((piece, (file, path, end..rest.end))))
+        })
+    };
+    stream::try_unfold((file, path, range), next).boxed()
 }
 
 pub(crate) fn get_ranges(path: &FsPath, ranges: Vec<Range<u64>>) -> io::Result<Vec<Bytes>> {
@@ -118,7 +137,19 @@ fn clamp(range: &GetRange, size: u64) -> io::Result<Range<u64>> {
     range.as_range(size).map_err(|invalid| io::Error::new(ErrorKind::InvalidInput, invalid))
 }
 
-fn read_range(file: &File, range: Range<u64>) -> io::Result<Bytes> {
+fn read_range(mut file: &File, range: Range<u64>) -> io::Result<Bytes> {
     let length = usize::try_from(range.end - range.start).map_err(|_| ErrorKind::OutOfMemory)?;
-    Ok(platform::read_at(file, range.start, length)?.into())
+    if length <= STRIDE {
+        return Ok(platform::read_at(file, range.start, length).inspect(|_| Heartbeat::current().beat())?.into());
+    }
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(length)?;
+    file.seek(SeekFrom::Start(range.start))?;
+    while buffer.len() < length {
+        if file.take(STRIDE.min(length - buffer.len()) as u64).read_to_end(&mut buffer)? == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        Heartbeat::current().beat();
+    }
+    Ok(buffer.into())
 }

@@ -1,13 +1,15 @@
 //! A file on its way to its name: filled, synced, named, and then the name is synced.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use object_store::{PutPayload, PutResult, Result};
+use tiltyard_commit::Heartbeat;
 
 use crate::create::{self, CreateMethod};
+use crate::read::STRIDE;
 use crate::{LocalStore, error, names, paths, platform, read};
 
 /// What to do when the target exists.
@@ -42,6 +44,7 @@ impl Drop for TemporaryName {
 
 impl StagedFile {
     pub(crate) fn create(store: &LocalStore, target: PathBuf) -> Result<Self> {
+        store.admit_write(&target)?;
         let path = target.with_file_name(names::temporary());
         let file = store.disk.with_parents(&path, || store.disk.create_file(&path));
         let file = file.map_err(|cause| write_failed(&target, cause))?;
@@ -49,15 +52,20 @@ impl StagedFile {
     }
 
     pub(crate) fn write_at(&self, mut offset: u64, payload: &PutPayload) -> Result<()> {
-        for chunk in payload {
+        for chunk in payload.iter().flat_map(|chunk| chunk.chunks(STRIDE)) {
             platform::write_at(&self.file, offset, chunk).map_err(|cause| write_failed(&self.target, cause))?;
             offset += chunk.len() as u64;
+            Heartbeat::current().beat();
         }
         Ok(())
     }
 
     pub(crate) fn copy_from(&mut self, source: &mut File) -> Result<()> {
-        io::copy(source, &mut self.file).map(drop).map_err(|cause| write_failed(&self.target, cause))
+        let failed = |cause| write_failed(&self.target, cause);
+        while io::copy(&mut source.take(STRIDE as u64), &mut self.file).map_err(failed)? > 0 {
+            Heartbeat::current().beat();
+        }
+        Ok(())
     }
 
     /// Gives the file its name, durably if the store syncs.
@@ -89,6 +97,9 @@ impl StagedFile {
     fn seal(self) -> io::Result<(String, TemporaryName)> {
         // The kernel's own timestamps move in ticks of milliseconds, too coarse for the e-tag to tell two writes apart.
         _ = self.file.set_modified(SystemTime::now());
+        let metadata = self.file.metadata()?;
+        // Nothing tells how far a sync has got, or the close that a network file system uploads in. 1 MB/s is allowed for.
+        Heartbeat::current().allow(Duration::from_micros(metadata.len()));
         if self.name.store.sync {
             self.name.store.disk.sync_file(&self.file, &self.name.path)?;
         }

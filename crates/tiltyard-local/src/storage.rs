@@ -10,8 +10,10 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use tiltyard_commit::{Capabilities, FileSystem, Result, Storage};
 
+use crate::mount::Atomic;
 use crate::pool::{self, blocking};
 use crate::staged::write_failed;
+use crate::store::trusted_mount;
 use crate::{LocalStore, error, list, lock, paths, platform, sweep};
 
 impl LocalStore {
@@ -20,7 +22,8 @@ impl LocalStore {
         let (root, url) = Self::locate(directory.as_ref())?;
         let (store, mut capabilities) = (Arc::new(self), Capabilities::default());
         (capabilities.synchronous, capabilities.cheap_requests, capabilities.aliases) = (true, true, true);
-        Ok(Storage::new(store.clone(), root, url).with_file_system(store, capabilities))
+        let storage = Storage::new(store.clone(), root, url).with_conditional_delete(store.clone());
+        Ok(storage.with_file_system(store, capabilities))
     }
 }
 
@@ -44,6 +47,7 @@ impl FileSystem for LocalStore {
     async fn write_in_place(&self, path: &Path, bytes: Bytes) -> Result<()> {
         let path = paths::resolve_for_writing(path)?;
         let written = self.run(move |store| {
+            store.admit_write(&path)?;
             // Truncating to nothing first would make ext4 flush the file when it is closed.
             let write = || {
                 let file = store.disk.open_or_create_file(&path)?;
@@ -80,12 +84,25 @@ impl FileSystem for LocalStore {
         Ok(removed.await?)
     }
 
+    async fn check_create_only(&self, directory: &Path) -> Result<()> {
+        let directory = paths::resolve(directory);
+        Ok(blocking(move || trusted_mount(&directory).map(drop)).await?)
+    }
+
     /// Waits for the lock, creating the directory if need be.
     ///
     /// The lock binds the tasks and processes that ask for it, however they spell the path. It has no lease: it ends
-    /// when it is dropped or its process dies. Between machines it is as good as the mount's file locks.
+    /// when it is dropped or its process dies. A mount may keep its locks to one machine, so there is no lock where
+    /// create-only writes, which then stand behind it, are refused.
     async fn lock(&self, directory: &Path) -> Result<Box<dyn Send>> {
-        Ok(Box::new(lock::acquire(self.disk.clone(), paths::resolve(directory)).await?))
+        let directory = paths::resolve(directory);
+        let checked = self.run(move |store| {
+            if trusted_mount(&directory)? != Atomic::LinksAndRenames {
+                store.rehearse(&directory)?;
+            }
+            Ok(directory)
+        });
+        Ok(Box::new(lock::acquire(self.disk.clone(), checked.await?).await?))
     }
 
     /// A call that does not sync takes less time than its trip to the blocking pool. So with syncing off, `work` itself

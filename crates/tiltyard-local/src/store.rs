@@ -21,18 +21,20 @@ use url::Url;
 use crate::disk::Disk;
 use crate::durability::DurableDirectories;
 use crate::error::{self, if_present};
+use crate::mount::Atomic;
 use crate::multipart::Upload;
 use crate::pool::blocking;
 use crate::staged::{IfExists, StagedFile, write_failed};
 use crate::{CreateMethod, list, names, paths, read};
 
 /// How many deletions share one trip to the blocking pool, and one sync of their directory.
-const DELETE_BATCH: usize = 256;
+pub(crate) const DELETE_BATCH: usize = 256;
 
 /// An [`ObjectStore`] over the whole file system, in which an object's path is its absolute path.
 ///
 /// - No reader ever sees part of a file.
-/// - [`PutMode::Create`], `copy_if_not_exists` and `rename_if_not_exists` have one winner among all processes.
+/// - [`PutMode::Create`], `copy_if_not_exists` and `rename_if_not_exists` have one winner among all processes. On a
+///   file system that is not known to give them one, such as a mounted bucket, they are `NotSupported`.
 /// - Unless [syncing is off](Self::with_sync), a change has reached the disk when its call returns.
 /// - `NotFound` means that the file is absent. `AlreadyExists`, `PermissionDenied` and `NotSupported` from a put
 ///   mean that it had no effect; after any other error it may have had.
@@ -42,19 +44,28 @@ const DELETE_BATCH: usize = 256;
 pub struct LocalStore {
     pub(crate) disk: Disk,
     pub(crate) sync: bool,
+    requires_create_only: bool,
     pub(crate) durable: Arc<DurableDirectories>,
 }
 
 impl LocalStore {
     /// A store that syncs every change.
     pub fn new() -> Self {
-        Self { disk: Disk::default(), sync: true, durable: Arc::default() }
+        Self { disk: Disk::default(), sync: true, requires_create_only: false, durable: Arc::default() }
     }
 
     /// Turns syncing on or off. Without it, changes survive the death of the process but not a power loss.
     #[must_use]
     pub fn with_sync(mut self, sync: bool) -> Self {
         self.sync = sync;
+        self
+    }
+
+    /// Refuses every write to a file system that is not known to link or rename atomically. A commit there then fails
+    /// before its first file, and not at its last.
+    #[must_use]
+    pub fn with_create_only_required(mut self, is_required: bool) -> Self {
+        self.requires_create_only = is_required;
         self
     }
 
@@ -67,8 +78,17 @@ impl LocalStore {
 
     /// Finds out how create-only writes work in `dir` by making one, creating the directory if need be.
     pub async fn create_method(&self, dir: &Path) -> Result<CreateMethod> {
-        let target = paths::resolve(dir).join(names::temporary());
-        self.run(move |store| StagedFile::create(store, target)?.rehearse()).await
+        let directory = paths::resolve(dir);
+        self.run(move |store| store.rehearse(&directory)).await
+    }
+
+    pub(crate) fn rehearse(&self, directory: &FsPath) -> Result<CreateMethod> {
+        trusted_mount(directory)?;
+        StagedFile::create(self, directory.join(names::temporary()))?.rehearse()
+    }
+
+    pub(crate) fn admit_write(&self, target: &FsPath) -> Result<()> {
+        if self.requires_create_only { trusted_mount(paths::parent(target)).map(drop) } else { Ok(()) }
     }
 
     /// Syncs `directory` after a change in it, unless syncing is off or the directory has gone since.
@@ -224,6 +244,12 @@ impl ObjectStore for LocalStore {
         let (from, to) = (paths::resolve(from), paths::resolve_for_writing(to)?);
         self.run(move |store| store.rename_file(&from, to, options.target_mode)).await
     }
+}
+
+/// What the file system of `directory` does atomically, unless that is nothing.
+pub(crate) fn trusted_mount(directory: &FsPath) -> Result<Atomic> {
+    let atomic = Atomic::at(directory).and_then(|atomic| atomic.require_links().map(|()| atomic));
+    atomic.map_err(|cause| error::failed("write to", directory, cause))
 }
 
 fn refuse_attributes(attributes: &Attributes) -> Result<()> {

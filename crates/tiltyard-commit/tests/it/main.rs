@@ -14,3 +14,4 @@ mod races;
 mod stale;
 mod stores;
 mod terms;
+mod waiting;

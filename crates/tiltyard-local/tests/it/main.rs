@@ -4,8 +4,12 @@
 
 mod create_only;
 mod durability;
+#[cfg(target_os = "linux")]
+mod mounts;
 mod objects;
 mod processes;
+#[cfg(unix)]
+mod removal;
 
 use std::io;
 
