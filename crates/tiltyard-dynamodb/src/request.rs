@@ -98,9 +98,10 @@ impl DynamoStore {
     {
         let mut backoff = RetryPolicy::default().with_max_attempts(MAX_ATTEMPTS).with_deadline(DEADLINE).start(env);
         loop {
-            let failure = match request().await {
-                Ok(output) => return Ok(output),
-                Err(error) => self.classify(error),
+            let failure = match env.wait_for(|| format!("DynamoDB table {}", self.table_name), request()).await {
+                Ok(Ok(output)) => return Ok(output),
+                Ok(Err(error)) => self.classify(error),
+                Err(stalled) => return Err(Failure::Other(stalled.into())),
             };
             if !again(&failure) || !backoff.wait().await {
                 return Err(failure);

@@ -30,7 +30,7 @@ pub struct DynamoStore {
 }
 
 impl DynamoStore {
-    /// A store that uses your own client. Give that client a time-out, or a lost reply stalls a commit for good.
+    /// A store that uses your own client. Give that client a time-out, or a lost reply takes the whole deadline.
     pub fn new(client: Client, table_name: impl Into<String>) -> Self {
         Self { client, table_name: table_name.into(), committer: "tiltyard".into(), keys_checked: Arc::default() }
     }

@@ -7,7 +7,7 @@ use std::fmt;
 use futures::future::join_all;
 use serde::{Serialize, Serializer};
 use tiltyard_commit::format::{Fragment, Schema, pb};
-use tiltyard_commit::{CreateOnly, Error, Operation, Result, RetryPolicy, Storage, Table, Transaction};
+use tiltyard_commit::{CreateOnly, Error, Operation, Result, Storage, Table, Transaction};
 use tiltyard_local::{CreateMethod, LocalStore};
 
 use crate::options::Choice;
@@ -71,8 +71,12 @@ impl Options {
         let table = options.table(location).await?;
         let storage = table.storage();
         let scratch = storage.child(&format!("_tiltyard-doctor-{}", storage.env().uuid()))?;
+        // A disk that does not answer is found here, where the wait ends, and not by the calls that block.
+        if scratch.file_system().is_some() {
+            scratch.head(scratch.root()).await?;
+        }
         let first_new = first_missing_directory(&scratch);
-        let scratch = Table::new(scratch).with_handler(table.handler().clone());
+        let scratch = Table::new(scratch).with_handler(table.handler().clone()).with_retry_policy(self.retry_policy);
 
         let diagnosis = self.examine(storage, &scratch).await;
         let removed = remove(&scratch, first_new).await;
@@ -82,12 +86,11 @@ impl Options {
     async fn examine(&self, place: &Storage, scratch: &Table) -> Result<Diagnosis> {
         let storage = scratch.storage();
         let handler = scratch.handler();
-        let create_method = match storage.file_system() {
-            Some(_) => Some(LocalStore::new().create_method(storage.root()).await?),
-            None => None,
+        let (create_method, create_only, rename_if_absent) = match create_method(storage).await {
+            Ok(method) => (method, storage.probe_create_only().await?, storage.probe_rename_if_absent().await?),
+            Err(Error::Unsupported(_)) => (None, CreateOnly::Unsupported, CreateOnly::Unsupported),
+            Err(error) => return Err(error),
         };
-        let create_only = storage.probe_create_only().await?;
-        let rename_if_absent = storage.probe_rename_if_absent().await?;
         let (race, problem) = match race(scratch).await {
             Ok(race) => (Some(race), self.problem_after(race)),
             Err(Error::Unsupported(refusal)) => (None, Some(refusal.replace(&storage.to_string(), &place.to_string()))),
@@ -130,6 +133,14 @@ impl Options {
     }
 }
 
+async fn create_method(storage: &Storage) -> Result<Option<CreateMethod>> {
+    if storage.file_system().is_none() {
+        return Ok(None);
+    }
+    let disk = LocalStore::new();
+    Ok(Some(storage.env().wait_for(|| format!("the probe of {storage}"), disk.create_method(storage.root())).await??))
+}
+
 /// Commits for real, so that whatever stands behind the handler takes part.
 async fn race(table: &Table) -> Result<Race> {
     let id = pb::Field { name: "id".into(), parent_id: -1, logical_type: "int64".into(), ..Default::default() };
@@ -138,7 +149,7 @@ async fn race(table: &Table) -> Result<Race> {
 
     // Clones of one handle would queue up instead of racing.
     let writer = |_| {
-        let once = RetryPolicy::default().with_max_attempts(1);
+        let once = table.retry_policy().with_max_attempts(1);
         Table::new(table.storage().clone()).with_handler(table.handler().clone()).with_retry_policy(once)
     };
     let writers: Vec<Table> = (0..WRITERS).map(writer).collect();

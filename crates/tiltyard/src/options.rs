@@ -78,7 +78,8 @@ impl Options {
         self
     }
 
-    /// How long a commit keeps trying against other writers.
+    /// How long a commit keeps trying against other writers, and how long any call waits without progress. See
+    /// [`RetryPolicy::with_deadline`].
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { retry_policy: self.retry_policy.with_deadline(deadline), ..self }
     }
@@ -119,7 +120,7 @@ impl Options {
     /// The table at a path or URL, which need not exist yet. Nothing is written.
     pub async fn table(&self, location: impl AsRef<OsStr>) -> Result<Table> {
         let location = Location::parse(location.as_ref())?;
-        let storage = self.backends.storage(&location)?;
+        let storage = self.storage_at(&location)?;
         let handler = self.handler_for(&location)?;
         let handler = Arc::new(tiltyard_directory::PathGuard::new(handler));
         let table = Table::new(storage).with_handler(handler);
@@ -133,7 +134,12 @@ impl Options {
 
     /// The files at a path or URL, with no way to commit attached. Sends no request.
     pub fn storage(&self, location: impl AsRef<OsStr>) -> Result<Storage> {
-        self.backends.storage(&Location::parse(location.as_ref())?)
+        self.storage_at(&Location::parse(location.as_ref())?)
+    }
+
+    pub(crate) fn storage_at(&self, location: &Location) -> Result<Storage> {
+        let rely_on_storage = matches!(self.choice, Choice::Mode(mode) if mode != CommitMode::Unsafe);
+        Ok(self.backends.storage(location, rely_on_storage)?.with_patience(self.retry_policy.deadline()))
     }
 
     /// Fails if a handler was chosen by hand although `decider` picks the winner. Obeying would go around it.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use reqwest::StatusCode;
-use tiltyard_commit::{Error, Name, Subject};
+use tiltyard_commit::{Error, Name, Stalled, Subject};
 
 use crate::wire::{ErrorBody, MAX_MESSAGE_CHARS, code};
 
@@ -20,6 +20,8 @@ enum Kind {
     Untrusted,
     /// The request may have arrived.
     Unanswered,
+    /// So may one that was given up, which has had its time.
+    Stalled,
     /// A success that cannot be read.
     Garbled,
     /// An error that is not the protocol's: a proxy's, or another service's.
@@ -32,6 +34,10 @@ impl Failure {
         // The HTTP client does not export the TLS library's error type. Either way nothing was sent.
         let unsent = if cause.contains("invalid peer certificate") { Kind::Untrusted } else { Kind::NotSent };
         Self { kind: if sent { Kind::Unanswered } else { unsent }, message: format!("{url}: {cause}") }
+    }
+
+    pub(super) fn stalled(stalled: Stalled) -> Self {
+        Self { kind: Kind::Stalled, message: stalled.to_string() }
     }
 
     pub(super) fn garbled(url: &str, detail: impl Display) -> Self {
@@ -125,7 +131,7 @@ impl From<Failure> for Error {
         let (is_transient, is_missing_route) = (failure.is_transient(), failure.is_missing_route());
         let Failure { kind, message } = failure;
         match kind {
-            _ if is_transient => Self::unavailable(message),
+            _ if is_transient || kind == Kind::Stalled => Self::unavailable(message),
             Kind::Status(404) => Self::unsupported(format!("{message}: is that a Lance REST catalog?")),
             _ if is_missing_route => Self::unsupported(message),
             Kind::Code(code::PERMISSION_DENIED | code::UNAUTHENTICATED) | Kind::Status(401 | 403) | Kind::Untrusted => {

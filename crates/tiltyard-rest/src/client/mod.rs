@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tiltyard_commit::{ManifestStore, Properties, Result, Table};
+use tiltyard_commit::{Env, ManifestStore, Properties, Result, Table};
 use url::Url;
 
 use self::store::RestStore;
@@ -36,7 +36,8 @@ pub struct RestCatalog {
 impl RestCatalog {
     /// Starts to set up a client of the server at `url`, which is what comes before `/v1/`.
     pub fn builder(url: impl Into<String>) -> RestCatalogBuilder {
-        RestCatalogBuilder { url: url.into(), token: None, timeout: Duration::from_secs(60), certificates: Vec::new() }
+        let (timeout, env) = (Duration::from_secs(60), Env::default());
+        RestCatalogBuilder { url: url.into(), token: None, timeout, env, certificates: Vec::new() }
     }
 
     /// The server as a manifest store. It knows tables by [name](tiltyard_commit::TableRef::name).
@@ -52,6 +53,7 @@ pub struct RestCatalogBuilder {
     url: String,
     token: Option<String>,
     timeout: Duration,
+    env: Env,
     certificates: Vec<Vec<u8>>,
 }
 
@@ -65,6 +67,11 @@ impl RestCatalogBuilder {
     /// How long one request may take, from connecting to the end of the answer. The default is a minute.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// How long a call waits [without progress](Env::with_patience). A request that takes longer is not sent again.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { env: self.env.with_patience(patience), ..self }
     }
 
     /// Trusts the certificate authorities in this PEM text, in place of the system's.

@@ -9,7 +9,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tiltyard_commit::{Error, Name, Result};
+use tiltyard_commit::{Env, Error, Heartbeat, Name, Result};
 use url::{Host, Url};
 
 use super::RestCatalogBuilder;
@@ -80,6 +80,7 @@ impl Request {
 
 pub(super) struct Transport {
     http: Client,
+    pub(super) env: Env,
     /// Without a slash at the end.
     url: String,
     /// Where the URL may lead, if it is on this machine and no token was given.
@@ -119,15 +120,22 @@ impl Transport {
             http = http.tls_certs_only(parse_certificates(&settings.certificates)?);
         }
         let http = http.build().map_err(|error| Error::invalid_input(format!("{url}: {}", with_causes(&error))))?;
-        Ok(Self { http, url: url.as_str().trim_end_matches('/').to_owned(), local_addresses })
+        Ok(Self { http, env: settings.env, url: url.as_str().trim_end_matches('/').to_owned(), local_addresses })
     }
 
     /// Sends `request` once.
     pub(super) async fn send<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
         let url = format!("{}/v1/{}", self.url, request.path);
+        self.env
+            .wait_for(|| format!("the answer of {url}"), self.exchange(&url, request))
+            .await
+            .map_err(Failure::stalled)?
+    }
+
+    async fn exchange<T: DeserializeOwned>(&self, url: &str, request: &Request) -> Result<T, Failure> {
         let unanswered = |error: reqwest::Error| {
             let sent = !error.is_connect();
-            Failure::unanswered(&url, sent, with_causes(&error.without_url()))
+            Failure::unanswered(url, sent, with_causes(&error.without_url()))
         };
         let own = self.own_server();
         let mut response = self.build(request, own.as_ref()).send().await.map_err(unanswered)?;
@@ -139,14 +147,14 @@ impl Transport {
         }
         let status = response.status();
         let Some(body) = read_body(response).await.map_err(unanswered)? else {
-            return Err(Failure::garbled(&url, "it is larger than the limit of 64 MiB"));
+            return Err(Failure::garbled(url, "it is larger than the limit of 64 MiB"));
         };
         if !status.is_success() {
-            return Err(Failure::answered(&url, status, &body));
+            return Err(Failure::answered(url, status, &body));
         }
         // The error would quote the answer, which may hold credentials.
         serde_json::from_slice(if body.is_empty() { b"{}" } else { &body }).map_err(|error| {
-            Failure::garbled(&url, format_args!("see line {}, column {}", error.line(), error.column()))
+            Failure::garbled(url, format_args!("see line {}, column {}", error.line(), error.column()))
         })
     }
 
@@ -216,6 +224,7 @@ async fn read_body(mut response: Response) -> reqwest::Result<Option<Vec<u8>>> {
             return Ok(None);
         }
         body.extend_from_slice(&chunk);
+        Heartbeat::current().beat();
     }
     Ok(Some(body))
 }

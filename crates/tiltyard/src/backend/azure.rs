@@ -21,7 +21,8 @@ pub(super) fn connect(root: &Url, options: &StorageOptions) -> Result<Storage> {
     let allow_http = is_emulated || settings.is_on(&Key::Client(ClientConfigKey::AllowHttp));
     let endpoint = settings.endpoint(&Key::Endpoint, allow_http)?;
 
-    let builder = MicrosoftAzureBuilder::new().with_http_connector(Connector);
+    let builder = MicrosoftAzureBuilder::new()
+        .with_http_connector(Connector::new(settings.get(&Key::Client(ClientConfigKey::Timeout))));
     let builder = settings.0.iter().fold(builder, |builder, (key, value)| builder.with_config(*key, value));
     let client = builder.with_url(root.as_str()).with_retry(cloud::retry_config(options)?).build();
     let client = client.map_err(|cause| settings.refusal(root, &cause))?;

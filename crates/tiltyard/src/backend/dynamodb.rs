@@ -15,8 +15,6 @@ use super::settings::{DYNAMODB_ENDPOINT, StorageOptions};
 const TABLE_NAME: &str = "ddbTableName";
 /// Where the endpoint is looked for, if no storage option gives it.
 const ENDPOINT_VARIABLES: [&str; 3] = ["DYNAMODB_ENDPOINT", "AWS_ENDPOINT_URL_DYNAMODB", "AWS_ENDPOINT_URL"];
-/// The S3 client's default too.
-const DEFAULT_REGION: &str = "us-east-1";
 
 /// One store for each DynamoDB table, so that the tables which it serves can be committed together.
 #[derive(Clone, Default)]
@@ -40,7 +38,7 @@ fn connect(url: &Url, name: &str, options: &StorageOptions) -> Result<DynamoStor
     if settings.is_on(&Key::SkipSignature) {
         return Err(Error::invalid_input("DynamoDB needs credentials: with skip_signature, read the table as s3://"));
     }
-    let region = settings.get(&Key::Region).or(settings.get(&Key::DefaultRegion)).unwrap_or(DEFAULT_REGION);
+    let region = s3::region(&settings);
     let credentials = s3::client(url, options)?.credentials().clone();
     Ok(DynamoStore::with_s3_credentials(credentials, region, endpoint(options, &settings)?.as_deref(), name))
 }

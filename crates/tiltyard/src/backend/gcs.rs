@@ -1,5 +1,6 @@
 //! `gs://`: Google Cloud Storage.
 
+use object_store::ClientConfigKey;
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Key};
 use tiltyard_commit::{Result, Storage};
 use url::Url;
@@ -17,7 +18,8 @@ pub(super) fn connect(root: &Url, options: &StorageOptions) -> Result<Storage> {
     // This client allows plain HTTP unless it is told otherwise.
     let endpoint = settings.endpoint(&Key::BaseUrl, true)?;
 
-    let builder = GoogleCloudStorageBuilder::new().with_http_connector(Connector);
+    let builder = GoogleCloudStorageBuilder::new()
+        .with_http_connector(Connector::new(settings.get(&Key::Client(ClientConfigKey::Timeout))));
     let builder = settings.0.iter().fold(builder, |builder, (key, value)| builder.with_config(*key, value));
     let client = builder.with_bucket_name(bucket).with_retry(cloud::retry_config(options)?).build();
     let client = client.map_err(|cause| settings.refusal(root, &cause))?;

@@ -13,6 +13,10 @@ mod gcs;
 mod memory;
 #[cfg(feature = "aws")]
 mod s3;
+#[cfg(feature = "aws")]
+mod s3_delete;
+#[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
+mod send_queue;
 pub(crate) mod settings;
 
 use std::collections::HashMap;
@@ -60,12 +64,15 @@ impl Backends {
         }
     }
 
-    /// The files at `location`. Those of an `s3+ddb://` location have an `s3://` URL.
-    pub(crate) fn storage(&self, location: &Location) -> Result<Storage> {
+    /// The files at `location`. Those of an `s3+ddb://` location have an `s3://` URL. Where writers
+    /// `rely_on_storage` to pick the winner, a mount that cannot is not written to.
+    pub(crate) fn storage(&self, location: &Location, rely_on_storage: bool) -> Result<Storage> {
         self.options.refuse_unknown()?;
         match (location, &self.own_store) {
             (Location::Url(url), _) => self.storage_at(url),
-            (Location::Local(path), None) => LocalStore::new().with_sync(!self.no_sync).storage(path),
+            (Location::Local(path), None) => {
+                LocalStore::new().with_sync(!self.no_sync).with_create_only_required(rely_on_storage).storage(path)
+            }
             (Location::Local(path), Some(store)) if path.is_absolute() => {
                 let (key, url) = LocalStore::locate(path)?;
                 Ok(Storage::new(store.clone(), key, url))

@@ -1,17 +1,23 @@
 //! `s3://`: Amazon S3 and the servers that speak its protocol.
 
-use object_store::ClientConfigKey;
+use std::sync::{Arc, OnceLock};
+
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::{ClientConfigKey, ClientOptions};
 use tiltyard_commit::{Error, Result, Storage};
 use url::Url;
 
 use super::cloud::{self, Settings};
 use super::connector::Connector;
+use super::s3_delete::IfMatch;
 use super::settings::StorageOptions;
 
 const IDENTITY: &[Key] = &[Key::AccessKeyId, Key::SecretAccessKey, Key::Token];
 const ENDPOINT: &[Key] = &[Key::Endpoint, Key::S3Endpoint];
 const REGION: &[Key] = &[Key::Region, Key::DefaultRegion];
+/// The client's default too.
+const DEFAULT_REGION: &str = "us-east-1";
+const EXPRESS_SUFFIX: &str = "--x-s3";
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
 
 /// The storage options laid over the `AWS_*` variables.
@@ -20,8 +26,46 @@ pub(super) fn settings(options: &StorageOptions) -> Settings<Key> {
 }
 
 pub(super) fn connect(root: &Url, options: &StorageOptions) -> Result<Storage> {
-    let endpoint = endpoint(&settings(options))?;
-    Ok(cloud::bucket(client(root, options)?, root, is_amazon_s3(endpoint.as_ref())))
+    let settings = settings(options);
+    let is_amazon = is_amazon_s3(endpoint(&settings)?.as_ref());
+    let bucket = client(root, options)?;
+    let storage = cloud::bucket(bucket.clone(), root, is_amazon);
+    // Requests to a directory bucket are signed with a session that only the client can use.
+    let is_express = cloud::bucket_name(root)?.ends_with(EXPRESS_SUFFIX) || settings.is_on(&Key::S3Express);
+    if is_express || settings.is_on(&Key::SkipSignature) {
+        return Ok(storage);
+    }
+    Ok(storage.with_conditional_delete(Arc::new(IfMatch {
+        bucket,
+        region: region(&settings).to_owned(),
+        requester_pays: settings.is_on(&Key::RequestPayer) || is_requester(settings.get(&Key::RequestPayer)),
+        is_amazon,
+        connector: connector(&settings),
+        options: client_options(&settings),
+        http: OnceLock::new(),
+    })))
+}
+
+fn is_requester(payer: Option<&str>) -> bool {
+    payer.is_some_and(|payer| payer.eq_ignore_ascii_case("requester"))
+}
+
+pub(super) fn region(settings: &Settings<Key>) -> &str {
+    REGION.iter().find_map(|key| settings.get(key)).unwrap_or(DEFAULT_REGION)
+}
+
+fn connector(settings: &Settings<Key>) -> Connector {
+    Connector::new(settings.get(&Key::Client(ClientConfigKey::Timeout)))
+}
+
+fn client_options(settings: &Settings<Key>) -> ClientOptions {
+    // Loading the system's certificates takes longer than a round trip to a nearby server.
+    let no_tls = !may_use_tls(settings) && PROXY_VARIABLES.iter().all(|name| !is_tls_proxy(name));
+    let options = ClientOptions::new().with_config(ClientConfigKey::NoSystemCertificates, no_tls.to_string());
+    settings.0.iter().fold(options, |options, (key, value)| match key {
+        Key::Client(key) => options.with_config(*key, value),
+        _ => options,
+    })
 }
 
 fn is_amazon_s3(endpoint: Option<&Url>) -> bool {
@@ -41,10 +85,8 @@ pub(super) fn client(root: &Url, options: &StorageOptions) -> Result<AmazonS3> {
     require_region(&settings)?;
     require_credentials(root, &settings)?;
 
-    // Loading the system's certificates takes longer than a round trip to a nearby server.
-    let no_tls = !may_use_tls(&settings) && PROXY_VARIABLES.iter().all(|name| !is_tls_proxy(name));
-    let builder = AmazonS3Builder::new().with_s3_express(bucket.ends_with("--x-s3")).with_http_connector(Connector);
-    let builder = builder.with_config(Key::Client(ClientConfigKey::NoSystemCertificates), no_tls.to_string());
+    let builder = AmazonS3Builder::new().with_s3_express(bucket.ends_with(EXPRESS_SUFFIX));
+    let builder = builder.with_http_connector(connector(&settings)).with_client_options(client_options(&settings));
     let builder = settings.0.iter().fold(builder, |builder, (key, value)| builder.with_config(*key, value));
     let client = builder.with_bucket_name(bucket).with_retry(cloud::retry_config(options)?).build();
     client.map_err(|cause| settings.refusal(root, &cause))

@@ -46,14 +46,14 @@ impl Options {
 
     #[cfg(feature = "directory")]
     fn directory_catalog(&self, location: &Location, warehouse: Option<&Location>) -> Result<Catalog> {
-        let root = self.backends.storage(location)?;
+        let root = self.storage_at(location)?;
         let mut builder = tiltyard_directory::DirectoryCatalog::builder(root.clone());
         builder = builder.retry_policy(self.retry_policy).strict_guard(self.strict_guard);
         builder = match self.backends.manifest_store(location)? {
             Some(store) => self.refuse_choice("DynamoDB").map(|()| builder.commit_point(store))?,
             None => builder.handler(self.chosen_handler()),
         };
-        let warehouse = warehouse.map_or(Ok(root), |warehouse| self.backends.storage(warehouse))?;
+        let warehouse = warehouse.map_or(Ok(root), |warehouse| self.storage_at(warehouse))?;
         let backend = std::sync::Arc::new(builder.warehouse(warehouse.clone()).build()?);
         Ok(Catalog { backend, warehouse: Some(warehouse.url().clone()) })
     }

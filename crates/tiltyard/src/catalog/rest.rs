@@ -38,7 +38,7 @@ impl Options {
     pub(super) fn rest_catalog(&self, url: &Url) -> Result<Catalog> {
         self.backends.options.refuse_unknown()?;
         self.refuse_choice("the REST catalog")?;
-        let mut builder = RestCatalog::builder(url.as_str());
+        let mut builder = RestCatalog::builder(url.as_str()).patience(self.retry_policy.deadline());
         if let Some(token) = self.catalog_setting(CATALOG_TOKEN) {
             builder = builder.token(token.trim());
         }

@@ -9,6 +9,8 @@ mod doctor;
 mod locations;
 mod power_loss;
 mod pylance;
+#[cfg(feature = "aws")]
+mod slow_buckets;
 
 use std::fmt::Debug;
 use std::sync::Arc;
