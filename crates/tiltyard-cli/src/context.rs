@@ -1,7 +1,7 @@
 //! The global flags, and the tables that arguments name under them.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -16,6 +16,7 @@ use tracing_subscriber::prelude::*;
 use crate::exit::Usage;
 use crate::flags::duration;
 use crate::output::Printer;
+use crate::output::progress::WaitNotes;
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
@@ -30,7 +31,7 @@ pub(crate) struct GlobalFlags {
     /// Do not wait for the disk: faster, but a power cut can lose commits
     #[arg(long, global = true)]
     no_sync: bool,
-    /// How long a commit keeps trying once its files are written, such as 30s
+    /// How long a commit keeps trying, and the longest wait without progress, such as 30s [default: 5m]
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     deadline: Option<Duration>,
     /// Print JSON
@@ -47,7 +48,9 @@ impl GlobalFlags {
         // Only our own crates log: HTTP clients and cloud SDKs would print credentials.
         let ours = Targets::new().with_target("tiltyard", level);
         let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false).with_target(false);
-        tracing_subscriber::registry().with(layer.log_internal_errors(false)).with(ours).init();
+        let waits = Targets::new().with_target(tiltyard::commit::WAITING, Level::INFO);
+        let notes = std::io::stderr().is_terminal().then(|| WaitNotes::default().with_filter(waits));
+        tracing_subscriber::registry().with(layer.log_internal_errors(false).with_filter(ours)).with(notes).init();
     }
 }
 
@@ -99,14 +102,18 @@ impl Context {
 
     /// The table that an argument names.
     pub(crate) async fn table(&self, argument: &OsStr) -> Result<Table> {
-        Ok(match self.catalog_if_any().await? {
-            Some(catalog) => catalog.table(name(argument)?).await?,
-            None if Path::new(argument).is_file() => bail!(
+        if let Some(catalog) = self.catalog_if_any().await? {
+            return Ok(catalog.table(name(argument)?).await?);
+        }
+        let table = self.options.table(argument).await?;
+        let storage = table.storage();
+        if storage.file_system().is_some() && storage.head(storage.root()).await?.is_some() {
+            bail!(
                 "{} is a file, but a table is a folder; to make one of it, run: tiltyard write TABLE {0}",
                 argument.display()
-            ),
-            None => self.options.table(argument).await?,
-        })
+            );
+        }
+        Ok(table)
     }
 
     pub(crate) async fn open(&self, argument: &OsStr, at: At) -> Result<Dataset> {

@@ -1,12 +1,19 @@
-//! The progress bar. It is drawn on standard error, only on a terminal, and only once the work has taken a while.
+//! The progress bar, and notes on what it is waiting for. They go to standard error, only on a terminal, and only once
+//! the work has taken a while.
 
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::fmt::Debug;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tiltyard::Progress;
+use tracing::field::Field;
+use tracing::{Event, Subscriber};
+use tracing_subscriber::layer::{Context, Layer};
 
 const QUIET_START: Duration = Duration::from_millis(500);
+/// Requests that were sent together fall silent together, and one note stands for them all.
+const BETWEEN_NOTES: Duration = Duration::from_secs(2);
 
 /// The one bar of this process, which messages and Ctrl-C have to clear.
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
@@ -50,6 +57,22 @@ pub(crate) fn track(task: &'static str, expected: Option<u64>) -> impl Fn(Progre
             None => set_style("{spinner} {msg} {human_pos} rows, {elapsed}"),
         }
         bar().set_position(progress.done);
+    }
+}
+
+/// Prints the library's [word](tiltyard::commit::WAITING) of a wait without progress.
+#[derive(Default)]
+pub(crate) struct WaitNotes {
+    last: Mutex<Option<Instant>>,
+}
+
+impl<S: Subscriber> Layer<S> for WaitNotes {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|last| last.elapsed() >= BETWEEN_NOTES) {
+            *last = Some(Instant::now());
+            event.record(&mut |_: &Field, text: &dyn Debug| super::message("note", format_args!("{text:?}")));
+        }
     }
 }
 

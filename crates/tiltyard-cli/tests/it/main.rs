@@ -9,9 +9,12 @@ mod formats;
 mod maintenance;
 #[cfg(unix)]
 mod manual;
+#[cfg(target_os = "linux")]
+mod mounted_buckets;
 mod process;
 mod races;
 mod releases;
 mod serve;
 mod shell;
 mod storage;
+mod waiting;
