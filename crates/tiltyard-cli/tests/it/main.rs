@@ -14,9 +14,12 @@ mod maintenance;
 #[cfg(unix)]
 mod manual;
 mod names;
+#[cfg(target_os = "linux")]
+mod mounted_buckets;
 mod process;
 mod races;
 mod releases;
 mod serve;
 mod shell;
 mod storage;
+mod waiting;

@@ -59,9 +59,10 @@ impl Table {
         Self { handler, ..self }
     }
 
-    /// Sets how long commits keep trying.
+    /// Sets how long commits keep trying, and how long any call waits without progress.
     pub fn with_retry_policy(self, retry_policy: RetryPolicy) -> Self {
-        Self { retry_policy, ..self }
+        let storage = retry_policy.deadline.into_iter().fold(self.storage, Storage::with_patience);
+        Self { retry_policy, storage, ..self }
     }
 
     /// Reads the head after every commit, even if the table's config has [`SKIP_CHECK_AFTER_PUT`].
