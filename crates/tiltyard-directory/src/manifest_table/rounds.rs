@@ -65,6 +65,8 @@ impl ManifestTable {
     /// Whether the request was granted, durably, or was overtaken.
     pub(crate) async fn submit(&self, request: Request) -> Answer {
         let _caller = Caller::enter(&self.queue);
+        // Other callers may lead the round ahead and our own, and then their progress is not seen here.
+        tiltyard_commit::Heartbeat::current().allow(self.table.retry_policy().deadline());
         let (reply, mut receiver) = oneshot::channel();
         lock(&self.queue.waiting).push(Waiter { request, env: self.env.clone(), reply });
         loop {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use tiltyard_commit::{
-    Catalog, Env, Error, Name, Page, Properties, Result, RetryPolicy, StoreHandler, Subject, Table, TableEntry,
+    Catalog, Error, Name, Page, Properties, Result, RetryPolicy, StoreHandler, Subject, Table, TableEntry,
 };
 use url::Url;
 
@@ -65,7 +65,7 @@ impl RestCatalog {
         worth_repeating: fn(&Failure) -> bool,
     ) -> Result<T, Failure> {
         let policy = RetryPolicy::default().with_deadline(RETRY_FOR).with_max_attempts(MAX_ATTEMPTS);
-        let mut backoff = policy.start(&Env::default());
+        let mut backoff = policy.start(&self.transport.env);
         loop {
             let failure = match self.transport.send(&request).await {
                 Ok(answer) => return Ok(answer),

@@ -15,7 +15,9 @@ fn row(id: i64) -> RecordBatch {
 }
 
 fn table(store: &FaultyStore) -> Table {
-    Table::new(Storage::new(store.shared(), "t".into(), "memory:///t".parse().unwrap()).with_known_create_only())
+    let storage = Storage::new(store.shared(), "t".into(), "memory:///t".parse().unwrap());
+    // A paused clock would race through any timer while the codec works on threads of its own.
+    Table::new(storage.with_known_create_only().with_patience(std::time::Duration::MAX))
 }
 
 /// A table that holds id 0.

@@ -35,7 +35,9 @@ pub(crate) fn rows(ids: impl IntoIterator<Item = i64> + Clone) -> RecordBatch {
 
 /// A new handle of the table in `store`, which shares no queue or cache with others.
 pub(crate) fn table_in(store: &FaultyStore) -> Table {
-    Table::new(Storage::new(store.shared(), "t".into(), "memory:///t".parse().unwrap()).with_known_create_only())
+    let storage = Storage::new(store.shared(), "t".into(), "memory:///t".parse().unwrap());
+    // A paused clock would race through any timer while the codec works on threads of its own.
+    Table::new(storage.with_known_create_only().with_patience(std::time::Duration::MAX))
 }
 
 pub(crate) fn local(directory: &Path) -> Table {
