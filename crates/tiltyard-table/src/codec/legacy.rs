@@ -10,8 +10,10 @@ use lance_io::traits::{Reader, Writer};
 use object_store::path::Path;
 use tiltyard_commit::{Error, Result, Storage};
 
-use super::Selection;
+use super::meter::Meter;
+use super::pages::Pages;
 use super::source::Source;
+use super::{Allowance, Selection};
 
 #[derive(Debug, Clone)]
 pub(crate) struct LegacyReader {
@@ -45,7 +47,12 @@ impl LegacyReader {
         self.source.len()
     }
 
-    pub(crate) async fn read_fields(&self, fields: &LanceSchema, rows: &Selection) -> Result<RecordBatch> {
+    pub(crate) async fn read_fields(
+        &self,
+        fields: &LanceSchema,
+        rows: &Selection,
+        allowance: &Allowance,
+    ) -> Result<RecordBatch> {
         let read = |source: Arc<Source>| async move {
             let mut decoder = self.decoder.clone();
             decoder.object_reader = source;
@@ -54,7 +61,7 @@ impl LegacyReader {
                 Selection::Offsets(offsets) => decoder.take(offsets, fields).await,
             }
         };
-        self.source.decode(read).await
+        self.source.metered(Meter::new(Arc::new(Pages::uncompressed()), allowance)).decode(read).await
     }
 }
 

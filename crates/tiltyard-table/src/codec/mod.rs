@@ -4,9 +4,12 @@
 //!
 //! [`Storage`]: tiltyard_commit::Storage
 
+mod allowance;
 mod dictionaries;
 mod legacy;
 mod lossless;
+mod meter;
+mod pages;
 mod reader;
 mod sink;
 mod source;
@@ -20,6 +23,7 @@ use std::sync::Arc;
 use lance_file::version::ConcreteFileVersion;
 use tiltyard_commit::{Error, Result};
 
+pub(crate) use allowance::{Allowance, BATCH_BYTES, Fit, MAX_BATCH_BYTES, TooLarge};
 pub(crate) use dictionaries::{Vocabulary, narrow_dictionaries};
 pub(crate) use legacy::{LegacyReader, load_dictionaries};
 pub(crate) use reader::FileReader;
@@ -114,6 +118,37 @@ impl Selection {
             Self::Offsets(offsets) => (0..0, &offsets[..]),
         };
         range.chain(listed.iter().copied())
+    }
+
+    /// The number of rows from the first to the last, selected or not.
+    pub(crate) fn span(&self) -> u64 {
+        match self {
+            Self::Range(_) => self.len() as u64,
+            Self::Offsets(offsets) => {
+                offsets.first().zip(offsets.last()).map_or(0, |(first, last)| u64::from(last - first) + 1)
+            }
+        }
+    }
+
+    fn count_within(&self, rows: &Range<u64>) -> u64 {
+        match self {
+            Self::Range(range) => range.end.min(rows.end).saturating_sub(range.start.max(rows.start)),
+            Self::Offsets(offsets) => {
+                let before = |row| offsets.partition_point(|offset| u64::from(*offset) < row) as u64;
+                before(rows.end) - before(rows.start)
+            }
+        }
+    }
+
+    /// The same rows, this many at a time.
+    pub(crate) fn chunks(&self, rows: usize) -> Vec<Self> {
+        match self {
+            Self::Range(range) => {
+                let chunk = |start: u64| Self::Range(start..range.end.min(start + rows as u64));
+                range.clone().step_by(rows).map(chunk).collect()
+            }
+            Self::Offsets(offsets) => offsets.chunks(rows).map(|chunk| Self::Offsets(chunk.into())).collect(),
+        }
     }
 
     /// The rows for which `mask`, which has an entry per row, is set.

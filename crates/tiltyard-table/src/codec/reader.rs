@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 use arrow::datatypes::Schema;
-use futures::TryStreamExt;
+use arrow::error::ArrowError;
+use futures::{TryFutureExt, TryStreamExt};
 use lance_core::cache::LanceCache;
 use lance_core::datatypes::Schema as LanceSchema;
 use lance_encoding::decoder::{DecoderConfig, FilterExpression};
@@ -18,8 +19,11 @@ use lance_io::traits::Reader;
 use object_store::path::Path;
 use tiltyard_commit::{Result, Storage};
 
-use super::Selection;
+use super::meter::Meter;
+use super::pages::Pages;
 use super::source::Source;
+use super::{Allowance, Selection, narrow_dictionaries};
+use crate::scan::{batch_bytes, row_bytes};
 
 const FOOTER_BYTES: usize = 40;
 /// Room for the decoded page metadata of one open file.
@@ -30,6 +34,7 @@ const PAGE_CACHE_BYTES: usize = 16 << 20;
 pub(crate) struct FileReader {
     source: Source,
     decoder: lance_file::reader::FileReader,
+    pages: Arc<Pages>,
 }
 
 impl FileReader {
@@ -40,8 +45,9 @@ impl FileReader {
 
     pub(crate) async fn new(source: Source) -> Result<Self> {
         check_footer(&source)?;
-        let decoder = source.decode(open_decoder).await?;
-        Ok(Self { source, decoder })
+        let open = |source| open_decoder(source).map_ok(|decoder| (Arc::new(Pages::of(&decoder)), decoder));
+        let (pages, decoder) = source.decode(open).await?;
+        Ok(Self { source, decoder, pages })
     }
 
     pub(crate) fn rows(&self) -> u64 {
@@ -67,9 +73,9 @@ impl FileReader {
     }
 
     /// Reads every column of the selected rows.
-    pub(crate) async fn read_columns(&self, rows: Selection) -> Result<RecordBatch> {
+    pub(crate) async fn read_columns(&self, rows: Selection, allowance: &Allowance) -> Result<RecordBatch> {
         let whole = || Ok(versions::reader_projection_from_whole_schema(self.decoder.schema(), self.decoder.version()));
-        self.read(whole, &rows).await
+        self.read(whole, &rows, allowance).await
     }
 
     /// Reads `fields`, whose ids `columns` maps to positions in the file. The names in the file play no part.
@@ -78,16 +84,18 @@ impl FileReader {
         fields: &LanceSchema,
         columns: &BTreeMap<u32, u32>,
         rows: &Selection,
+        allowance: &Allowance,
     ) -> Result<RecordBatch> {
-        self.read(|| versions::reader_projection_from_field_ids(self.decoder.version(), fields, columns), rows).await
+        let projection = || versions::reader_projection_from_field_ids(self.decoder.version(), fields, columns);
+        self.read(projection, rows, allowance).await
     }
 
     async fn read(
         &self,
         projection: impl FnOnce() -> lance_core::Result<ReaderProjection>,
         rows: &Selection,
+        allowance: &Allowance,
     ) -> Result<RecordBatch> {
-        let batch_rows = u32::try_from(rows.len()).unwrap_or(u32::MAX).max(1);
         let params = match rows {
             Selection::Range(range) => ReadBatchParams::Range(range.start as usize..range.end as usize),
             Selection::Offsets(offsets) => ReadBatchParams::Indices(UInt32Array::from(offsets.to_vec())),
@@ -98,18 +106,45 @@ impl FileReader {
             if rows.len() == 0 {
                 return Ok(RecordBatch::new_empty(schema));
             }
-            let decoder = self.decoder.with_scheduler(source);
+            let columns = projection.column_indices.clone();
+            let at_a_time = self.pages.rows_at_a_time(&columns, rows);
+            allowance.foresee(self.pages.constant_bytes(&columns, rows));
+            // The batches of a narrow dictionary may not join.
+            if at_a_time < rows.len() && narrow_dictionaries(&projection.schema).next().is_some() {
+                allowance.refuse();
+            }
+            allowance.check()?;
+            let (decoder, batch_rows) = (self.decoder.with_scheduler(source), at_a_time.try_into().unwrap_or(u32::MAX));
             let stream =
                 decoder.read_stream_projected(params, batch_rows, 1, projection, FilterExpression::no_filter());
-            let batches: Vec<_> = stream.await?.try_collect().await?;
+            let (mut stream, mut batches) = (stream.await?, Vec::new());
+            // The dictionaries have been fetched by now, and nothing has been decoded.
+            if self.pages.rows_at_a_time(&columns, rows) < at_a_time {
+                allowance.refuse();
+            }
+            allowance.check()?;
+            let mut unread = rows.len();
+            while let Some(batch) = stream.try_next().await? {
+                unread = unread.saturating_sub(batch.num_rows());
+                allowance.hold(batch_bytes(&batch), row_bytes(&batch).saturating_mul(unread as u64));
+                allowance.check()?;
+                batches.push(if at_a_time < rows.len() { without_spare_room(batch)? } else { batch });
+            }
             Ok(concat_batches(&schema, &batches)?)
         };
-        let batch = self.source.decode(read).await?;
+        let batch = self.source.metered(Meter::new(self.pages.clone(), allowance)).decode(read).await?;
         if batch.num_rows() != rows.len() {
             return Err(self.source.corrupt(format!("{} rows were read instead of {}", batch.num_rows(), rows.len())));
         }
         Ok(batch)
     }
+}
+
+/// The decoder reserves a dictionary's mean length for each row, however short the rows' own values are.
+fn without_spare_room(batch: RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let (schema, mut columns, _) = batch.into_parts();
+    columns.iter_mut().for_each(Array::shrink_to_fit);
+    RecordBatch::try_new(schema, columns)
 }
 
 /// The decoder allocates by the footer's counts before it checks them.

@@ -13,6 +13,7 @@ use object_store::path::Path;
 use tiltyard_commit::{Error, Result, Storage, Subject};
 
 use super::describe;
+use super::meter::Meter;
 use crate::task::{catch_panic, spawn};
 
 /// Files up to this size are fetched whole, in the request that opens them.
@@ -33,12 +34,19 @@ pub(crate) struct Source {
     tail: Bytes,
     /// The decoders flatten errors into text, so the first failure is kept here with its kind.
     failure: Arc<Mutex<Option<Error>>>,
+    meter: Option<Arc<Meter>>,
 }
 
 impl Source {
     /// A file that has not been uploaded yet.
     pub(crate) fn in_memory(storage: &Storage, path: Path, bytes: Bytes) -> Self {
-        Self { storage: storage.clone(), path, size: bytes.len() as u64, tail: bytes, failure: Arc::default() }
+        let size = bytes.len() as u64;
+        Self { storage: storage.clone(), path, size, tail: bytes, failure: Arc::default(), meter: None }
+    }
+
+    /// The same file, for one read.
+    pub(super) fn metered(&self, meter: Meter) -> Self {
+        Self { meter: Some(Arc::new(meter)), ..self.clone() }
     }
 
     pub(crate) async fn open(storage: &Storage, path: Path, recorded_size: Option<u64>) -> Result<Self> {
@@ -46,7 +54,7 @@ impl Source {
             Some(size) => size,
             None => size_of(storage, &path).await?,
         };
-        let mut source = Self { storage: storage.clone(), path, size, tail: Bytes::new(), failure: Arc::default() };
+        let mut source = Self { size, ..Self::in_memory(storage, path, Bytes::new()) };
         let start = if size <= WHOLE_FILE_BYTES { 0 } else { size - TAIL_BYTES };
         match source.fetch(start..size).await {
             Ok(tail) => source.tail = tail,
@@ -168,11 +176,19 @@ fn can_join(span: &Range<u64>, next: &Range<u64>) -> bool {
 
 impl lance_encoding::EncodingsIo for Source {
     fn submit_request(&self, ranges: Vec<Range<u64>>, _: u64) -> BoxFuture<'static, lance_core::Result<Vec<Bytes>>> {
+        if let Some(Err(refused)) = self.meter.as_ref().map(|meter| meter.before_fetching(&ranges)) {
+            return std::future::ready(Err(refused)).boxed();
+        }
         let (reader, source) = (self.clone(), self.clone());
-        let fetch = async move { reader.fetch_all(&ranges).await };
+        let fetch = async move { Ok((reader.fetch_all(&ranges).await?, ranges)) };
         // Decoders await one column after another; spawning puts all their requests in flight together.
         let fetch = if self.is_in_memory() { fetch.boxed() } else { spawn(fetch).boxed() };
-        fetch.map(move |fetched| Ok(fetched.map_err(|error| source.remember(error))?)).boxed()
+        let pass_on = move |fetched: Result<(Vec<Bytes>, Vec<Range<u64>>)>| {
+            let (fetched, ranges) = fetched.map_err(|error| source.remember(error))?;
+            source.meter.iter().try_for_each(|meter| meter.before_decoding(&ranges, &fetched))?;
+            Ok(fetched)
+        };
+        fetch.map(pass_on).boxed()
     }
 }
 
@@ -194,9 +210,14 @@ impl lance_io::traits::Reader for Source {
     }
 
     fn get_range(&self, range: Range<usize>) -> BoxFuture<'static, object_store::Result<Bytes>> {
-        let source = self.clone();
-        async move { source.fetch(range.start as u64..range.end as u64).await.map_err(|error| source.remember(error)) }
-            .boxed()
+        let (source, range) = (self.clone(), range.start as u64..range.end as u64);
+        async move {
+            let admitted =
+                source.meter.iter().try_for_each(|meter| meter.before_fetching(std::slice::from_ref(&range)));
+            admitted.map_err(|refused| object_store::Error::Generic { store: "table", source: refused.into() })?;
+            source.fetch(range).await.map_err(|error| source.remember(error))
+        }
+        .boxed()
     }
 
     fn get_all(&self) -> BoxFuture<'_, object_store::Result<Bytes>> {

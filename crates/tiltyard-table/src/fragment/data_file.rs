@@ -9,7 +9,7 @@ use object_store::path::Path;
 use tiltyard_commit::{Error, Result, Storage};
 use tiltyard_format::pb;
 
-use crate::codec::{FileReader, FileVersion, LegacyReader, Selection, Source};
+use crate::codec::{Allowance, FileReader, FileVersion, LegacyReader, Selection, Source};
 use crate::view::View;
 
 #[derive(Debug, Clone)]
@@ -69,10 +69,11 @@ impl DataFileReader {
         fields: &LanceSchema,
         columns: &BTreeMap<u32, u32>,
         rows: &Selection,
+        allowance: &Allowance,
     ) -> Result<RecordBatch> {
         match self {
-            Self::Legacy(reader, _) => reader.read_fields(fields, rows).await,
-            Self::Current(reader) => reader.read_fields(fields, columns, rows).await,
+            Self::Legacy(reader, _) => reader.read_fields(fields, rows, allowance).await,
+            Self::Current(reader) => reader.read_fields(fields, columns, rows, allowance).await,
         }
     }
 }

@@ -16,7 +16,8 @@ use tiltyard_format::{Fragment, pb};
 use super::assemble::{assemble, part_held, readable_together};
 use super::data_file::{self, DataFileReader};
 use super::read_deletions;
-use crate::codec::{Selection, narrow_dictionaries};
+use crate::codec::{Allowance, Fit, Selection, narrow_dictionaries};
+use crate::scan::least_row_bytes;
 use crate::schema::TableSchema;
 use crate::view::View;
 
@@ -103,24 +104,38 @@ impl FragmentReader {
     }
 
     /// Reads `columns`, which the fragment was opened for, of the selected rows. Deletions are the caller's concern.
-    pub(crate) async fn read(&self, columns: &TableSchema, rows: &Selection) -> Result<RecordBatch> {
+    pub(crate) async fn read(&self, columns: &TableSchema, rows: &Selection) -> Result<Fit<RecordBatch>> {
+        let allowance = Allowance::for_parts(rows.len());
+        allowance.settle(self.read_within(columns, rows, &allowance).await)
+    }
+
+    async fn read_within(&self, columns: &TableSchema, rows: &Selection, allowance: &Allowance) -> Result<RecordBatch> {
         if let Selection::Offsets(offsets) = rows
             && let (Some(&first), Some(&last)) = (offsets.first(), offsets.last())
             && let span = (last - first) as usize + 1
             && span < offsets.len() * DENSE_ONE_IN
             && !columns.is_empty()
         {
-            let batch = self.read_exactly(columns, &Selection::Range(first.into()..u64::from(last) + 1)).await?;
+            let all = Selection::Range(first.into()..u64::from(last) + 1);
+            let batch = self.read_exactly(columns, &all, allowance).await?;
             let mut wanted = BooleanBufferBuilder::new(span);
             wanted.append_n(span, false);
             offsets.iter().for_each(|offset| wanted.set_bit((offset - first) as usize, true));
             return filter_record_batch(&batch, &BooleanArray::new(wanted.finish(), None)).map_err(|e| self.unfit(&e));
         }
-        self.read_exactly(columns, rows).await
+        self.read_exactly(columns, rows, allowance).await
     }
 
-    async fn read_exactly(&self, columns: &TableSchema, rows: &Selection) -> Result<RecordBatch> {
-        let parts = try_join_all(self.files.iter().map(|file| file.read(columns.stored(), rows))).await?;
+    async fn read_exactly(
+        &self,
+        columns: &TableSchema,
+        rows: &Selection,
+        allowance: &Allowance,
+    ) -> Result<RecordBatch> {
+        // A column that is all nulls, or in no file, takes its width too.
+        allowance.foresee(least_row_bytes(columns.arrow().fields()).saturating_mul(rows.len() as u64));
+        allowance.check().map_err(Error::internal)?;
+        let parts = try_join_all(self.files.iter().map(|file| file.read(columns.stored(), rows, allowance))).await?;
         let parts: Vec<_> = parts.into_iter().flatten().collect();
         put_together(columns, &parts, rows.len()).map_err(|cause| self.unfit(&cause))
     }
@@ -155,7 +170,7 @@ impl OpenFile {
     }
 
     /// Reads whatever part of `wanted` this file holds.
-    async fn read(&self, wanted: &LanceSchema, rows: &Selection) -> Result<Vec<RecordBatch>> {
+    async fn read(&self, wanted: &LanceSchema, rows: &Selection, allowance: &Allowance) -> Result<Vec<RecordBatch>> {
         let holds = |id: i32| u32::try_from(id).is_ok_and(|id| self.columns.contains_key(&id));
         let filled = |field: &LanceField| self.dictionaries.as_ref()?.stored().field_by_id(field.id);
         let held = |field| part_held(filled(field).unwrap_or(field), &holds);
@@ -164,7 +179,7 @@ impl OpenFile {
             return Ok(Vec::new());
         }
         let read = |fields| async move {
-            self.reader.read(&LanceSchema { fields, ..LanceSchema::default() }, &self.columns, rows).await
+            self.reader.read(&LanceSchema { fields, ..LanceSchema::default() }, &self.columns, rows, allowance).await
         };
         try_join_all(readable_together(fields).into_iter().map(read)).await
     }

@@ -8,7 +8,8 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_empty
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, UInt32Type, UInt64Type};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use quick_cache::Weighter;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use tiltyard_commit::{Error, Result, Storage};
@@ -19,7 +20,7 @@ use uuid::Uuid;
 use super::entry::is_key_type;
 use super::files::{PAGE_ROWS, PAGE_ROWS_KEY, PARTITIONED_KEY, Pair};
 use super::keys::{Probe, comparator};
-use crate::codec::{FileReader, Selection};
+use crate::codec::{Allowance, FileReader, Selection};
 use crate::scan::unworkable;
 
 const CACHED_PAGE_BYTES: u64 = 256 << 20;
@@ -116,8 +117,10 @@ impl Tree {
         }
         let (lowest, highest) = match lookup.rows() {
             0 => (new_empty_array(&key_type), new_empty_array(&key_type)),
-            pages => page_bounds(&lookup.read_columns(Selection::Range(0..pages)).await?, &key_type)
-                .ok_or_else(|| corrupt("it does not list its data file's pages in order"))?,
+            pages => {
+                page_bounds(&lookup.read_columns(Selection::Range(0..pages), &Allowance::unlimited()).await?, &key_type)
+                    .ok_or_else(|| corrupt("it does not list its data file's pages in order"))?
+            }
         };
         Ok(Some(Self { id: segment.uuid()?, data, data_name, page_rows, lowest, highest, fragments: OnceCell::new() }))
     }
@@ -170,7 +173,7 @@ impl Tree {
                 None => missing.push(number),
             }
         }
-        let mut reads = stream::iter(self.runs(missing)).map(|run| self.read(run)).buffer_unordered(PARALLEL_READS);
+        let mut reads = self.read_all(missing);
         while let Some(pages) = reads.try_next().await? {
             for (number, page) in pages {
                 collect(number, &page)?;
@@ -185,7 +188,7 @@ impl Tree {
     pub(super) async fn fragments(&self) -> Result<&RoaringBitmap> {
         let read = || async {
             let mut fragments = RoaringBitmap::new();
-            let mut reads = stream::iter(self.runs(0..self.pages())).map(|run| self.read(run)).buffered(PARALLEL_READS);
+            let mut reads = self.read_all(0..self.pages());
             while let Some(pages) = reads.try_next().await? {
                 fragments.extend(pages.iter().flat_map(|(_, page)| page.addresses.iter().copied()).map(fragment_of));
             }
@@ -208,10 +211,23 @@ impl Tree {
         runs
     }
 
-    async fn read(&self, pages: Range<usize>) -> Result<Vec<(usize, Page)>> {
+    /// The pages with these ascending numbers, a few at a time. A run of long keys is read page by page.
+    fn read_all(&self, pages: impl IntoIterator<Item = usize>) -> BoxStream<'_, Result<Vec<(usize, Page)>>> {
+        let read = move |run: Range<usize>| async move {
+            let allowance = Allowance::for_parts(run.len());
+            let alone = move |page: usize| async move { self.read(page..page + 1, &Allowance::unlimited()).await };
+            Ok::<_, Error>(match allowance.settle(self.read(run.clone(), &allowance).await)? {
+                Ok(pages) => stream::iter([Ok(pages)]).boxed(),
+                Err(_) => stream::iter(run).then(alone).boxed(),
+            })
+        };
+        stream::iter(self.runs(pages)).map(read).buffered(PARALLEL_READS).try_flatten().boxed()
+    }
+
+    async fn read(&self, pages: Range<usize>, allowance: &Allowance) -> Result<Vec<(usize, Page)>> {
         let start = |page: usize| (page as u64).saturating_mul(self.page_rows).min(self.data.rows());
         let first = start(pages.start);
-        let batch = self.data.read_columns(Selection::Range(first..start(pages.end))).await?;
+        let batch = self.data.read_columns(Selection::Range(first..start(pages.end)), allowance).await?;
         let page = |number| {
             let rows = (start(number) - first) as usize..(start(number + 1) - first) as usize;
             let page = self.checked_page(number, &batch, rows);

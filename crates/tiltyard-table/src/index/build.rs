@@ -95,7 +95,7 @@ impl Builder {
         let sorting = tokio::task::spawn_blocking(move || {
             // The input also ends when the build fails or is dropped, and then nobody is waiting for the rest.
             let input = std::iter::from_fn(|| input.blocking_recv().filter(|_| !output.is_closed()));
-            sort.run(input, |chunk| output.blocking_send(chunk).is_ok())
+            sort.run(input, |chunk, page_rows| output.blocking_send((chunk, page_rows)).is_ok())
         });
 
         // Deleted rows are indexed too, so that the segment depends on data files alone and outlives a restore.
@@ -115,9 +115,9 @@ impl Builder {
 
         let mut writer = TreeWriter::new(directory, key.data_type(), view.file_version()?)?;
         let mut pass = self.observer.start(Some(rows));
-        while let Some(chunk) = sorted.recv().await {
+        while let Some((chunk, page_rows)) = sorted.recv().await {
             pass.advance(chunk.keys.len());
-            writer.write(chunk).await?;
+            writer.write(chunk, page_rows).await?;
         }
         sorting.await.map_err(Error::internal)?.map_err(|error| match error {
             arrow::error::ArrowError::IoError(_, cause) => {
@@ -140,6 +140,7 @@ struct TreeWriter {
     data: (SchemaRef, FileWriter),
     lookup: (SchemaRef, FileWriter),
     pages: u32,
+    page_rows: usize,
 }
 
 impl TreeWriter {
@@ -155,13 +156,13 @@ impl TreeWriter {
         let count = |name| Field::new(name, DataType::UInt32, false);
         let data = open(DATA_FILE, vec![key("values"), Field::new("ids", DataType::UInt64, false)])?;
         let mut lookup = open(LOOKUP_FILE, vec![key("min"), key("max"), count("null_count"), count("page_idx")])?;
-        lookup.1.add_metadata(PAGE_ROWS_KEY, &PAGE_ROWS.to_string());
         lookup.1.add_metadata(PARTITIONED_KEY, "false");
-        Ok(Self { data, lookup, pages: 0 })
+        Ok(Self { data, lookup, pages: 0, page_rows: PAGE_ROWS })
     }
 
-    async fn write(&mut self, Chunk { keys, addresses }: Chunk) -> Result<()> {
-        let pages = || (0..keys.len()).step_by(PAGE_ROWS).map(|start| start..keys.len().min(start + PAGE_ROWS));
+    async fn write(&mut self, Chunk { keys, addresses }: Chunk, page_rows: usize) -> Result<()> {
+        self.page_rows = page_rows;
+        let pages = || (0..keys.len()).step_by(page_rows).map(|start| start..keys.len().min(start + page_rows));
         let keys_at = |rows: UInt32Array| take(&keys, &rows, None).map_err(unworkable);
         let null_counts = pages().map(|page| keys.slice(page.start, page.len()).null_count() as u32);
         let first_page = self.pages;
@@ -177,7 +178,8 @@ impl TreeWriter {
         self.data.1.write(&rows).await
     }
 
-    async fn finish(self, directory: &Storage) -> Result<Vec<pb::IndexFile>> {
+    async fn finish(mut self, directory: &Storage) -> Result<Vec<pb::IndexFile>> {
+        self.lookup.1.add_metadata(PAGE_ROWS_KEY, &self.page_rows.to_string());
         let finish = async |name: &str, writer: FileWriter| {
             let mut file = writer.finish().await?;
             file.upload(directory).await?;

@@ -18,7 +18,7 @@ pub(super) const LOOKUP_FILE: &str = "page_lookup.lance";
 pub(super) const PAGE_ROWS_KEY: &str = "batch_size";
 /// In the lookup's metadata: whether the pages are spread over several data files.
 pub(super) const PARTITIONED_KEY: &str = "range_partitioned";
-/// The page size that we write, and that applies where the lookup names none.
+/// The page size that we write unless keys are long, and that applies where the lookup names none.
 pub(super) const PAGE_ROWS: usize = 4096;
 
 /// The directory of one segment.

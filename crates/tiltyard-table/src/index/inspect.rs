@@ -9,7 +9,7 @@ use tiltyard_format::Index;
 use super::btree::{Tree, fragment_of};
 use super::files::Pair;
 use super::inventory::{is_plain_btree, kind};
-use crate::codec::{LegacyReader, Selection, Source};
+use crate::codec::{Allowance, LegacyReader, Selection, Source};
 use crate::schema::TableSchema;
 
 const ADDRESSES_PER_READ: u64 = 1 << 20;
@@ -42,7 +42,7 @@ async fn legacy_coverage(table: &Storage, files: Pair) -> Result<RoaringBitmap> 
     let mut fragments = RoaringBitmap::new();
     for start in (0..data.rows()).step_by(ADDRESSES_PER_READ as usize) {
         let rows = Selection::Range(start..data.rows().min(start + ADDRESSES_PER_READ));
-        let batch = data.read_fields(addresses.stored(), &rows).await?;
+        let batch = data.read_fields(addresses.stored(), &rows, &Allowance::unlimited()).await?;
         let columns = batch.columns().iter().filter_map(|column| column.as_primitive_opt::<UInt64Type>());
         fragments.extend(columns.flat_map(|column| column.values().iter().copied()).map(fragment_of));
     }

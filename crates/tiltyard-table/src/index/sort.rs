@@ -15,12 +15,15 @@ use arrow::error::ArrowError;
 use roaring::RoaringTreemap;
 
 use super::entry::{Entry, Narrow, Wide};
+use crate::codec::MAX_BATCH_BYTES;
 use crate::task::parallelism;
 
 /// An output chunk ends at the first page boundary past this size.
 const CHUNK_BYTES: usize = 2 << 20;
 /// Keeps the keys of one page within Arrow's 32-bit offsets.
 const MAX_PAGE_BYTES: usize = 1 << 30;
+/// The lookup holds two keys of each page, and is read whole.
+const MIN_PAGE_ROWS: usize = 16;
 const SPILL_BUFFER_BYTES: usize = 256 << 10;
 const MIN_ENTRIES_PER_THREAD: usize = 1 << 16;
 
@@ -33,18 +36,19 @@ pub(super) struct Chunk {
 /// How to sort.
 pub(super) struct Sort {
     pub(super) key_type: DataType,
-    /// Each output chunk but the last holds a multiple of this many rows.
+    /// The rows of a page, unless keys are long.
     pub(super) page_rows: usize,
     pub(super) memory_bytes: usize,
     pub(super) spill_directory: PathBuf,
 }
 
 impl Sort {
-    /// Passes the rows of `input` to `output` in ascending order, nulls first, until that returns false.
+    /// Passes the rows of `input` to `output` in ascending order, nulls first, until that returns false. It is also
+    /// told the rows of a page, of which each chunk but the last holds a multiple.
     pub(super) fn run(
         &self,
         input: impl Iterator<Item = Chunk>,
-        output: impl FnMut(Chunk) -> bool,
+        output: impl FnMut(Chunk, usize) -> bool,
     ) -> Result<(), ArrowError> {
         if Narrow::holds(&self.key_type) {
             self.run_as::<Narrow>(input, output)
@@ -56,8 +60,9 @@ impl Sort {
     fn run_as<E: Entry>(
         &self,
         input: impl Iterator<Item = Chunk>,
-        output: impl FnMut(Chunk) -> bool,
+        output: impl FnMut(Chunk, usize) -> bool,
     ) -> Result<(), ArrowError> {
+        let (long, mut long_keys) = (MAX_BATCH_BYTES as usize / self.page_rows, Vec::new());
         let mut nulls = RoaringTreemap::new();
         let mut entries: Vec<E> = Vec::new();
         let mut bytes = 0;
@@ -66,6 +71,7 @@ impl Sort {
             let held = entries.len();
             set_nulls_aside(&chunk, &mut nulls, &mut entries)?;
             bytes += entries.iter().skip(held).map(E::size).sum::<usize>();
+            long_keys.extend(entries.iter().skip(held).map(E::size).filter(|size| *size > long));
             if bytes > self.memory_bytes {
                 let spill = match &mut spill {
                     Some(spill) => spill,
@@ -75,20 +81,33 @@ impl Sort {
                 bytes = 0;
             }
         }
+        let page_rows = self.page_rows_for(long_keys);
         let Some(mut spill) = spill else {
             sort_in_parallel(&mut entries, parallelism());
-            return self.emit(nulls, entries.into_iter().map(Ok), output);
+            return self.emit(page_rows, nulls, entries.into_iter().map(Ok), output);
         };
         spill.add_run(&mut entries)?;
         drop(entries);
-        self.emit(nulls, spill.merge::<E>(self.memory_bytes)?, output)
+        self.emit(page_rows, nulls, spill.merge::<E>(self.memory_bytes)?, output)
+    }
+
+    /// A page is read whole, so it gets no more rows than fit a batch if the longest keys sort next to each other.
+    fn page_rows_for(&self, mut long_keys: Vec<usize>) -> usize {
+        long_keys.sort_unstable_by_key(|size| Reverse(*size));
+        let mut bytes = 0;
+        let fitting = long_keys.iter().position(|size| {
+            bytes += *size as u64;
+            bytes > MAX_BATCH_BYTES
+        });
+        fitting.map_or(self.page_rows, |rows| rows.max(MIN_PAGE_ROWS).min(self.page_rows))
     }
 
     fn emit<E: Entry>(
         &self,
+        page_rows: usize,
         nulls: RoaringTreemap,
         mut sorted: impl Iterator<Item = io::Result<E>>,
-        mut output: impl FnMut(Chunk) -> bool,
+        mut output: impl FnMut(Chunk, usize) -> bool,
     ) -> Result<(), ArrowError> {
         let mut nulls = nulls.into_iter().fuse();
         let mut entries = Vec::new();
@@ -97,14 +116,14 @@ impl Sort {
             let mut bytes = 0;
             entries.clear();
             while bytes < CHUNK_BYTES {
-                let page_end = addresses.len() + self.page_rows;
-                addresses.extend(nulls.by_ref().take(self.page_rows));
-                bytes += self.page_rows * size_of::<u64>();
+                let page_end = addresses.len() + page_rows;
+                addresses.extend(nulls.by_ref().take(page_rows));
+                bytes += page_rows * size_of::<u64>();
                 for entry in sorted.by_ref().take(page_end - addresses.len()) {
                     let entry = entry?;
                     bytes += entry.size();
                     if bytes > MAX_PAGE_BYTES {
-                        let limit = MAX_PAGE_BYTES / self.page_rows;
+                        let limit = MAX_PAGE_BYTES / page_rows;
                         return Err(ArrowError::MemoryError(format!("keys must average under {limit} bytes")));
                     }
                     addresses.push(entry.address());
@@ -118,7 +137,7 @@ impl Sort {
             if keys.len() < addresses.len() {
                 keys = concat(&[&new_null_array(&self.key_type, addresses.len() - keys.len()), &keys])?;
             }
-            if addresses.is_empty() || !output(Chunk { keys, addresses: addresses.into() }) {
+            if addresses.is_empty() || !output(Chunk { keys, addresses: addresses.into() }, page_rows) {
                 return Ok(());
             }
         }
@@ -242,7 +261,7 @@ mod tests {
 
     fn assert_sorts_like_arrow(keys: &ArrayRef, memory_bytes: usize) {
         let mut output = Vec::new();
-        let keep = |chunk| {
+        let keep = |chunk, _| {
             output.push(chunk);
             true
         };
@@ -283,7 +302,7 @@ mod tests {
     fn only_input_beyond_the_memory_limit_needs_the_disk() {
         let keys = numbers(1000);
         let nowhere = tempfile::tempdir().unwrap().path().join("missing");
-        sorter(&DataType::Float64, 1 << 20, nowhere.clone()).run(chunks(&keys), |_| true).unwrap();
-        sorter(&DataType::Float64, 1 << 10, nowhere).run(chunks(&keys), |_| true).unwrap_err();
+        sorter(&DataType::Float64, 1 << 20, nowhere.clone()).run(chunks(&keys), |_, _| true).unwrap();
+        sorter(&DataType::Float64, 1 << 10, nowhere).run(chunks(&keys), |_, _| true).unwrap_err();
     }
 }

@@ -3,6 +3,8 @@
 mod explain;
 mod nearest;
 mod plan;
+mod read_ahead;
+mod reading;
 mod width;
 
 use std::collections::BTreeSet;
@@ -17,12 +19,12 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use tiltyard_commit::{Error, Result};
 
-use crate::sql::ColumnPath;
+use crate::sql::{ColumnPath, Predicate};
 use crate::view::View;
 pub use explain::Explanation;
 pub use nearest::Metric;
 pub(crate) use plan::{Morsel, Plan, unworkable};
-pub(crate) use width::row_bytes;
+pub(crate) use width::{batch_bytes, fixed_width, leading_rows, least_row_bytes, row_bytes, used_bytes};
 
 const DISTANCE_COLUMN: &str = "_distance";
 const DEFAULT_NEIGHBOURS: u64 = 10;
@@ -130,7 +132,8 @@ impl Scan {
         let mut fields = output.schema.fields().to_vec();
         let mut columns = Vec::new();
         if !fields.is_empty() {
-            let rows = output.read_by(Plan::new(&self.view))?.take(&addresses).await?;
+            let rows = output.read_by(Plan::new(&self.view))?.take(&addresses, u64::MAX).await?;
+            let rows = rows.map_err(|_| Error::internal("rows without a limit were refused"))?;
             columns = output.shape(rows)?.columns().to_vec();
         }
         fields.push(Field::new(DISTANCE_COLUMN, DataType::Float32, false).into());
@@ -149,7 +152,8 @@ impl Scan {
                 return Err(Error::invalid_input(format!("version {} has no fragment {id}", manifest.version)));
             }
         }
-        plan.filter(self.filter.as_deref(), self.use_indices).await
+        let filter = self.filter.as_ref().map(|sql| Predicate::parse(sql, self.view.schema().arrow())).transpose()?;
+        plan.filter(filter, self.use_indices).await
     }
 }
 

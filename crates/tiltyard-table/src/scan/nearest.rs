@@ -92,6 +92,8 @@ impl Search {
     /// The nearest rows of `plan`, nearest first. Ties go to the earlier row.
     pub(super) async fn run(self, plan: Plan) -> Result<Vec<Neighbour>> {
         let limit = self.limit;
+        // A null list becomes a vector of the query's length too.
+        let plan = plan.widening_to(super::fixed_width(&self.compared_as).unwrap_or(0));
         let mut found = plan.columns([self.column.root()])?.map(move |morsel| self.nearest_in(&morsel));
         let mut nearest = Vec::new();
         while let Some(more) = found.try_next().await? {

@@ -2,32 +2,27 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{RecordBatch, RecordBatchOptions, UInt64Array};
-use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
+use arrow::array::{RecordBatch, UInt64Array};
+use arrow::compute::{concat_batches, take_record_batch};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use roaring::{RoaringBitmap, RoaringTreemap};
 use tiltyard_commit::{Error, Result};
 use tiltyard_format::Fragment;
 
-use super::width::{fixed_width, row_bytes};
-use crate::codec::Selection;
-use crate::fragment::{FragmentReader, address, recorded_live_rows};
+use super::read_ahead::read_ahead;
+use super::reading::{Cutter, Read, Reading};
+use super::width::batch_bytes;
+use crate::codec::{Fit, MAX_BATCH_BYTES, Selection, TooLarge};
+use crate::fragment::{address, recorded_live_rows};
 use crate::index::{self, Hits, IndexSearch};
 use crate::schema::TableSchema;
-use crate::sql::Predicate;
-use crate::task::{parallelism, spawn};
+use crate::sql::{Predicate, Value};
+use crate::task::spawn;
 use crate::view::View;
 
-/// A morsel aims at this many decoded bytes, which with the number in flight bounds a scan's memory.
-const MORSEL_BYTES: u64 = 8 << 20;
 const MAX_MORSEL_ROWS: u64 = 128 << 10;
-/// Compression hides how wide rows are, so morsels stay this small until one has been decoded.
-const FIRST_MORSEL_ROWS: u64 = 256;
-/// Decoding a morsel takes several times its size.
-const MAX_MORSELS_IN_FLIGHT: usize = 16;
 const FRAGMENTS_OPENING: usize = 32;
 
 /// Some live rows of one fragment.
@@ -46,13 +41,14 @@ impl Morsel {
 /// Which rows and columns of a version to read.
 #[derive(Clone)]
 pub(crate) struct Plan {
-    view: View,
-    output: TableSchema,
-    filter: Option<Predicate>,
+    pub(super) view: View,
+    pub(super) output: TableSchema,
+    pub(super) filter: Option<Predicate>,
     fragments: Option<Vec<Fragment>>,
-    hits: Option<Arc<Hits>>,
-    with_deleted_rows: bool,
-    max_morsel_rows: u64,
+    pub(super) hits: Option<Arc<Hits>>,
+    pub(super) computed: Vec<Value>,
+    pub(super) with_deleted_rows: bool,
+    pub(super) max_morsel_rows: u64,
 }
 
 /// One fragment's share of a plan.
@@ -71,6 +67,7 @@ impl Plan {
             filter: None,
             fragments: None,
             hits: None,
+            computed: Vec::new(),
             with_deleted_rows: false,
             max_morsel_rows: MAX_MORSEL_ROWS,
         }
@@ -89,10 +86,29 @@ impl Plan {
         Self { with_deleted_rows: true, ..self }
     }
 
-    pub(crate) fn only_fragments(self, ids: &RoaringBitmap) -> Self {
+    /// Keeps morsels small enough that the caller can compute `values` from each.
+    pub(crate) fn computing(self, values: impl IntoIterator<Item = Value>) -> Self {
+        Self { computed: values.into_iter().collect(), ..self }
+    }
+
+    /// Keeps morsels small enough that the caller can turn each row into this many bytes.
+    pub(super) fn widening_to(self, row_bytes: u64) -> Self {
+        Self { max_morsel_rows: (MAX_BATCH_BYTES / row_bytes.max(1)).clamp(1, self.max_morsel_rows), ..self }
+    }
+
+    pub(crate) fn only_fragments(mut self, ids: &RoaringBitmap) -> Self {
         let is_listed = |fragment: &Fragment| u32::try_from(fragment.id()).is_ok_and(|id| ids.contains(id));
-        let fragments = self.view.manifest().fragments.iter().filter(is_listed).collect();
+        let fragments = match self.fragments.take() {
+            Some(chosen) => chosen.into_iter().filter(is_listed).collect(),
+            None => self.view.manifest().fragments.iter().filter(is_listed).collect(),
+        };
         self.fragments(fragments)
+    }
+
+    /// Only the rows at these addresses.
+    pub(crate) fn only_rows(self, rows: RoaringTreemap) -> Self {
+        let fragments = rows.bitmaps().map(|(id, _)| id).collect();
+        self.only_fragments(&fragments).narrowed(Some(Hits::exactly(fragments, rows)))
     }
 
     /// These fragments, in this order, in place of the version's.
@@ -101,9 +117,8 @@ impl Plan {
     }
 
     /// Only the rows that match, found through an index where one helps and `use_indices` allows.
-    pub(crate) async fn filter(self, sql: Option<&str>, use_indices: bool) -> Result<Self> {
-        let Some(sql) = sql else { return Ok(self) };
-        let filter = Predicate::parse(sql, self.view.schema().arrow())?;
+    pub(crate) async fn filter(self, filter: Option<Predicate>, use_indices: bool) -> Result<Self> {
+        let Some(filter) = filter else { return Ok(self) };
         let hits = if use_indices { index::by_filter(&self.view, &filter).await? } else { None };
         Ok(Self { filter: Some(filter), ..self }.narrowed(hits))
     }
@@ -166,177 +181,44 @@ impl Plan {
             Err(error) => return stream::iter([Err(error)]).boxed(),
         };
         let (opening, process) = (reading.clone(), Arc::new(process));
-        stream::iter(work)
+        let cuts = stream::iter(work)
             .map(move |work| spawn(Cutter::open(opening.clone(), work)))
             .buffered(FRAGMENTS_OPENING)
             .map_ok(|cutter| stream::iter(cutter.map(Ok)))
-            .try_flatten()
-            .map_ok(move |cut: Cut| {
-                let (reading, process) = (reading.clone(), process.clone());
-                spawn(async move { reading.read(cut).await?.map(&*process).transpose() })
+            .try_flatten();
+        read_ahead(cuts.boxed(), move |cut| {
+            let (reading, process) = (reading.clone(), process.clone());
+            spawn(async move {
+                Ok(match reading.read(cut).await? {
+                    Read::Rows(morsel) => Read::Rows(process(morsel)?),
+                    Read::NoMatch => Read::NoMatch,
+                    Read::Split(parts) => Read::Split(parts),
+                })
             })
-            .try_buffered((2 * parallelism()).clamp(8, MAX_MORSELS_IN_FLIGHT))
-            .try_filter_map(|processed| std::future::ready(Ok(processed)))
-            .boxed()
+        })
     }
 
-    /// The rows at `addresses`, which must be live, in that order.
-    pub(crate) async fn take(self, addresses: &[u64]) -> Result<RecordBatch> {
+    /// The rows at `addresses`, which must be live, in that order. One row may take more than `max_bytes`.
+    pub(crate) async fn take(self, addresses: &[u64], max_bytes: u64) -> Result<Fit<RecordBatch>> {
         let rows: RoaringTreemap = addresses.iter().collect();
         let sorted: Vec<u64> = rows.iter().collect();
-        let fragments = rows.bitmaps().map(|(id, _)| id).collect();
         let (view, schema) = (self.view.clone(), self.output.arrow().clone());
-        let plan = self.only_fragments(&fragments).narrowed(Some(Hits::exactly(fragments, rows)));
-        let batches: Vec<_> = plan.map(|morsel| Ok(morsel.batch)).try_collect().await?;
-        if batches.iter().map(RecordBatch::num_rows).sum::<usize>() != sorted.len() {
+        let (mut morsels, mut batches, mut rows, mut bytes) = (self.only_rows(rows).morsels(), Vec::new(), 0, 0);
+        while let Some(Morsel { batch, .. }) = morsels.try_next().await? {
+            rows += batch.num_rows();
+            bytes += batch_bytes(&batch);
+            if bytes > max_bytes && sorted.len() > 1 {
+                return Ok(Err(TooLarge { bytes: bytes / rows as u64 * sorted.len() as u64 }));
+            }
+            batches.push(batch);
+        }
+        if rows != sorted.len() {
             return Err(view.corrupt("rows that a scan found cannot be read again"));
         }
         let order: UInt64Array =
             addresses.iter().map(|row| sorted.partition_point(|other| other < row) as u64).collect();
-        concat_batches(&schema, &batches).and_then(|batch| take_record_batch(&batch, &order)).map_err(unworkable)
-    }
-}
-
-/// What the tasks of one scan share.
-struct Reading {
-    view: View,
-    output: TableSchema,
-    /// The filter, the columns it reads, and the columns of the output that it does not.
-    filter: Option<(Predicate, TableSchema, TableSchema)>,
-    all_columns: TableSchema,
-    candidates_are_exact: bool,
-    with_deleted_rows: bool,
-    max_morsel_rows: u64,
-    /// The decoded width of recent rows, or 0 before any is known.
-    row_bytes: AtomicU64,
-}
-
-impl Reading {
-    fn new(plan: Plan) -> Result<Self> {
-        let Plan { view, output, filter, hits, with_deleted_rows, max_morsel_rows, .. } = plan;
-        let tested = filter.as_ref().map_or(&[][..], Predicate::columns);
-        let is_tested = |name: &str| tested.iter().any(|tested| tested == name);
-        let all_columns = view.schema().retain(|name| output.has(name) || is_tested(name));
-        all_columns.check_supported()?;
-        let split = |filter| (filter, all_columns.retain(is_tested), output.retain(|name| !is_tested(name)));
-        let width: Option<u64> = all_columns.arrow().fields().iter().map(|field| fixed_width(field.data_type())).sum();
-        Ok(Self {
-            filter: filter.clone().map(split),
-            candidates_are_exact: hits.is_some_and(|hits| hits.exact),
-            row_bytes: AtomicU64::new(width.map_or(0, |bytes| bytes.max(1))),
-            view,
-            output,
-            all_columns,
-            with_deleted_rows,
-            max_morsel_rows,
-        })
-    }
-
-    async fn read(&self, cut: Cut) -> Result<Option<Morsel>> {
-        let Cut { fragment, mut offsets, from_index } = cut;
-        let batch = match &self.filter {
-            Some((filter, tested, untested)) if !(from_index && self.candidates_are_exact) => {
-                let tested = fragment.read(tested, &offsets).await?;
-                let matches = filter.evaluate(&tested)?;
-                let tested_bytes = row_bytes(&tested);
-                if matches.true_count() == 0 {
-                    self.observe(tested_bytes);
-                    return Ok(None);
-                }
-                if matches.false_count() > 0 {
-                    offsets = offsets.keep(matches.values());
-                }
-                let untested = fragment.read(untested, &offsets).await?;
-                self.observe(tested_bytes + row_bytes(&untested));
-                self.combine(&filter_record_batch(&tested, &matches).map_err(unworkable)?, &untested)?
-            }
-            _ => {
-                let batch = fragment.read(&self.output, &offsets).await?;
-                self.observe(row_bytes(&batch));
-                batch
-            }
-        };
-        Ok(Some(Morsel { fragment: fragment.id(), offsets, batch }))
-    }
-
-    fn combine(&self, tested: &RecordBatch, untested: &RecordBatch) -> Result<RecordBatch> {
-        let column = |name| tested.column_by_name(name).or_else(|| untested.column_by_name(name)).cloned();
-        let columns = self.output.names().filter_map(column).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(tested.num_rows()));
-        RecordBatch::try_new_with_options(self.output.arrow().clone(), columns, &options).map_err(unworkable)
-    }
-
-    /// Wide rows shrink morsels at once. Narrow ones let them grow slowly.
-    fn observe(&self, row_bytes: u64) {
-        let before = self.row_bytes.load(Ordering::Relaxed);
-        self.row_bytes.store(row_bytes.max(before - before / 8).max(1), Ordering::Relaxed);
-    }
-
-    fn morsel_rows(&self, fragment: &FragmentReader) -> u32 {
-        let decoded = self.row_bytes.load(Ordering::Relaxed);
-        let reads_everything = self.all_columns.stored().fields.len() == self.view.schema().stored().fields.len();
-        let stored = if decoded == 0 || reads_everything { fragment.stored_row_bytes() } else { 0 };
-        let most = if decoded == 0 { FIRST_MORSEL_ROWS.min(self.max_morsel_rows) } else { self.max_morsel_rows };
-        (MORSEL_BYTES / decoded.max(stored).max(1)).clamp(1, most) as u32
-    }
-}
-
-/// The rows of a morsel, before they are read.
-struct Cut {
-    fragment: Arc<FragmentReader>,
-    offsets: Selection,
-    from_index: bool,
-}
-
-/// Cuts a fragment's live candidate rows into morsels.
-struct Cutter {
-    reading: Arc<Reading>,
-    fragment: Arc<FragmentReader>,
-    /// `None` when every row is wanted.
-    wanted: Option<RoaringBitmap>,
-    from_index: bool,
-    next: u32,
-}
-
-impl Cutter {
-    async fn open(reading: Arc<Reading>, work: Work) -> Result<Self> {
-        let from_index = work.candidates.is_some();
-        let columns = if from_index && reading.candidates_are_exact { &reading.output } else { &reading.all_columns };
-        let fragment = FragmentReader::open(&reading.view, &work.fragment, columns).await?;
-        if work.candidates.as_ref().and_then(RoaringBitmap::max).is_some_and(|last| last >= fragment.physical_rows()) {
-            return Err(reading.view.corrupt(format!("an index names a row that fragment {} lacks", fragment.id())));
-        }
-        let wanted = match work.candidates {
-            candidates if reading.with_deleted_rows => candidates,
-            Some(candidates) => Some(candidates - fragment.deleted()),
-            None if fragment.deleted().is_empty() => None,
-            None => {
-                let mut all = RoaringBitmap::new();
-                all.insert_range(0..fragment.physical_rows());
-                Some(all - fragment.deleted())
-            }
-        };
-        Ok(Self { reading, fragment: Arc::new(fragment), wanted, from_index, next: 0 })
-    }
-}
-
-impl Iterator for Cutter {
-    type Item = Cut;
-
-    fn next(&mut self) -> Option<Cut> {
-        let start = match &self.wanted {
-            Some(wanted) => wanted.range(self.next..).next()?,
-            None => Some(self.next).filter(|next| *next < self.fragment.physical_rows())?,
-        };
-        let end = start.saturating_add(self.reading.morsel_rows(&self.fragment)).min(self.fragment.next_break(start));
-        self.next = end;
-        let offsets = match &self.wanted {
-            Some(wanted) if !wanted.contains_range(start..end) => {
-                Selection::Offsets(wanted.range(start..end).collect())
-            }
-            _ => Selection::Range(start.into()..end.into()),
-        };
-        Some(Cut { fragment: self.fragment.clone(), offsets, from_index: self.from_index })
+        let joined = concat_batches(&schema, &std::mem::take(&mut batches));
+        joined.and_then(|batch| take_record_batch(&batch, &order)).map(Ok).map_err(unworkable)
     }
 }
 

@@ -148,10 +148,16 @@ pub(crate) fn used_values<O: OffsetSizeTrait>(
     offsets: &OffsetBuffer<O>,
     values: &dyn Array,
 ) -> (OffsetBuffer<O>, ArrayRef) {
+    let starts_at_zero = offsets.first().is_none_or(|offset| offset.as_usize() == 0);
+    let rebased = if starts_at_zero { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) };
+    (rebased, used_items(offsets, values))
+}
+
+/// The values that the offsets of a sliced list array reach.
+pub(crate) fn used_items<O: OffsetSizeTrait>(offsets: &OffsetBuffer<O>, values: &dyn Array) -> ArrayRef {
     let start = offsets.first().map_or(0, |offset| offset.as_usize());
     let end = offsets.last().map_or(0, |offset| offset.as_usize());
-    let offsets = if start == 0 { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) };
-    (offsets, values.slice(start, end - start))
+    values.slice(start, end - start)
 }
 
 fn cast(array: &ArrayRef, target: &DataType, path: &str) -> Result<ArrayRef> {

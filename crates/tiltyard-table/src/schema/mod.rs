@@ -14,7 +14,7 @@ use tiltyard_commit::{Error, Result};
 use tiltyard_format::pb;
 
 use crate::codec::describe;
-pub(crate) use conform::{check_columns, check_names, conform, conform_column, used_values};
+pub(crate) use conform::{check_columns, check_names, conform, conform_column, used_items, used_values};
 
 /// How deeply types may nest. Arrow's and Lance's code recurses over them.
 const MAX_DEPTH: usize = 32;

@@ -4,6 +4,9 @@ use arrow::datatypes::Field;
 
 use super::columns::Computed;
 use super::input::Input;
+use super::modify::{Deleted, Updated};
+use super::redo::Kept;
+use super::upsert::Matched;
 use super::{FragmentSet, Rows};
 
 /// One change to a table. Pass one, or several to commit as one version, to [`Dataset::apply`](crate::Dataset::apply).
@@ -18,9 +21,9 @@ pub(super) enum Kind {
     Create(Vec<Input>),
     Overwrite(Vec<Input>),
     Append(Vec<Input>),
-    Delete(String),
-    Update(Update),
-    Upsert { input: Input, keys: Matching },
+    Delete(String, Kept<Deleted>),
+    Update(Update, Kept<Updated>),
+    Upsert { input: Input, keys: Matching, earlier: Kept<Matched> },
     Restore(u64),
     Column(ColumnChange),
     Setting { map: SettingMap, key: String, value: Option<String> },
@@ -31,7 +34,7 @@ impl Kind {
         match self {
             Self::Create(inputs) | Self::Overwrite(inputs) | Self::Append(inputs) => inputs,
             Self::Upsert { input, .. } => std::slice::from_ref(input),
-            Self::Delete(_) | Self::Update(_) | Self::Restore(_) | Self::Column(_) | Self::Setting { .. } => &[],
+            Self::Delete(..) | Self::Update(..) | Self::Restore(_) | Self::Column(_) | Self::Setting { .. } => &[],
         }
     }
 }
@@ -46,7 +49,7 @@ pub(super) struct Matching {
 
 #[derive(Debug)]
 pub(super) enum ColumnChange {
-    Compute { name: String, sql: String, earlier: Computed },
+    Compute { name: String, sql: String, earlier: Kept<Computed> },
     AddNulls(Field),
     Drop(String),
     Rename { from: String, to: String },
@@ -88,12 +91,12 @@ impl Change {
 
     /// Deletes the rows for which a SQL expression is true.
     pub fn delete(filter: impl Into<String>) -> Self {
-        Self(Kind::Delete(filter.into()))
+        Self(Kind::Delete(filter.into(), Kept::default()))
     }
 
     /// Sets columns to the values of SQL expressions. Updated rows move to the end of the table.
     pub fn update(update: Update) -> Self {
-        Self(Kind::Update(update))
+        Self(Kind::Update(update, Kept::default()))
     }
 
     /// Replaces the rows whose `keys` columns equal those of a given row, and inserts the other given rows.
@@ -115,7 +118,7 @@ impl Change {
         mask: Option<&str>,
     ) -> Self {
         let keys = Matching { columns: keys.into_iter().map(Into::into).collect(), mask: mask.map(Into::into) };
-        Self(Kind::Upsert { input: rows.into().into(), keys })
+        Self(Kind::Upsert { input: rows.into().into(), keys, earlier: Kept::default() })
     }
 
     /// Makes a new version with the rows, schema and indices of an earlier one.
@@ -125,7 +128,7 @@ impl Change {
 
     /// Adds a nullable column, computed for each row by a SQL expression.
     pub fn add_column(name: impl Into<String>, sql: impl Into<String>) -> Self {
-        Self(Kind::Column(ColumnChange::Compute { name: name.into(), sql: sql.into(), earlier: Computed::default() }))
+        Self(Kind::Column(ColumnChange::Compute { name: name.into(), sql: sql.into(), earlier: Kept::default() }))
     }
 
     /// Adds a column that is null in every row. It writes no data.

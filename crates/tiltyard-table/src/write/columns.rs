@@ -1,11 +1,10 @@
 //! Adding, dropping and renaming columns. Data files name fields by id, so only computing a column writes data.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, Schema};
-use bytes::Bytes;
 use futures::TryStreamExt;
 use lance_core::datatypes::Field as LanceField;
 use tiltyard_commit::{Error, Result};
@@ -13,25 +12,25 @@ use tiltyard_format::pb;
 
 use super::change::ColumnChange;
 use super::draft::Draft;
+use super::redo::Delta;
 use super::scratch::FragmentWriter;
-use crate::codec::FileVersion;
+use crate::codec::{BATCH_BYTES, FileVersion};
 use crate::fragment::row_counts;
-use crate::scan::{Morsel, Plan, unworkable};
+use crate::scan::{Morsel, unworkable, used_bytes};
 use crate::schema::{TableSchema, check_new_name};
 use crate::sql::{ColumnPath, Value};
 
-/// How many physical rows of a computed column are written at a time.
-const WRITE_ROWS: u32 = 64 << 10;
+/// How many physical rows of a computed column are written at a time, at most.
+const WRITE_ROWS: u64 = 64 << 10;
 /// Field metadata that says how to read the values that are already stored.
 const LAYOUT_KEYS: [&str; 4] = ["ARROW:extension:name", "lance-encoding:blob", "lance-encoding:packed", "packed"];
 
-/// What earlier attempts computed of a new column, so that a redo works only on the fragments that have changed.
-#[derive(Debug, Default)]
+/// The work of adding a computed column. Its SQL is compiled once, so that `now()` is the same for every row.
 pub(super) struct Computed {
-    /// The table's fields, the new ones included, and the file version that `files` are for.
-    layout: (Vec<pb::Field>, FileVersion),
-    /// By encoded fragment.
-    files: HashMap<Bytes, pb::DataFile>,
+    value: Value,
+    column: Vec<pb::Field>,
+    /// By fragment id.
+    files: BTreeMap<u64, pb::DataFile>,
 }
 
 pub(super) async fn apply(draft: &mut Draft<'_>, change: &mut ColumnChange) -> Result<()> {
@@ -41,12 +40,14 @@ pub(super) async fn apply(draft: &mut Draft<'_>, change: &mut ColumnChange) -> R
         ColumnChange::Compute { name, sql, earlier } => {
             let value = Value::derive(sql, draft.schema().arrow(), name)?;
             let column = new_column(draft, value.field())?;
-            schema.fields.extend(column.to_manifest().fields);
-            let layout = (schema.fields.clone(), draft.file_version()?);
-            if earlier.layout != layout {
-                *earlier = Computed { layout, files: HashMap::new() };
-            }
-            files = compute(draft, &column, value, earlier).await?;
+            let (view, fields) = (draft.view(), column.to_manifest().fields);
+            schema.fields.extend_from_slice(&fields);
+            earlier.forget_unless(|work| work.column == fields);
+            let start = async { Ok(Computed { value, column: fields, files: BTreeMap::new() }) };
+            let (work, delta) = earlier.resume(&view, start).await?;
+            files = compute(draft, &column, work.value.clone(), &delta).await?;
+            files.extend(work.files.into_iter().filter_map(|(id, file)| Some((delta.id_of(id)?, file))));
+            earlier.keep(view, Computed { files: files.clone(), ..work });
         }
         ColumnChange::AddNulls(field) => {
             let name = field.name();
@@ -122,19 +123,17 @@ fn find<'a>(schema: &'a TableSchema, name: &str) -> Result<(Option<&'a LanceFiel
     Ok(found)
 }
 
-/// For each fragment, by id, a file that holds `column`.
+/// For each unseen fragment, by id, a file that holds `column`.
 async fn compute(
     draft: &mut Draft<'_>,
     column: &TableSchema,
     value: Value,
-    done: &mut Computed,
+    delta: &Delta,
 ) -> Result<BTreeMap<u64, pb::DataFile>> {
-    let view = draft.view();
-    let fragments = &view.manifest().fragments;
-    let pending: Vec<_> = fragments.iter().filter(|fragment| !done.files.contains_key(fragment.as_bytes())).collect();
+    let (view, pending, mut files) = (draft.view(), delta.unseen.clone(), BTreeMap::new());
     let mut pass = draft.start_pass(Some(view.count_in(pending.clone().into_iter()).await?));
     let mut last = new_null_array(value.field().data_type(), 1);
-    let plan = Plan::new(&view).columns(value.columns())?.fragments(pending.clone());
+    let plan = delta.plan(&view).columns(value.columns())?.computing([value.clone()]);
     let mut computed = plan.map(move |morsel| Ok((value.evaluate(&morsel.batch)?, morsel)));
     let mut next = computed.try_next().await?;
     let stores_nulls = draft.file_version()? != FileVersion::Legacy
@@ -150,12 +149,9 @@ async fn compute(
             next = computed.try_next().await?;
         }
         file.write_until(physical_rows as u32, &last, &mut std::iter::empty().peekable()).await?;
-        done.files.extend(file.writer.into_file().await?.map(|file| (fragment.as_bytes().clone(), file)));
+        files.extend(file.writer.into_file().await?.map(|file| (fragment.id(), file)));
     }
-    Ok(fragments
-        .iter()
-        .filter_map(|fragment| Some((fragment.id(), done.files.get(fragment.as_bytes())?.clone())))
-        .collect())
+    Ok(files)
 }
 
 /// A fragment's new file, which needs a value for each deleted row too.
@@ -182,8 +178,11 @@ impl ColumnFile<'_> {
         live: &mut std::iter::Peekable<impl Iterator<Item = (u32, u32)>>,
     ) -> Result<()> {
         let filler = (!self.stores_nulls).then_some(0);
+        // The live rows fit one batch, but any number of deleted ones can lie between them.
+        let filled = if self.stores_nulls { new_null_array(values.data_type(), 1) } else { values.slice(0, 1) };
+        let at_a_time = (BATCH_BYTES / used_bytes(&filled).max(1)).clamp(1, WRITE_ROWS) as u32;
         while self.rows < end {
-            let offsets = self.rows..end.min(self.rows.saturating_add(WRITE_ROWS));
+            let offsets = self.rows..end.min(self.rows.saturating_add(at_a_time));
             self.rows = offsets.end;
             let position = |offset| live.next_if(|(next, _)| *next == offset).map(|(_, position)| position).or(filler);
             let spread = take(values, &offsets.map(position).collect::<UInt32Array>(), None).map_err(unworkable)?;

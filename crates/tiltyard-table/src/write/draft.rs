@@ -9,9 +9,11 @@ use tiltyard_commit::{Error, KeyCheck, Operation, Result, RowsByFragment, Storag
 use tiltyard_format::{Fragment, Manifest, Schema, pb};
 
 use super::input::Written;
-use super::scratch::{FragmentWriter, Scratch};
+use super::redo::Found;
+use super::scratch::{FragmentWriter, Scratch, Trimmed};
 use super::{RowCounts, WriteOptions};
 use crate::codec::FileVersion;
+use crate::fragment::address;
 use crate::progress::Pass;
 use crate::scan::Plan;
 use crate::schema::TableSchema;
@@ -85,6 +87,20 @@ impl<'a> Draft<'a> {
         Plan::new(&self.view_of(manifest, &written.schema, RowsByFragment::new())).fragments(written.fragments.clone())
     }
 
+    /// Like [`Self::plan_over`], for the rows with these ascending numbers.
+    pub(super) fn plan_over_rows(&self, written: &Written, numbers: impl Iterator<Item = u64>) -> Result<Plan> {
+        let (mut numbers, mut first) = (numbers.peekable(), 0);
+        let (mut fragments, mut addresses) = (Vec::new(), RoaringTreemap::new());
+        for (id, fragment) in (0..).zip(&written.fragments) {
+            let end = first + fragment.physical_rows()?;
+            let within = std::iter::from_fn(|| numbers.next_if(|number| *number < end));
+            addresses.append(within.map(|number| address(id, (number - first) as u32))).map_err(Error::internal)?;
+            fragments.push(fragment.with_id(id.into())?);
+            first = end;
+        }
+        Ok(self.plan_over(written).fragments(fragments).only_rows(addresses))
+    }
+
     fn view_of(&self, manifest: Manifest, schema: &TableSchema, deleted: RowsByFragment) -> View {
         let unsent = self.scratch.unsent();
         View::staged(self.storage(), Uncommitted { manifest, deleted, unsent }, schema, self.base.cache())
@@ -110,9 +126,9 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Deletes the rows at `addresses`, and adds `fragments`.
-    pub(super) fn replace(&mut self, addresses: &RoaringTreemap, fragments: &[Fragment]) -> Result<()> {
-        for (fragment, offsets) in addresses.bitmaps() {
+    /// Deletes `rows`, and adds `fragments`.
+    pub(super) fn replace(&mut self, rows: &Found, fragments: &[Fragment]) -> Result<()> {
+        for (fragment, offsets) in rows.by_fragment() {
             *self.deleted.entry(fragment.into()).or_default() |= offsets;
         }
         self.add(fragments)
@@ -144,20 +160,31 @@ impl<'a> Draft<'a> {
     pub(super) async fn take_added(&mut self) -> Result<Vec<Fragment>> {
         let mut fragments = Vec::with_capacity(self.added.len());
         for fragment in self.added.clone() {
-            if !self.deleted.contains_key(&fragment.id()) {
-                fragments.push(fragment.with_id(0)?);
+            let unnumbered = fragment.with_id(0)?;
+            let Some(deleted) = self.deleted.get(&fragment.id()).cloned() else {
+                fragments.push(unnumbered);
                 continue;
-            }
-            let (view, id) = (self.view(), fragment.id());
-            let mut morsels = Plan::new(&view).fragments(vec![fragment]).morsels();
-            let mut writer = self.writer(view.schema())?;
-            while let Some(morsel) = morsels.try_next().await? {
-                writer.write(&morsel.batch).await?;
-            }
-            fragments.extend(writer.into_fragments().await?);
+            };
+            let (id, fields) = (fragment.id(), self.fields().fields.clone());
+            let trimmed = match self.scratch.trimmed.remove(unnumbered.as_bytes()) {
+                Some(earlier) if earlier.fields == fields && earlier.deleted == deleted => earlier,
+                _ => Trimmed { fields, deleted, fragments: self.copy_live_rows(fragment).await? },
+            };
+            fragments.extend_from_slice(&trimmed.fragments);
+            self.scratch.trimmed.insert(unnumbered.as_bytes().clone(), trimmed);
             self.deleted.remove(&id);
         }
         Ok(fragments)
+    }
+
+    async fn copy_live_rows(&mut self, fragment: Fragment) -> Result<Vec<Fragment>> {
+        let view = self.view();
+        let mut morsels = Plan::new(&view).fragments(vec![fragment]).morsels();
+        let mut writer = self.writer(view.schema())?;
+        while let Some(morsel) = morsels.try_next().await? {
+            writer.write(&morsel.batch).await?;
+        }
+        writer.into_fragments().await
     }
 
     /// The narrowest operation that makes the row changes, given the fragments that they added.

@@ -9,6 +9,7 @@ mod fragment_set;
 mod input;
 mod keys;
 mod modify;
+mod redo;
 mod rows;
 mod scratch;
 mod staged;

@@ -3,29 +3,63 @@
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use tiltyard_commit::{Error, Result};
+use tiltyard_format::Fragment;
 
 use super::Update;
 use super::draft::Draft;
-use crate::scan::{Morsel, Plan, unworkable};
-use crate::sql::{ColumnPath, Value};
+use super::redo::{Found, Kept, without_rows};
+use crate::scan::{Morsel, unworkable};
+use crate::sql::{ColumnPath, Predicate, Value};
 
-pub(super) async fn delete(draft: &mut Draft<'_>, filter: &str) -> Result<()> {
-    let mut matches = Plan::new(&draft.view()).no_columns().filter(Some(filter), true).await?.morsels();
+/// The work of a delete. Its SQL is compiled once, so that `now()` is the same for every row.
+pub(super) struct Deleted {
+    filter: Predicate,
+    rows: Found,
+}
+
+/// The work of an update.
+pub(super) struct Updated {
+    filter: Option<Predicate>,
+    values: Vec<Option<Value>>,
+    rows: Found,
+    /// The new version of each of `rows`, in their order.
+    fragments: Vec<Fragment>,
+}
+
+pub(super) async fn delete(draft: &mut Draft<'_>, sql: &str, earlier: &mut Kept<Deleted>) -> Result<()> {
+    let view = draft.view();
+    let start = async { Ok(Deleted { filter: Predicate::parse(sql, view.schema().arrow())?, rows: Found::default() }) };
+    let (mut work, delta) = earlier.resume(&view, start).await?;
+    work.rows.follow(&delta);
+
+    let mut matches = delta.plan(&view).no_columns().filter(Some(work.filter.clone()), delta.is_first).await?.morsels();
     let mut pass = draft.start_pass(None);
     while let Some(Morsel { fragment, offsets, .. }) = matches.try_next().await? {
-        draft.counts.deleted += offsets.len() as u64;
-        draft.deleted.entry(fragment.into()).or_default().extend(offsets.offsets());
+        work.rows.extend(fragment, offsets.offsets());
         pass.advance(offsets.len());
     }
-    draft.filters.push(filter.to_owned());
+    draft.counts.deleted += work.rows.len();
+    draft.filters.push(sql.to_owned());
+    draft.replace(&work.rows, &[])?;
+    earlier.keep(view, work);
     Ok(())
 }
 
 /// Deletes the matching rows and adds their new versions.
-pub(super) async fn update(draft: &mut Draft<'_>, update: &Update) -> Result<()> {
+pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut Kept<Updated>) -> Result<()> {
     let view = draft.view();
-    let values = compile(update, view.schema().arrow())?;
-    let mut updated = Plan::new(&view).filter(update.filter.as_deref(), true).await?.map(move |morsel| {
+    let start = async {
+        let values = compile(update, view.schema().arrow())?;
+        let filter = update.filter.as_ref().map(|sql| Predicate::parse(sql, view.schema().arrow())).transpose()?;
+        Ok(Updated { filter, values, rows: Found::default(), fragments: Vec::new() })
+    };
+    let (mut work, delta) = earlier.resume(&view, start).await?;
+    let lost = work.rows.follow(&delta);
+    work.fragments = without_rows(draft, work.fragments, &lost).await?;
+
+    let values = work.values.clone();
+    let plan = delta.plan(&view).computing(values.iter().flatten().cloned());
+    let mut updated = plan.filter(work.filter.clone(), delta.is_first).await?.map(move |morsel| {
         let mut columns = morsel.batch.columns().to_vec();
         for (column, value) in columns.iter_mut().zip(&values) {
             if let Some(value) = value {
@@ -34,17 +68,19 @@ pub(super) async fn update(draft: &mut Draft<'_>, update: &Update) -> Result<()>
         }
         Ok(Morsel { batch: RecordBatch::try_new(morsel.batch.schema(), columns).map_err(unworkable)?, ..morsel })
     });
-
-    let (mut pass, mut replaced) = (draft.start_pass(None), roaring::RoaringTreemap::new());
+    let mut pass = draft.start_pass(None);
     let mut writer = draft.writer(view.schema())?;
     while let Some(morsel) = updated.try_next().await? {
         writer.write(&morsel.batch).await?;
-        replaced.extend(morsel.addresses().values());
+        work.rows.extend(morsel.fragment, morsel.offsets.offsets());
         pass.advance(morsel.batch.num_rows());
     }
-    let fragments = writer.into_fragments().await?;
-    draft.counts.updated += replaced.len();
-    draft.replace(&replaced, &fragments)
+    work.fragments.extend(writer.into_fragments().await?);
+
+    draft.counts.updated += work.rows.len();
+    draft.replace(&work.rows, &work.fragments)?;
+    earlier.keep(view, work);
+    Ok(())
 }
 
 /// For each column of the table, its new value if the update sets one.

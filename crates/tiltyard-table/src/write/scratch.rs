@@ -1,16 +1,17 @@
 //! The data files that a write has made and no version names yet.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use object_store::path::Path;
+use roaring::RoaringBitmap;
 use tiltyard_commit::{Result, StagedFiles, Transaction};
 use tiltyard_format::names::data_file_name;
 use tiltyard_format::{Fragment, pb};
 
 use crate::codec::{FileVersion, FileWriter, SealedFile, Vocabulary, WrittenFile, narrow_dictionaries};
-use crate::scan::row_bytes;
+use crate::scan::leading_rows;
 use crate::schema::TableSchema;
 use crate::task::{Task, spawn};
 
@@ -22,6 +23,9 @@ const PIECE_BYTES: u64 = 32 << 20;
 /// Small files wait in memory for the commit, up to this many bytes in all.
 const UNSENT_BYTES: u64 = 16 << 20;
 const PARALLEL_REQUESTS: usize = 16;
+/// Each attempt uploads the files that are attached to it, so after a conflict no more than these are.
+const RESENT_FILES: usize = 4;
+const RESENT_BYTES: u64 = 256 << 10;
 /// Full files that are still being encoded. With two, the encoder has work while an older one is uploaded.
 const FILES_SEALING: usize = 2;
 
@@ -29,13 +33,30 @@ const FILES_SEALING: usize = 2;
 pub(crate) struct Scratch {
     pub(super) staged: StagedFiles,
     /// By name within the data directory.
-    files: HashMap<String, WrittenFile>,
+    files: BTreeMap<String, WrittenFile>,
     unsent_bytes: u64,
+    has_attached: bool,
+    /// By the encoded fragment that was copied.
+    pub(super) trimmed: HashMap<Bytes, Trimmed>,
+}
+
+/// The copy of a new fragment that lacks the rows which later changes of the same version delete.
+#[derive(Debug)]
+pub(super) struct Trimmed {
+    pub(super) fields: Vec<pb::Field>,
+    pub(super) deleted: RoaringBitmap,
+    pub(super) fragments: Vec<Fragment>,
 }
 
 impl Scratch {
     pub(crate) fn new(staged: &StagedFiles) -> Self {
-        Self { staged: staged.clone(), files: HashMap::new(), unsent_bytes: 0 }
+        Self {
+            staged: staged.clone(),
+            files: BTreeMap::new(),
+            unsent_bytes: 0,
+            has_attached: false,
+            trimmed: HashMap::new(),
+        }
     }
 
     /// A writer that starts a new file, and so a new fragment, every `rows_per_file` rows.
@@ -69,25 +90,36 @@ impl Scratch {
         self.files.values().filter_map(|file| Some((file.path.clone(), file.unsent.clone()?))).collect()
     }
 
-    /// Has `transaction` upload those of the `used` files that are still in memory.
-    pub(crate) fn attach(&self, transaction: Transaction, used: &[pb::DataFile]) -> Transaction {
-        let unsent = used
-            .iter()
-            .filter_map(|file| self.files.get(&file.path))
-            .filter_map(|file| Some((&file.path, file.unsent.as_ref()?)));
-        unsent.fold(transaction, |transaction, (path, bytes)| transaction.attach(path.clone(), bytes.clone()))
+    /// Sees to the upload of those of the `used` files that are still in memory. A few are left to `transaction`.
+    pub(crate) async fn attach(&mut self, transaction: Transaction, used: &[pb::DataFile]) -> Result<Transaction> {
+        let used: HashSet<&str> = used.iter().map(|file| file.path.as_str()).collect();
+        let is_redo = std::mem::replace(&mut self.has_attached, true);
+        let (most_files, most_bytes) =
+            if is_redo { (RESENT_FILES, RESENT_BYTES) } else { (PARALLEL_REQUESTS, u64::MAX) };
+        let files = self.files.iter().filter(|(name, _)| used.contains(name.as_str()));
+        let unsent: Vec<_> = files.filter_map(|(_, file)| Some((file.path.clone(), file.unsent.clone()?))).collect();
+        if unsent.len() > most_files || unsent.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>() > most_bytes {
+            self.upload_if(|name| used.contains(name)).await?;
+            return Ok(transaction);
+        }
+        Ok(unsent.into_iter().fold(transaction, |transaction, (path, bytes)| transaction.attach(path, bytes)))
     }
 
     /// Puts every file into storage.
     pub(crate) async fn upload(&mut self) -> Result<()> {
-        let mut unsent: Vec<_> = self.files.values_mut().filter(|file| file.unsent.is_some()).collect();
+        self.upload_if(|_| true).await
+    }
+
+    async fn upload_if(&mut self, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let is_due = |(name, file): &(&String, &mut WrittenFile)| file.unsent.is_some() && is_wanted(name);
+        let mut unsent: Vec<_> = self.files.iter_mut().filter(is_due).map(|(_, file)| file).collect();
         for files in unsent.chunks_mut(PARALLEL_REQUESTS) {
             // Every upload runs to its end, so that none lands after the files of a failed write were removed.
             let uploads =
                 futures::future::join_all(files.iter_mut().map(|file| file.upload(self.staged.storage()))).await;
             uploads.into_iter().collect::<Result<()>>()?;
         }
-        self.unsent_bytes = 0;
+        self.unsent_bytes = self.files.values().filter(|file| file.unsent.is_some()).map(|file| file.size).sum();
         Ok(())
     }
 
@@ -118,14 +150,19 @@ impl FragmentWriter<'_> {
         Self { version, vocabulary: self.vocabulary.map(|_| Vocabulary::new(version)), ..self }
     }
 
+    /// Starts a new file after this many rows, if not before.
+    pub(super) fn in_files_of(self, rows: u64) -> Self {
+        Self { limits: self.limits.map(|(max_rows, max_bytes)| (rows.clamp(1, max_rows), max_bytes)), ..self }
+    }
+
     /// Adds a batch that has the writer's schema.
     pub(crate) async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let (max_rows, max_bytes) = self.limits.unwrap_or((u64::MAX, u64::MAX));
-        let piece_rows = (PIECE_BYTES / row_bytes(batch).max(1)).max(1);
         let mut start = 0;
         while start < batch.num_rows() {
             let room = max_rows - self.open.as_ref().map_or(0, |(_, file)| file.rows());
-            let piece = batch.slice(start, ((batch.num_rows() - start) as u64).min(piece_rows).min(room) as usize);
+            let rest = batch.slice(start, ((batch.num_rows() - start) as u64).min(room) as usize);
+            let piece = rest.slice(0, leading_rows(&rest, PIECE_BYTES));
             let admitted = match &mut self.vocabulary {
                 Some(vocabulary) => vocabulary.admit(&piece)?,
                 None => Some(piece),

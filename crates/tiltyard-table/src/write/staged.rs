@@ -22,7 +22,7 @@ use crate::schema::TableSchema;
 use crate::table_files::transaction;
 use crate::view::{Uncommitted, View};
 
-/// Changes to one table, as a [`Job`] or as a part of one. Staged again, they reuse the data files that are still good.
+/// Changes to one table, as a [`Job`] or as a part of one. Staged again, they redo only what the bases differ in.
 /// They can be run once.
 pub struct Staged {
     pub(super) changes: Vec<Change>,
@@ -82,7 +82,10 @@ impl Staged {
         }
         let transaction =
             self.started.into_iter().fold(transaction(table, operation, &self.cache), Transaction::staged_at);
-        Ok(self.scratch.iter().fold(transaction, |transaction, scratch| scratch.attach(transaction, &files)))
+        match &mut self.scratch {
+            Some(scratch) => scratch.attach(transaction, &files).await,
+            None => Ok(transaction),
+        }
     }
 
     fn inputs(&self) -> impl Iterator<Item = &Input> {
@@ -116,9 +119,9 @@ impl Staged {
                 Kind::Create(inputs) | Kind::Overwrite(inputs) | Kind::Append(inputs) => {
                     append(&mut draft, inputs).await?
                 }
-                Kind::Delete(filter) => modify::delete(&mut draft, filter).await?,
-                Kind::Update(update) => modify::update(&mut draft, update).await?,
-                Kind::Upsert { input, keys } => upsert::upsert(&mut draft, input, keys).await?,
+                Kind::Delete(filter, earlier) => modify::delete(&mut draft, filter, earlier).await?,
+                Kind::Update(update, earlier) => modify::update(&mut draft, update, earlier).await?,
+                Kind::Upsert { input, keys, earlier } => upsert::upsert(&mut draft, input, keys, earlier).await?,
                 Kind::Column(change) => columns::apply(&mut draft, change).await?,
                 Kind::Setting { map, key, value } => settings = edit(settings, &draft, map, key, value.clone())?,
                 Kind::Restore(version) => return Ok((Operation::restore(*version), Vec::new())),
@@ -220,7 +223,9 @@ fn edit(
 fn group_of(changes: &[Change], table_exists: bool) -> Result<Group> {
     let describe = |change: &Change| match change.0 {
         Kind::Create(_) | Kind::Overwrite(_) => (Group::WholeTable, "a create or an overwrite"),
-        Kind::Append(_) | Kind::Delete(_) | Kind::Update(_) | Kind::Upsert { .. } => (Group::Rows, "a change of rows"),
+        Kind::Append(_) | Kind::Delete(..) | Kind::Update(..) | Kind::Upsert { .. } => {
+            (Group::Rows, "a change of rows")
+        }
         Kind::Column(_) => (Group::Columns, "a change of columns"),
         Kind::Setting { .. } => (Group::Settings, "a change of config or metadata"),
         Kind::Restore(_) => (Group::Restore, "a restore"),

@@ -92,7 +92,7 @@ async fn a_redo_computes_a_column_only_for_fragments_that_changed() {
 
     let uploads =
         store.requests().into_iter().filter(|request| request.op == Op::Put && request.path.contains("data/"));
-    assert_eq!(uploads.map(|request| request.path).collect::<BTreeSet<_>>().len(), 3 + 2);
+    assert_eq!(uploads.map(|request| request.path).collect::<BTreeSet<_>>().len(), 3 + 1);
     assert_eq!((stale.count().await.unwrap(), stale.scan().filter("twice = id * 2").count().await.unwrap()), (30, 30));
     assert_eq!(files(stale.table(), "data/").await, data_files(&stale).into_iter().collect());
 }

@@ -10,53 +10,54 @@ use futures::TryStreamExt;
 use tiltyard_commit::{Error, Result};
 use tiltyard_format::Fragment;
 
-use super::Match;
-use crate::codec::narrow_dictionaries;
-use crate::scan::{Plan, unworkable};
+use crate::codec::{BATCH_BYTES, Fit, MAX_BATCH_BYTES, narrow_dictionaries};
+use crate::scan::{Plan, batch_bytes, least_row_bytes, row_bytes, unworkable};
 use crate::schema::conform_column;
 use crate::task::catch_panic;
 use crate::view::View;
 use crate::write::draft::Draft;
 use crate::write::input::Written;
 
-/// How many rows are merged with their old values at a time. Nothing is known of how wide those are.
-const MERGE_ROWS: usize = 4096;
+/// How many rows are merged with their old values at a time, unless those turn out to be wide.
+const MERGE_ROWS: u64 = 4096;
 
-/// A row of a batch of given rows, and the address of the row that it replaces.
-type Pair = (u64, Option<u64>);
+/// The position of a given row, and the address of the row that it replaces.
+pub(super) type Pair = (usize, Option<u64>);
 
-/// Writes each given row once per row that it replaces, or once if it is new.
+/// Writes one whole row for each of `pairs`, which are in order of position.
 pub(super) async fn merge(
     draft: &mut Draft<'_>,
     view: &View,
     given: &Written,
     mask: Option<&str>,
-    matches: &[Match],
+    pairs: &[Pair],
 ) -> Result<Vec<Fragment>> {
-    let mut morsels = draft.plan_over(given).morsels();
-    let mut pass = draft.start_pass(Some(given.rows()));
+    let mut by_position = pairs.chunk_by(has_same_position);
+    let mut morsels = draft.plan_over_rows(given, by_position.clone().map(|pairs| pairs[0].0 as u64))?.morsels();
+    let mut pass = draft.start_pass(Some(by_position.clone().count() as u64));
     let mut writer = draft.writer(view.schema())?;
-    let (mut matches, mut position) = (matches.iter().peekable(), 0);
     let keys_may_overflow = narrow_dictionaries(view.schema().stored()).next().is_some();
+    let rows_of_width = |bytes: u64| (BATCH_BYTES / bytes.max(1)).clamp(1, MERGE_ROWS) as usize;
+    let mut at_a_time = rows_of_width(least_row_bytes(view.schema().arrow().fields()));
     while let Some(morsel) = morsels.try_next().await? {
-        let mut pairs = Vec::new();
-        for row in 0..morsel.batch.num_rows() as u64 {
-            let before = pairs.len();
-            pairs.extend(std::iter::from_fn(|| matches.next_if(|m| m.0 == position)).map(|m| (row, Some(m.1))));
-            if pairs.len() == before {
-                pairs.push((row, None));
-            }
-            position += 1;
+        let mut in_morsel: Vec<Pair> = Vec::new();
+        for (row, pairs) in (0..morsel.batch.num_rows()).zip(&mut by_position) {
+            in_morsel.extend(pairs.iter().map(|(_, address)| (row, *address)));
         }
-        let mut unmerged: Vec<&[Pair]> = pairs.chunks(MERGE_ROWS).rev().collect();
-        while let Some(pairs) = unmerged.pop() {
+        let mut unmerged = in_morsel.as_slice();
+        while !unmerged.is_empty() {
+            let pairs = with_few_copies(&unmerged[..at_a_time.min(unmerged.len())], &morsel.batch);
             // Rows from several files may have more values than one dictionary holds. Arrow then fails, or panics.
             let merged = catch_panic(merge_rows(view, &morsel.batch, mask, pairs)).await;
             match merged.unwrap_or_else(|panic| Err(unworkable(ArrowError::ComputeError(panic)))) {
-                Err(Error::InvalidInput(_)) if keys_may_overflow && pairs.len() > 1 => {
-                    unmerged.extend(pairs.chunks(pairs.len().div_ceil(2)).rev());
+                Err(Error::InvalidInput(_)) if keys_may_overflow && pairs.len() > 1 => at_a_time = pairs.len() / 2,
+                Err(error) => return Err(error),
+                Ok(Err(too_large)) => at_a_time = too_large.fewer(pairs.len()),
+                Ok(Ok(merged)) => {
+                    writer.write(&merged).await?;
+                    at_a_time = rows_of_width(row_bytes(&merged)).min(2 * at_a_time);
+                    unmerged = &unmerged[pairs.len()..];
                 }
-                merged => writer.write(&merged?).await?,
             }
         }
         pass.advance(morsel.batch.num_rows());
@@ -64,15 +65,35 @@ pub(super) async fn merge(
     writer.into_fragments().await
 }
 
-/// One whole row for each pair.
-async fn merge_rows(view: &View, given: &RecordBatch, mask: Option<&str>, pairs: &[Pair]) -> Result<RecordBatch> {
-    let new_rows: UInt64Array = pairs.iter().map(|(row, _)| *row).collect();
+fn has_same_position(one: &Pair, other: &Pair) -> bool {
+    one.0 == other.0
+}
+
+/// The first of `pairs`, as far as the copies fit a batch that a row of `given` needs for its further matches.
+fn with_few_copies<'a>(pairs: &'a [Pair], given: &RecordBatch) -> &'a [Pair] {
+    let mut bytes = 0;
+    let last = pairs.windows(2).position(|next| {
+        bytes += if has_same_position(&next[0], &next[1]) { batch_bytes(&given.slice(next[1].0, 1)) } else { 0 };
+        bytes > BATCH_BYTES
+    });
+    last.map_or(pairs, |last| &pairs[..=last])
+}
+
+/// One whole row for each pair, whose position is within `given`.
+async fn merge_rows(view: &View, given: &RecordBatch, mask: Option<&str>, pairs: &[Pair]) -> Result<Fit<RecordBatch>> {
+    let new_rows: UInt64Array = pairs.iter().map(|(row, _)| *row as u64).collect();
     let new = take_record_batch(given, &new_rows).map_err(unworkable)?;
     let mask = mask.and_then(|name| new.column_by_name(name));
     let needs_old = |name: &&str| new.column_by_name(name).is_none() || member(mask, name).is_some_and(has_gaps);
     let kept: Vec<&str> = view.schema().names().filter(needs_old).collect();
     let addresses: Vec<u64> = pairs.iter().filter_map(|(_, address)| address.filter(|_| !kept.is_empty())).collect();
-    let old = if addresses.is_empty() { None } else { Some(Plan::new(view).columns(&kept)?.take(&addresses).await?) };
+    let mut old = None;
+    if !addresses.is_empty() {
+        match Plan::new(view).columns(&kept)?.take(&addresses, MAX_BATCH_BYTES).await? {
+            Ok(rows) => old = Some(rows),
+            Err(too_large) => return Ok(Err(too_large)),
+        }
+    }
     let mut numbers = 0..;
     let old_rows: Vec<_> = pairs.iter().map(|(_, address)| address.and_then(|_| numbers.next())).collect();
 
@@ -86,7 +107,7 @@ async fn merge_rows(view: &View, given: &RecordBatch, mask: Option<&str>, pairs:
         conform_column(&overlay(&new, mask.as_ref(), old, &old_rows)?, field)
     };
     let columns = view.schema().arrow().fields().iter().map(column).collect::<Result<_>>()?;
-    RecordBatch::try_new(view.schema().arrow().clone(), columns).map_err(unworkable)
+    RecordBatch::try_new(view.schema().arrow().clone(), columns).map(Ok).map_err(unworkable)
 }
 
 fn member<'a>(array: Option<&'a ArrayRef>, name: &str) -> Option<&'a ArrayRef> {
