@@ -6,6 +6,9 @@ mod beside_pylance;
 mod catalogs;
 mod commands;
 mod formats;
+#[cfg(target_os = "linux")]
+mod large_rows;
+mod long_jobs;
 mod maintenance;
 #[cfg(unix)]
 mod manual;
