@@ -10,6 +10,9 @@ mod formats;
 mod half_transactions;
 mod held_up;
 mod lost_commits;
+#[cfg(target_os = "linux")]
+mod large_rows;
+mod long_jobs;
 mod maintenance;
 #[cfg(unix)]
 mod manual;
