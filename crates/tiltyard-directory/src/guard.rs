@@ -36,7 +36,7 @@ impl PathGuard {
     }
 
     async fn check(&self, table: &Storage, intent: Intent) -> Result<()> {
-        for folder in std::iter::once(table.clone()).chain(behind_links(table)) {
+        for folder in std::iter::once(table.clone()).chain(behind_links(table).await?) {
             check_not_the_catalogs_own(&folder, intent).boxed().await?;
             self.check_folder(&folder).boxed().await?;
         }
@@ -92,9 +92,15 @@ impl PathGuard {
 }
 
 /// The folder that a local path leads to, if there is a symbolic link on the way.
-fn behind_links(table: &Storage) -> Option<Storage> {
-    let target = LocalStore::new().storage(real_path(table.url()).filter(|_| table.capabilities().aliases)?).ok()?;
-    (target.root() != table.root()).then(|| target.with_env(table.env().clone()))
+async fn behind_links(table: &Storage) -> Result<Option<Storage>> {
+    if !table.capabilities().aliases {
+        return Ok(None);
+    }
+    let url = table.url().clone();
+    let path = tokio::task::spawn_blocking(move || real_path(&url));
+    let path = table.env().wait_for(|| format!("the disk of {table}"), path).await?.map_err(Error::internal)?;
+    let target = path.and_then(|path| LocalStore::new().storage(path).ok());
+    Ok(target.filter(|target| target.root() != table.root()).map(|target| target.with_env(table.env().clone())))
 }
 
 fn real_path(url: &Url) -> Option<PathBuf> {

@@ -152,6 +152,10 @@ impl FileSystem for Watch {
         self.disk()?.remove_empty_directories(root).await
     }
 
+    async fn check_create_only(&self, directory: &Path) -> Result<()> {
+        self.disk()?.check_create_only(directory).await
+    }
+
     async fn lock(&self, directory: &Path) -> Result<Box<dyn Send>> {
         self.disk()?.lock(directory).await
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_dynamodb::config::retry::RetryConfig;
-use aws_sdk_dynamodb::types::{ConditionCheck, Get, Put, TransactGetItem, TransactWriteItem};
+use aws_sdk_dynamodb::types::{AttributeValue, Get, Put, TransactGetItem, TransactWriteItem, Update};
 use aws_sdk_dynamodb::{Config, config};
 use futures::future::try_join_all;
 use tiltyard_commit::{Claim, Error, Reservation, Result};
@@ -14,13 +14,14 @@ use crate::request::{Failure, malformed};
 
 /// The most actions that DynamoDB takes in one transaction. Its limit of 4 MB is out of reach with S3's 1 KB keys.
 pub(crate) const MAX_ACTIONS: usize = 100;
-/// Each table takes a put, and a check of the item before it.
+/// Each table takes a put, and a mark on the item before it.
 pub(crate) const MAX_TABLES: usize = MAX_ACTIONS / 2;
 /// A read is cancelled by a write to any of its items, so several small ones get through sooner than a large one.
 const SIBLINGS_PER_READ: usize = 10;
 
 const IS_ABSENT: &str = "attribute_not_exists(base_uri)";
-const IS_PRESENT: &str = "attribute_exists(base_uri)";
+/// The mark outlasts the item that followed, so a claim that comes late cannot take that item's place once it is deleted.
+const IS_LAST: &str = "attribute_exists(base_uri) AND attribute_not_exists(followed)";
 
 impl DynamoStore {
     pub(crate) async fn reserve(&self, claims: &[Claim]) -> Result<Reservation> {
@@ -58,9 +59,11 @@ impl DynamoStore {
             actions.push(TransactWriteItem::builder().put(put.map_err(malformed)?).build());
 
             if let Some(version) = claim.follows {
-                let check = ConditionCheck::builder().table_name(&self.table_name).condition_expression(IS_PRESENT);
-                let check = check.set_key(Some(partition.key(version))).build();
-                actions.push(TransactWriteItem::builder().condition_check(check.map_err(malformed)?).build());
+                let mark = (Update::builder().table_name(&self.table_name).set_key(Some(partition.key(version))))
+                    .condition_expression(IS_LAST)
+                    .update_expression("SET followed = :yes")
+                    .expression_attribute_values(":yes", AttributeValue::Bool(true));
+                actions.push(TransactWriteItem::builder().update(mark.build().map_err(malformed)?).build());
             }
         }
         Ok(actions)

@@ -43,8 +43,8 @@ mod pool;
 #[cfg(feature = "power-loss")]
 pub mod power_loss;
 mod read;
-mod rename;
 mod removal;
+mod rename;
 mod staged;
 mod storage;
 mod store;

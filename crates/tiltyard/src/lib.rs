@@ -24,7 +24,7 @@ use std::ffi::OsStr;
 pub use tiltyard_commit as commit;
 pub use tiltyard_commit::{
     CleanupPolicy, CleanupReport, CommitOptions, Conflict, CreateOnly, Error, HistoryEntry, Name, OperationKind,
-    Overlap, Resolution, Result, Snapshot, Storage, Subject, Table, Tag, object_store,
+    Overlap, Resolution, Result, SKIP_CHECK_AFTER_PUT, Snapshot, Storage, Subject, Table, Tag, object_store,
 };
 pub use tiltyard_local::{CreateMethod, LocalStore};
 /// The REST catalog's client, and with the feature `server` its server.

@@ -49,6 +49,17 @@ pub(super) enum Work {
         rows: u64,
         group: bool,
     },
+    /// Appends with an idempotency key each, to a table that is first given `earlier_keys`.
+    AppendKeyed {
+        times: u64,
+        rows: u64,
+        earlier_keys: u64,
+    },
+    /// Appends to a table that is first set to skip the check after the put.
+    AppendUnchecked {
+        times: u64,
+        rows: u64,
+    },
     /// Each task appends to two tables of its own in one transaction.
     Transact {
         tasks: u64,
@@ -91,7 +102,7 @@ impl Row {
                 vec![Side::Tiltyard, Side::Pylance, Side::TiltyardSynced]
             }
             Work::Append { .. } | Work::Open { .. } | Work::Scan { .. } => vec![Side::Tiltyard, Side::Pylance],
-            Work::Transact { .. } | Work::Compact | Work::Index => vec![Side::Tiltyard],
+            _ => vec![Side::Tiltyard],
         }
     }
 
@@ -107,6 +118,9 @@ pub(super) fn all(smoke: bool) -> Vec<Row> {
     let append = |tasks, times| Work::Append { tasks, times: Some(size(times, 2)), rows: 10, group: false };
     let grouped = Work::Append { tasks, times: Some(size(5, 2)), rows: 10, group: true };
     let transact = Work::Transact { tasks, times: size(5, 2), rows: 10 };
+    let unchecked = Work::AppendUnchecked { times: size(30, 2), rows: 10 };
+    let keyed =
+        |times, keys| Work::AppendKeyed { times: size(times, 2), rows: 10, earlier_keys: size(keys, keys / 500) };
     let open = |times| Work::Open { times: size(times, 2) };
 
     let huge = Seed { fragments: size(100_000, 100), rows_per_fragment: 10, one_file: true };
@@ -130,10 +144,18 @@ pub(super) fn all(smoke: bool) -> Vec<Row> {
         Row::new("local-serial", "1,000 appends in a row", append(1, 1000)),
         Row { processes, ..Row::new("local-processes", "8 processes", append(1, 100)) },
         Row::new("local-tasks", "64 tasks, one version each", append(tasks, 10)),
-        Row { round_trips: Some(2.0), ..Row::new("s3-serial", "one writer", append(1, 30)) },
+        Row::new("local-keys-none", "keyed appends, no earlier keys", keyed(1000, 0)),
+        Row::new("local-keys-million", "keyed appends, a million earlier keys", keyed(1000, 1_000_000)),
+        Row { round_trips: Some(3.0), ..Row::new("s3-serial", "one writer", append(1, 30)) },
+        Row { round_trips: Some(2.0), ..Row::new("s3-unchecked", "one writer, no check after the put", unchecked) },
+        Row { round_trips: Some(3.0), ..Row::new("s3-keys-none", "keyed appends, no earlier keys", keyed(30, 0)) },
+        Row {
+            round_trips: Some(3.0),
+            ..Row::new("s3-keys-million", "keyed appends, a million earlier keys", keyed(30, 1_000_000))
+        },
         Row { round_trips: Some(2.0), ..Row::new("s3-open", "open", open(20)) },
         Row { processes, round_trips: Some(1.0), ..Row::new("s3-processes", "8 processes", append(1, 20)) },
-        Row { round_trips: Some(2.0 / tasks as f64), ..Row::new("s3-group", "64 tasks, group commit", grouped) },
+        Row { round_trips: Some(3.0 / tasks as f64), ..Row::new("s3-group", "64 tasks, group commit", grouped) },
         on_huge(Row::new("local-huge-append", "append to 100,000 fragments", append(1, 10))),
         on_huge(Row::new("local-huge-open", "open 100,000 fragments", open(10))),
         Row { seed: long, ..Row::new("local-scan", "scan 5 million rows", Work::Scan { times: size(10, 2), rows }) },
@@ -143,7 +165,7 @@ pub(super) fn all(smoke: bool) -> Vec<Row> {
         filtered("local-filter-computed", "arithmetic", "id % 100 = 0 AND lower(text) != 'a'".to_owned(), rows / 100),
         Row::new("local-bulk", "write 5 million rows", bulk),
         Row {
-            round_trips: Some(3.0 / tasks as f64),
+            round_trips: Some(4.0 / tasks as f64),
             ..Row::new("s3-transact", "64 tasks, two-table transactions", transact)
         },
         beside_appenders("local-compact", "compaction", Work::Compact),

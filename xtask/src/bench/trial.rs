@@ -153,7 +153,7 @@ impl Rig {
             }
             Work::Open { .. } => Some(floor::read(&newest_manifest(seeded))?.as_secs_f64()),
             Work::Scan { .. } => Some(floor::read(&with_extension(seeded, "lance"))?.as_secs_f64()),
-            Work::Transact { .. } | Work::Compact | Work::Index => None,
+            _ => None,
         })
     }
 

@@ -114,7 +114,7 @@ impl Cleanup {
 pub(crate) struct Verify {
     #[command(flatten)]
     table: TableArg,
-    /// Set a torn newest version aside, deleting nothing; stop the table's writers first
+    /// Mend a torn newest version, a displaced transaction or damaged keys; stop the table's writers first
     #[arg(long)]
     repair: bool,
 }
@@ -133,7 +133,7 @@ impl Verify {
         if found.problems.is_empty() {
             return Ok(());
         }
-        let advice = if self.repair { "" } else { "; --repair sets a torn newest version aside" };
+        let advice = if self.repair { "" } else { "; --repair mends what it can, and deletes nothing" };
         Err(Reported(format!("found {}{advice}", counted(found.problems.len(), "problem"))).into())
     }
 }

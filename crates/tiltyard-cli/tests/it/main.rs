@@ -9,16 +9,16 @@ mod exactly_once;
 mod formats;
 mod half_transactions;
 mod held_up;
-mod lost_commits;
 #[cfg(target_os = "linux")]
 mod large_rows;
 mod long_jobs;
+mod lost_commits;
 mod maintenance;
 #[cfg(unix)]
 mod manual;
-mod names;
 #[cfg(target_os = "linux")]
 mod mounted_buckets;
+mod names;
 mod process;
 mod races;
 mod releases;

@@ -46,6 +46,12 @@ impl<'a> Candidate<'a> {
     pub(super) fn id(&self) -> Uuid {
         self.snapshot.transaction_id().unwrap_or_default()
     }
+
+    /// Whether its first fragment is older than it is.
+    pub(super) fn inherits_files(&self) -> bool {
+        let inherited = self.predecessor.as_ref().and_then(|before| before.manifest().max_fragment_id);
+        self.snapshot.manifest().fragments.iter().next().is_some_and(|first| Some(first.id()) <= inherited)
+    }
 }
 
 pub(super) enum Race {

@@ -15,6 +15,7 @@ use uuid::Uuid;
 use super::fairness::FairnessHint;
 use super::publish::{self, Candidate, Race};
 use super::table_commit::TableCommit;
+use super::verify::predecessor_stands;
 use super::{Plan, ReadCheck, Staging, replay};
 use crate::head::Observed;
 use crate::protocol::guard;
@@ -140,6 +141,11 @@ impl Commit {
                 }
                 Err(error) => return self.lost_if_superseded(error, heads).await,
             }
+        }
+        // Missing files give a stray away. A drop removes the candidate's own only if they were stored before it ended.
+        let on_their_own = candidates.iter().filter(|candidate| !candidate.inherits_files());
+        if try_join_all(on_their_own.map(predecessor_stands)).await?.contains(&false) {
+            return Ok(Race::Lost(Vec::new()));
         }
         self.proposed.store(candidates.first().map_or(0, |first| first.proposal.version), Ordering::SeqCst);
         publish::publish(&candidates).await

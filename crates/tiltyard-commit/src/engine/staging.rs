@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use super::StagedFiles;
 use crate::table::ancestry;
 use crate::transaction::operation::Change;
-use crate::{CommitOptions, Error, Operation, Result, Snapshot, Table, Transaction};
+use crate::{CommitOptions, Error, Operation, Result, Snapshot, Subject, Table, Transaction};
 
 /// One table of a [`Job`](super::Job): the version that the job works on, and the files that it has written there.
 #[derive(Debug)]
@@ -106,9 +106,9 @@ impl Staging {
     }
 
     pub(super) async fn sweep(&self, failure: Option<&Error>) {
-        let is_failed_creation = failure.is_some() && self.base().is_none();
+        let has_no_table = failure.is_some_and(|error| self.base().is_none() || error.is_not_found(Subject::Table));
         // pylance lists any folder called `*.lance` in a catalog as a table, even an empty one.
-        if self.files.sweep(failure).await && is_failed_creation && self.table.name().is_some() {
+        if self.files.sweep(failure).await && has_no_table && self.table.name().is_some() {
             let storage = self.files.storage();
             storage.remove_empty_directories(storage.root()).await.ok();
         }

@@ -145,7 +145,7 @@ fn holds_new_fragment(candidate: &Candidate<'_>, head: &Snapshot) -> Result<Opti
     }
 }
 
-async fn predecessor_stands(candidate: &Candidate<'_>) -> Result<bool> {
+pub(super) async fn predecessor_stands(candidate: &Candidate<'_>) -> Result<bool> {
     let Some(predecessor) = &candidate.predecessor else { return Ok(true) };
     let storage = candidate.table.storage();
     Ok(match storage.head(&predecessor.slot().path(storage)).await? {
@@ -174,11 +174,8 @@ async fn was_dropped(candidate: &Candidate<'_>) -> Result<bool> {
         return Ok(true);
     }
     // Our own files may have arrived after the drop. If we name no others, it takes the new table to show it.
-    let inherited = candidate.predecessor.as_ref().and_then(|before| before.manifest().max_fragment_id);
-    let has_inherited_files =
-        ours.manifest().fragments.iter().next().is_some_and(|first| Some(first.id()) <= inherited);
     let below = all_slots(storage).await?.into_iter().rfind(|slot| slot.version < ours.version());
-    let Some(below) = below.filter(|_| !has_inherited_files) else { return Ok(false) };
+    let Some(below) = below.filter(|_| !candidate.inherits_files()) else { return Ok(false) };
     let Some(below) = Snapshot::read(storage, below).await? else { return Ok(false) };
     let id = commit_log::table_id(below.manifest());
     let is_another_tables =

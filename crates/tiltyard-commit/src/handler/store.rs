@@ -196,7 +196,8 @@ async fn is_next_in_storage(storage: &Storage, proposal: &Proposal, latest: Opti
         paths.push(storage.manifest_path(proposal.naming, proposal.version - 1));
     }
     let needed = paths.len();
-    let latest = latest.filter(Record::is_final);
+    // An older record may be of a table that has been dropped since the store answered.
+    let latest = latest.filter(|latest| latest.is_final() && latest.version + 1 >= proposal.version);
     paths.extend(latest.as_ref().map(|latest| latest.path.clone()));
     paths.dedup();
 

@@ -162,6 +162,9 @@ impl Archive {
         let (version, mut files) = (manifest.version, Vec::new());
         let new: Vec<String> =
             digests(options).map(|key| format!("{}:{version}", URL_SAFE_NO_PAD.encode(key))).collect();
+        // So many would push each other out of the manifest.
+        let unlisted: Vec<Digest> =
+            digests(options).filter(|_| new.len() > REMEMBERED_KEYS).chain(unlisted.iter().copied()).collect();
         if !new.is_empty() || !unlisted.is_empty() {
             let (root, through) = archived(manifest)?.unzip();
             let waiting = recent_after(manifest, through.unwrap_or(0))?;

@@ -67,15 +67,21 @@ impl Storage {
     /// What the store does when asked to rename a file only if the new name is free. Leaves no file behind.
     pub async fn probe_rename_if_absent(&self) -> Result<CreateOnly> {
         let probe = || async {
-            let paths = [(); 2].map(|()| self.join([OWN_DIR, &format!("probe-{}", self.env.uuid())]));
-            let [from, to] = &paths;
-            let answer = retry_request(&self.env, || async {
-                futures::try_join!(self.write(from, "from"), self.write(to, "to"))?;
-                self.rename_if_absent(from, to).await.map_err(|failed| failed.error)
-            })
-            .await;
-            self.discard(&paths).await;
-            Ok(CreateOnly::shown_by(answer)?.unwrap_or(CreateOnly::Ignored))
+            // A drop of the table may remove the second file in between, so one rename that succeeds shows nothing.
+            for _ in 0..3 {
+                let paths = [(); 2].map(|()| self.join([OWN_DIR, &format!("probe-{}", self.env.uuid())]));
+                let [from, to] = &paths;
+                let answer = retry_request(&self.env, || async {
+                    futures::try_join!(self.write(from, "from"), self.write(to, "to"))?;
+                    self.rename_if_absent(from, to).await.map_err(|failed| failed.error)
+                })
+                .await;
+                self.discard(&paths).await;
+                if let Some(behaviour) = CreateOnly::shown_by(answer)? {
+                    return Ok(behaviour);
+                }
+            }
+            Ok(CreateOnly::Ignored)
         };
         self.answer(&self.probes.rename_if_absent, probe).await
     }

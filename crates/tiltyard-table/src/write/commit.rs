@@ -126,7 +126,11 @@ impl<T> Write<T> {
                 dataset.advance(&committed.snapshot);
                 dataset
             }
-            None => Dataset::with_cache(self.table, committed.snapshot, self.staged.cache)?,
+            None => {
+                // The version may have columns that we cannot read. That must not turn its commit into an error.
+                let open = |snapshot| Dataset::with_cache(self.table.clone(), snapshot, self.staged.cache.clone());
+                open(committed.snapshot).or_else(|error| self.staged.base.clone().map_or(Err(error), open))?
+            }
         };
         Ok((self.output)(dataset, outcome))
     }

@@ -20,8 +20,9 @@ use crate::view::View;
 /// Data files in a table's directory that no version names yet, from
 /// [`Dataset::write_fragments`](crate::Dataset::write_fragments).
 ///
-/// Send it to the process that commits, as bytes or through serde, where it is a string. Commit it once, with
-/// [`Change::append_fragments`](crate::Change::append_fragments), within six days: cleanup removes older unreferenced files.
+/// Send it to the process that commits, as bytes or through serde, where it is a string. Commit it with
+/// [`Change::append_fragments`](crate::Change::append_fragments) within six days, since cleanup removes older unreferenced
+/// files. A second commit of it is refused.
 #[derive(Debug, Clone)]
 pub struct FragmentSet {
     pub(super) written: Written,
@@ -52,6 +53,11 @@ impl FragmentSet {
     /// The fragments, which get their ids when they are committed.
     pub fn fragments(&self) -> &[Fragment] {
         &self.written.fragments
+    }
+
+    pub(super) fn first_file(&self) -> Result<Option<String>> {
+        let Some(first) = self.fragments().first() else { return Ok(None) };
+        Ok(first.decode()?.files.into_iter().next().map(|file| file.path))
     }
 
     /// The set as bytes, which later releases of Tiltyard read too.

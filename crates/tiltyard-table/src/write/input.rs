@@ -4,7 +4,6 @@
 //! schema or file version has changed meanwhile.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -57,9 +56,8 @@ impl From<Rows> for Input {
 }
 
 impl Input {
-    /// When someone else began to write the rows.
-    pub(super) fn started(&self) -> Option<SystemTime> {
-        if let Self::Staged(set) = self { Some(set.started) } else { None }
+    pub(super) fn fragment_set(&self) -> Option<&FragmentSet> {
+        if let Self::Staged(set) = self { Some(set) } else { None }
     }
 
     pub(super) fn schema(&self) -> Result<SchemaRef> {

@@ -18,7 +18,7 @@ use crate::sql::canonical;
 use crate::view::View;
 
 /// Distinct keys, each numbered by its row's position among the upsert's rows.
-pub(super) struct Keys {
+pub(crate) struct Keys {
     columns: TableSchema,
     converter: RowConverter,
     positions: HashMap<Box<[u8]>, usize>,
@@ -30,6 +30,24 @@ impl Keys {
         let converter = RowConverter::new(fields.collect())
             .map_err(|cause| Error::invalid_input(format!("these columns cannot be keys: {cause}")))?;
         Ok(Self { columns, converter, positions: HashMap::new() })
+    }
+
+    /// The keys that rows have which were written earlier. Among them may be repeats.
+    pub(crate) async fn stored_in(view: &View, fragments: &[Fragment], field_ids: &[i32]) -> Result<Self> {
+        let name_of = |id: &i32| {
+            let column = view.schema().stored().fields.iter().find(|field| field.id == *id);
+            column.map(|field| field.name.as_str()).ok_or_else(|| Error::Corrupt(format!("no key column has id {id}")))
+        };
+        let names = field_ids.iter().map(name_of).collect::<Result<Vec<_>>>()?;
+        let mut keys = Self::new(view.schema().project(&names)?)?;
+        let mut morsels = Plan::new(view).columns(names)?.fragments(fragments.to_vec()).morsels();
+        while let Some(morsel) = morsels.try_next().await? {
+            for key in &keys.encode(&morsel.batch)? {
+                let position = keys.len();
+                keys.positions.entry(key.data().into()).or_insert(position);
+            }
+        }
+        Ok(keys)
     }
 
     pub(super) fn columns(&self) -> &TableSchema {
@@ -95,6 +113,10 @@ impl KeyCheck for Keys {
             }
         }
         Ok(false)
+    }
+
+    fn field_ids(&self) -> Vec<i32> {
+        self.columns.stored().fields.iter().map(|field| field.id).collect()
     }
 }
 

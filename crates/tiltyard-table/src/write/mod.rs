@@ -24,6 +24,7 @@ pub use change::{Change, Update};
 pub use commit::{Outcome, Write};
 pub use fragment_set::FragmentSet;
 pub(crate) use fragment_set::write_fragments;
+pub(crate) use keys::Keys;
 pub use rows::Rows;
 pub(crate) use scratch::{DEFAULT_ROWS_PER_FILE, Scratch};
 pub use staged::Staged;

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use object_store::path::Path;
 use roaring::RoaringBitmap;
 use tiltyard_commit::{Result, StagedFiles, Transaction};
-use tiltyard_format::names::data_file_name;
 use tiltyard_format::{Fragment, pb};
 
 use crate::codec::{FileVersion, FileWriter, SealedFile, Vocabulary, WrittenFile, narrow_dictionaries};
@@ -174,10 +173,8 @@ impl FragmentWriter<'_> {
             let (_, file) = match &mut self.open {
                 Some(open) => open,
                 unopened => {
-                    let storage = self.scratch.staged.storage();
-                    let name = data_file_name(storage.env().uuid());
+                    let (storage, name) = (self.scratch.staged.storage(), self.scratch.staged.add_data_file());
                     let path = storage.data_path(&name);
-                    self.scratch.staged.add(path.clone());
                     unopened.insert((name, FileWriter::new(storage, path, &self.schema, self.version)?))
                 }
             };

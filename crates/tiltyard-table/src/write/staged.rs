@@ -1,6 +1,6 @@
 //! Does the work of a write against one version, which yields a transaction.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -34,6 +34,10 @@ pub struct Staged {
     counts: RowCounts,
     /// When the oldest of the fragment sets was begun.
     started: Option<SystemTime>,
+    /// The first data file of each fragment set, which stands for the set.
+    sets: BTreeSet<String>,
+    /// The version that was staged on last.
+    pub(super) base: Option<Snapshot>,
 }
 
 /// Changes of one group can share a version.
@@ -49,8 +53,8 @@ enum Group {
 impl Staged {
     /// Changes to a table that need not exist yet. Nothing is read or written until they are staged.
     pub fn new(changes: impl IntoIterator<Item = Change>) -> Self {
-        let (options, scratch, cache, known, counts, started) = Default::default();
-        Self { changes: changes.into_iter().collect(), options, scratch, cache, known, counts, started }
+        let (options, scratch, cache, known, counts, started, sets, base) = Default::default();
+        Self { changes: changes.into_iter().collect(), options, scratch, cache, known, counts, started, sets, base }
     }
 
     /// Like [`Self::new`], sharing the files that `dataset` has open.
@@ -74,7 +78,11 @@ impl Staged {
         if self.scratch.as_ref().is_some_and(|scratch| scratch.staged != *table.files()) {
             return Err(Error::invalid_input("these changes have been run before, and their files may be gone"));
         }
-        self.started = self.inputs().filter_map(Input::started).chain(self.started).min();
+        self.started = self.inputs().filter_map(Input::fragment_set).map(|set| set.started).chain(self.started).min();
+        for set in self.changes.iter().flat_map(|change| change.0.inputs()).filter_map(Input::fragment_set) {
+            self.sets.extend(set.first_file()?);
+        }
+        self.base = table.base().cloned();
         let (operation, files) = self.work(table).await?;
         let mut seen = HashSet::new();
         if let Some(file) = files.iter().find(|file| !seen.insert(&file.path)) {
@@ -82,6 +90,7 @@ impl Staged {
         }
         let transaction =
             self.started.into_iter().fold(transaction(table, operation, &self.cache), Transaction::staged_at);
+        let transaction = self.sets.iter().fold(transaction, Transaction::only_once);
         match &mut self.scratch {
             Some(scratch) => scratch.attach(transaction, &files).await,
             None => Ok(transaction),

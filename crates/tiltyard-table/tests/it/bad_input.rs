@@ -166,3 +166,14 @@ async fn unknown_features_and_types() {
     fails(dataset.table().cleanup(Default::default()).await, &["bit 41"]);
     assert_eq!(files(dataset.table(), "").await, before);
 }
+
+#[tokio::test]
+async fn a_restore_that_has_landed_is_no_error_although_its_columns_cannot_be_read() {
+    let store = edited(|manifest| manifest.schema.fields[1].logical_type = "hologram".into()).await;
+    let unreadable = table_in(&store).latest().await.unwrap().version();
+    Dataset::write(table_in(&store), Change::overwrite(rows([1]))).await.unwrap();
+
+    let (dataset, outcome) = Dataset::write(table_in(&store), Change::restore(unreadable)).await.unwrap();
+    assert_eq!((dataset.version(), outcome.version), (unreadable + 1, unreadable + 2));
+    fails(Dataset::open(table_in(&store)).await, &["hologram"]);
+}

@@ -60,3 +60,20 @@ async fn sets_that_are_foreign_or_cut_short_are_refused() {
     }
     refused(other.apply(Change::append_fragments([set])).await, &["another table"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_set_is_committed_once_whatever_has_become_of_its_files() {
+    let (store, dataset) = table_of(1).await;
+    let (set, stale) = (received(&work(&store, 10).await), reopen(&store).await);
+    let append = |dataset: &Dataset| dataset.apply(Change::append_fragments([set.clone()]));
+    append(&dataset).key("once").await.unwrap();
+    assert!(append(&dataset).key("once").await.unwrap().already_applied);
+    refused(append(&stale).await, &["version 2", "already"]);
+    dataset.compact().await.unwrap();
+    refused(append(&dataset).await, &["version 2", "already"]);
+    assert_eq!(sorted_ids(&reopen(&store).await).await, Vec::from_iter(0..15));
+
+    dataset.restore(1).await.unwrap();
+    append(&dataset).await.unwrap();
+    assert_eq!(sorted_ids(&dataset).await, Vec::from_iter(0..15));
+}

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::TryStreamExt;
 use futures::future::join_all;
-use tiltyard_commit::{Error, OperationKind, Subject};
+use tiltyard_commit::{CommitOptions, Error, OperationKind, Subject};
 use tiltyard_table::arrow::array::{LargeStringArray, RecordBatch, RecordBatchIterator};
 use tiltyard_table::{Change, Dataset, FileVersion, Rows};
 use tiltyard_testkit::FaultyStore;
@@ -218,4 +218,16 @@ async fn staged_changes_are_not_run_again_once_their_files_may_have_been_swept()
     let table = || vec![tiltyard_commit::Staging::new(dataset.table().clone())];
     tiltyard_commit::run(&mut staged, table()).await.unwrap();
     fails(tiltyard_commit::run(&mut staged, table()).await, &["have been run before"]);
+}
+
+#[tokio::test]
+async fn a_commit_keeps_more_keys_than_a_manifest_lists() {
+    let (store, dataset) = table_of(1).await;
+    let keys = (0..3000).map(|key| key.to_string());
+    dataset.append(rows([10])).options(keys.clone().fold(CommitOptions::default(), CommitOptions::key)).await.unwrap();
+    let dataset = reopen(&store).await;
+    for key in keys.step_by(100) {
+        let repeat = dataset.append(rows([10])).key(key).await.unwrap();
+        assert_eq!((repeat.version, repeat.already_applied), (2, true));
+    }
 }

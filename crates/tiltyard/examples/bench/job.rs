@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tiltyard::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use tiltyard::arrow::compute::cast;
 use tiltyard::arrow::datatypes::DataType;
-use tiltyard::{BTree, Catalog, Dataset, GroupWriter, Options, Scan};
+use tiltyard::{BTree, Catalog, Change, CommitOptions, Dataset, GroupWriter, Options, SKIP_CHECK_AFTER_PUT, Scan};
 
 use crate::Error;
 use crate::report::Report;
@@ -38,6 +38,8 @@ pub(crate) struct Job {
 #[serde(tag = "kind", rename_all = "snake_case")]
 enum Work {
     Append { tasks: i64, times: Option<i64>, rows: i64, group: bool },
+    AppendKeyed { times: i64, rows: i64, earlier_keys: usize },
+    AppendUnchecked { times: i64, rows: i64 },
     Transact { tasks: i64, times: i64, rows: i64 },
     Open { times: u64 },
     Scan { times: u64, rows: usize },
@@ -85,6 +87,19 @@ impl Job {
                 let each = |task| append(vec![self.uri.clone()], batches(task, times, rows), write.clone()).boxed();
                 (0..tasks).map(each).collect()
             }
+            Work::AppendKeyed { times, rows, earlier_keys } => {
+                add_keys(&self.open().await?, earlier_keys).await?;
+                let (table, keys) = (self.open().await?, AtomicUsize::new(earlier_keys));
+                let write =
+                    move |rows| table.append(rows).key(keys.fetch_add(1, Ordering::Relaxed).to_string()).into_future();
+                vec![append(vec![self.uri.clone()], batches(0, Some(times), rows), write).boxed()]
+            }
+            Work::AppendUnchecked { times, rows } => {
+                self.open().await?.apply(Change::set_config(SKIP_CHECK_AFTER_PUT, "true")).await?;
+                let table = self.open().await?;
+                let write = move |rows| table.append(rows).into_future();
+                vec![append(vec![self.uri.clone()], batches(0, Some(times), rows), write).boxed()]
+            }
             Work::Transact { tasks, times, rows } => {
                 let catalog = self.options().catalog(&self.uri).await?;
                 try_join_all((0..tasks).map(|task| transact(&catalog, task, batches(task, Some(times), rows)))).await?
@@ -126,6 +141,14 @@ pub(crate) fn make_rows(first_id: i64, count: i64) -> Result<RecordBatch, Error>
     let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(first_id..first_id + count));
     let texts = cast(&ids, &DataType::Utf8)?;
     Ok(RecordBatch::try_from_iter_with_nullable([("id", ids, true), ("text", texts, true)])?)
+}
+
+async fn add_keys(table: &Dataset, count: usize) -> Result<(), Error> {
+    for keys in Vec::from_iter(0..count).chunks(50_000) {
+        let options = keys.iter().map(usize::to_string).fold(CommitOptions::default(), CommitOptions::key);
+        table.append(make_rows(0, 0)?).options(options).await?;
+    }
+    Ok(())
 }
 
 /// Hands each batch to `write`, which adds it to all of `tables`.
