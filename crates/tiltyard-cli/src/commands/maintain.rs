@@ -133,7 +133,7 @@ impl Verify {
         if found.problems.is_empty() {
             return Ok(());
         }
-        let advice = if self.repair { "" } else { "; --repair mends what it can, and deletes nothing" };
+        let advice = if self.repair { "" } else { "; --repair mends what it can" };
         Err(Reported(format!("found {}{advice}", counted(found.problems.len(), "problem"))).into())
     }
 }

@@ -8,7 +8,7 @@ use tiltyard_format::names::{DATA_DIR, TRANSACTIONS_DIR, VERSION_HINT, VERSIONS_
 
 use super::{PARALLEL_READS, Storage};
 
-/// Tiltyard's own directory in a table. Other programs ignore it, and the table is whole without it.
+/// Tiltyard's own directory in a table. Other programs ignore it, and the rows are whole without it.
 pub(crate) const OWN_DIR: &str = "_tiltyard";
 
 /// Within it, the retention floors, and the pins that keep versions above them.
