@@ -17,10 +17,6 @@ const TABLE_ID: &str = "tiltyard.table_id";
 const COMMITS: &str = "tiltyard.commits";
 const FOLLOWS: &str = "tiltyard.follows";
 
-/// The transaction property in which an upsert within a commit over several tables has the field ids of its keys, as
-/// JSON.
-pub(crate) const KEY_FIELDS: &str = "tiltyard.key_fields";
-
 const REMEMBERED_COMMITS: usize = 100;
 
 /// Whether this module owns the table metadata key.

@@ -228,6 +228,7 @@ impl Catalog for DirectoryCatalog {
             self.manifest.make_way_for(to).await?;
             let names = self.manifest.current().await?;
             names.check_free(to, Some(&names.id(from)?))?;
+            self.manifest.check_folders_allow(from, to, &location).await?;
             let (from, to) = (from.clone(), to.clone());
             if naming::name_by_folder(&location).is_some() && !naming::is_plain_folder_of(&location, &to) {
                 match self.manifest.plan_move(&location, &to).await {
@@ -236,7 +237,7 @@ impl Catalog for DirectoryCatalog {
                         return Ok((request, (location, Some((folders, lock)))));
                     }
                     Err(Error::Unsupported(_)) if naming::is_plain_folder_of(&location, &from) => {
-                        return Err(cannot_rename(&from, &to, &location));
+                        return Err(crate::lookup::cannot_rename(&from, &to, &location));
                     }
                     // The name that is given up does not reach this folder.
                     Err(Error::Unsupported(_)) => {}
@@ -317,14 +318,6 @@ fn paged(mut names: Vec<String>, limit: usize) -> Result<Page> {
     names.truncate(limit);
     let next = names.last().filter(|_| has_more).cloned();
     Ok(Page::new(names, next))
-}
-
-fn cannot_rename(from: &Name, to: &Name, folder: &str) -> Error {
-    Error::unsupported(format!(
-        "cannot rename {from}: LanceDB finds it by its folder {folder}, which only a catalog on a local disk can move, \
-         so the old name would still reach it. Copy its rows to {to} and drop {from}. A table that was created in a \
-         namespace can be renamed on any storage"
-    ))
 }
 
 /// The name has changed, whatever becomes of the step that follows.

@@ -1,5 +1,7 @@
 //! The small files in a table's folder that say how it stands to a catalog.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use tiltyard_commit::format::names::{VERSIONS_DIR, parse_manifest_name};
 use tiltyard_commit::{Error, Name, Result, Storage};
@@ -46,13 +48,33 @@ async fn has(folder: &Storage, file: &str) -> Result<bool> {
 
 /// [`Contents::is_table`] alone, for which one request is mostly enough.
 pub(crate) async fn holds_table(folder: &Storage) -> Result<bool> {
-    if let Some(disk) = folder.file_system() {
-        let sample = disk.file_names(&folder.path(VERSIONS_DIR)?, SAMPLE).await?;
+    if folder.file_system().is_some() {
+        let sample = folder.names(&folder.path(VERSIONS_DIR)?, SAMPLE).await?;
         if sample.iter().any(|name| parse_manifest_name(name).is_some()) {
             return Ok(true);
         }
     }
     Ok(folder.latest_version().await?.is_some() || has(folder, RESERVED).await?)
+}
+
+/// Whether the folder is on a disk that seems not to be mounted: behind a dangling link, or in a directory that is
+/// missing or empty.
+pub(crate) async fn is_out_of_reach(folder: &Storage) -> Result<bool> {
+    let Some(path) = folder.url().to_file_path().ok().filter(|_| folder.capabilities().aliases) else {
+        return Ok(false);
+    };
+    let look = tokio::task::spawn_blocking(move || {
+        // Without its final slash, which would follow the link.
+        let path: PathBuf = path.components().collect();
+        let siblings = path.parent().and_then(|parent| parent.read_dir().ok());
+        path.is_symlink() && !path.exists() || siblings.into_iter().flatten().next().is_none()
+    });
+    folder.env().wait_for(|| format!("the disk of {folder}"), look).await?.map_err(Error::internal)
+}
+
+/// Whether Lance has made branches of the table, which name its files by their whole paths.
+pub(crate) async fn has_branches(folder: &Storage) -> Result<bool> {
+    Ok(!folder.names(&folder.path("_refs/branches")?, 1).await?.is_empty())
 }
 
 pub(crate) async fn is_hidden(folder: &Storage) -> Result<bool> {

@@ -102,6 +102,27 @@ impl ManifestTable {
         Err(Error::invalid_input(format!("every folder that {name} could have is taken")))
     }
 
+    /// Refuses a rename after which LanceDB, which goes by folders, would find this table under the old name in the
+    /// warehouse, or another table under the new one.
+    pub(crate) async fn check_folders_allow(&self, from: &Name, to: &Name, location: &str) -> Result<()> {
+        let in_warehouse = naming::plain_folder(from).map(|folder| self.places.home().child(&folder)).transpose()?;
+        if let Some(folder) = in_warehouse.filter(|_| location.contains('/'))
+            && self.places.location(&folder)? == location
+        {
+            return Err(cannot_rename(from, to, location));
+        }
+        if let Some(folder) =
+            naming::plain_folder(to).filter(|folder| naming::folded(folder) != naming::folded(location))
+            && Contents::of(&self.places.open(&folder)?).await?.is_table
+        {
+            return Err(Error::invalid_input(format!(
+                "cannot rename {from}: LanceDB would take the other table in the folder {folder} for {to}. Rename that \
+                 one first, or move its folder away"
+            )));
+        }
+        Ok(())
+    }
+
     /// The `name.lance` folders in the root.
     pub(crate) async fn plain_folders(&self) -> Result<Vec<String>> {
         let mut folders = folders_in(&self.places.root).await?;
@@ -119,4 +140,12 @@ pub(crate) async fn folders_in(directory: &Storage) -> Result<Vec<String>> {
 pub(crate) fn may_be_plain(names: &Names, folder: &str) -> bool {
     let id = naming::name_by_folder(folder).and_then(|name| names.id(&Name::new([name]).ok()?).ok());
     names.owner(folder).is_none() && id.is_some_and(|id| names.get(&id).is_none())
+}
+
+pub(crate) fn cannot_rename(from: &Name, to: &Name, folder: &str) -> Error {
+    Error::unsupported(format!(
+        "cannot rename {from}: LanceDB finds it by its folder {folder}, which can move only within a catalog's root on a local \
+         disk, so the old name would still reach it. Copy its rows to {to} and drop {from}. A table that was created in a \
+         namespace can be renamed on any storage"
+    ))
 }

@@ -24,9 +24,11 @@ use crate::naming;
 
 /// The file that will announce the next move of the folder at `location`, if that can move.
 pub(crate) async fn next_move(manifest: &ManifestTable, location: &str) -> Result<Option<Path>> {
-    let Some(disk) = manifest.disk().filter(|_| naming::name_by_folder(location).is_some()) else { return Ok(None) };
+    if manifest.disk().is_none() || naming::name_by_folder(location).is_none() {
+        return Ok(None);
+    }
     let moves = manifest.moves_directory()?.child(location)?;
-    let past = disk.file_names(moves.root(), usize::MAX).await?;
+    let past = moves.names(moves.root(), usize::MAX).await?;
     let last = past.iter().filter_map(|number| number.parse::<u32>().ok()).max().unwrap_or(0);
     moves.path(&(u64::from(last) + 1).to_string()).map(Some)
 }

@@ -12,6 +12,8 @@ pub(crate) const VERSION: &str = "version";
 pub(crate) const PATH: &str = "path";
 pub(crate) const SIZE: &str = "size";
 const COMMITTER: &str = "committer";
+/// Tells the item from one of a later table in the same place.
+pub(crate) const ID: &str = "id";
 /// The bucket, which Lance leaves out of the key.
 const LOCATION: &str = "location";
 /// The keys of the other items of one transaction, until this one is final.
@@ -54,6 +56,7 @@ impl<'a> Partition<'a> {
         let mut item = self.key(record.version);
         item.insert(PATH.into(), AttributeValue::S(record.path.to_string()));
         item.insert(COMMITTER.into(), AttributeValue::S(committer.into()));
+        item.insert(ID.into(), AttributeValue::S(self.env().uuid().to_string()));
         item.insert(LOCATION.into(), AttributeValue::S(self.location()));
         item.extend(record.size.map(|size| (SIZE.into(), number(size))));
         if !siblings.is_empty() {

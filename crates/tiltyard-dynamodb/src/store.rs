@@ -12,7 +12,7 @@ use tiltyard_commit::{Claim, ManifestStore, Record, Reservation, Result, TableRe
 use tokio::sync::OnceCell;
 
 use crate::claims::{MAX_ACTIONS, MAX_TABLES};
-use crate::item::{BASE_URI, Item, PATH, Partition, SIBLINGS, SIZE, VERSION, number};
+use crate::item::{BASE_URI, ID, Item, PATH, Partition, SIBLINGS, SIZE, VERSION, number};
 use crate::request::{Failure, malformed};
 
 /// Lance may record detached versions too. They are no part of a table's history.
@@ -145,11 +145,22 @@ impl ManifestStore for DynamoStore {
             // A batch write keeps no order, and a record must never outlive the one above it. A transaction is safe.
             let deletions = page.items().iter().map(|item| {
                 let key = partition.key(partition.version(item)?);
-                let delete = Delete::builder().table_name(&self.table_name).set_key(Some(key)).build();
-                Ok(TransactWriteItem::builder().delete(delete.map_err(malformed)?).build())
+                let delete = Delete::builder().table_name(&self.table_name).set_key(Some(key));
+                // If this is held up, the key may be a later table's by then.
+                let delete = match item.get(ID) {
+                    Some(id) => delete
+                        .condition_expression("attribute_not_exists(base_uri) OR id = :id")
+                        .expression_attribute_values(":id", id.clone()),
+                    None => delete.condition_expression("attribute_not_exists(id)"),
+                };
+                Ok(TransactWriteItem::builder().delete(delete.build().map_err(malformed)?).build())
             });
             let write = self.client.transact_write_items().set_transact_items(Some(deletions.collect::<Result<_>>()?));
-            self.send(partition.env(), || write.clone().send()).await?;
+            match self.send(partition.env(), || write.clone().send()).await {
+                Ok(_) => {}
+                Err(Failure::Condition) => return Ok(()),
+                Err(failure) => return Err(failure.into()),
+            }
             // Another look would find the records of a table that was created here just now.
             if page.last_evaluated_key().is_none() {
                 return Ok(());

@@ -3,11 +3,16 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use async_trait::async_trait;
 use futures::future::join_all;
 use serde::{Serialize, Serializer};
 use tiltyard_commit::format::{Fragment, Schema, pb};
-use tiltyard_commit::{CreateOnly, Error, Operation, Result, Storage, Table, Transaction};
+use tiltyard_commit::{
+    Attempt, CommitHandler, CreateOnly, Error, Intent, Operation, Proposal, Result, Storage, StoreHandler, Table,
+    Transaction,
+};
 use tiltyard_local::{CreateMethod, LocalStore};
 
 use crate::options::Choice;
@@ -141,20 +146,58 @@ async fn create_method(storage: &Storage) -> Result<Option<CreateMethod>> {
     Ok(Some(storage.env().wait_for(|| format!("the probe of {storage}"), disk.create_method(storage.root())).await??))
 }
 
+/// Notes the version of each win. The commits' own results would not do: their check after the put hides most double wins.
+#[derive(Debug)]
+struct Wins {
+    handler: Arc<dyn CommitHandler>,
+    versions: Mutex<Vec<u64>>,
+}
+
+impl Wins {
+    fn doubled(&self) -> u32 {
+        let versions = self.versions.lock().unwrap_or_else(PoisonError::into_inner);
+        (versions.len() - BTreeSet::from_iter(versions.iter()).len()) as u32
+    }
+}
+
+#[async_trait]
+impl CommitHandler for Wins {
+    fn name(&self) -> &str {
+        self.handler.name()
+    }
+
+    async fn admit(&self, table: &Storage, intent: Intent) -> Result<()> {
+        self.handler.admit(table, intent).await
+    }
+
+    async fn publish(&self, table: &Storage, proposal: &Proposal) -> Result<Attempt> {
+        let attempt = self.handler.publish(table, proposal).await?;
+        if matches!(attempt, Attempt::Landed { .. }) {
+            self.versions.lock().unwrap_or_else(PoisonError::into_inner).push(proposal.version);
+        }
+        Ok(attempt)
+    }
+
+    fn store_handler(&self) -> Option<&StoreHandler> {
+        self.handler.store_handler()
+    }
+}
+
 /// Commits for real, so that whatever stands behind the handler takes part.
 async fn race(table: &Table) -> Result<Race> {
     let id = pb::Field { name: "id".into(), parent_id: -1, logical_type: "int64".into(), ..Default::default() };
     let create = Operation::create(Schema::new(vec![id], Default::default()), "2.2", Vec::new());
     table.commit(Transaction::new(None, create)).await?;
 
+    let wins = Arc::new(Wins { handler: table.handler().clone(), versions: Mutex::default() });
     // Clones of one handle would queue up instead of racing.
     let writer = |_| {
         let once = table.retry_policy().with_max_attempts(1);
-        Table::new(table.storage().clone()).with_handler(table.handler().clone()).with_retry_policy(once)
+        Table::new(table.storage().clone()).with_handler(wins.clone()).with_retry_policy(once)
     };
     let writers: Vec<Table> = (0..WRITERS).map(writer).collect();
-    let (mut won, mut lost_commits, mut rounds) = (BTreeSet::new(), 0, 0);
-    while rounds < ROUNDS && lost_commits == 0 {
+    let mut rounds = 0;
+    while rounds < ROUNDS && wins.doubled() == 0 {
         rounds += 1;
         let head = table.latest().await?;
         let commits = writers.iter().map(|writer| {
@@ -164,10 +207,9 @@ async fn race(table: &Table) -> Result<Race> {
         });
         for outcome in join_all(commits).await {
             match outcome {
-                Ok(committed) => lost_commits += u32::from(!won.insert(committed.snapshot.version())),
-                Err(Error::Contended { .. }) => {}
+                Ok(_) | Err(Error::Contended { .. }) => {}
                 // Versions that replace each other can look like a table that was created anew.
-                Err(Error::Conflict(_)) if lost_commits > 0 => {}
+                Err(Error::Conflict(_)) if wins.doubled() > 0 => {}
                 Err(error) => return Err(error),
             }
         }

@@ -41,6 +41,8 @@ pub struct Options {
     pub(crate) choice: Choice,
     pub(crate) retry_policy: RetryPolicy,
     pub(crate) strict_guard: bool,
+    /// Whether a catalog elsewhere may pick the winners, so that the storage need not be able to.
+    pub(crate) has_referee: bool,
 }
 
 /// What the user said about the commit handler.
@@ -138,7 +140,8 @@ impl Options {
     }
 
     pub(crate) fn storage_at(&self, location: &Location) -> Result<Storage> {
-        let rely_on_storage = matches!(self.choice, Choice::Mode(mode) if mode != CommitMode::Unsafe);
+        let rely_on_storage =
+            !self.has_referee && matches!(self.choice, Choice::Mode(mode) if mode != CommitMode::Unsafe);
         Ok(self.backends.storage(location, rely_on_storage)?.with_patience(self.retry_policy.deadline()))
     }
 

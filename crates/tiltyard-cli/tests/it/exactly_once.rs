@@ -59,7 +59,9 @@ fn a_transaction_is_already_applied_only_if_that_very_one_is_in_every_table() {
     shell.ok("restore a --version 4 --catalog lake");
     transact("k").fails(4, &["partially applied"]);
 
-    ["a", "b"].map(|table| shell.ok(&format!("write {table} 1.csv --key apart --catalog lake")));
+    for table in ["a", "b"] {
+        shell.ok(&format!("write {table} 1.csv --key apart --catalog lake"));
+    }
     transact("apart").fails(1, &["separate commits"]);
 }
 
@@ -82,7 +84,9 @@ fn a_replay_is_already_applied_although_its_input_no_longer_fits() {
         "transact --append a=rows.csv --upsert b:name=rows.csv --key 5",
     ];
     shell.ok("write b rows.csv --catalog lake");
-    lines.map(|line| shell.ok(&format!("{line} --catalog lake")));
+    for line in lines {
+        shell.ok(&format!("{line} --catalog lake"));
+    }
     shell.ok("alter a --rename-column name=title --catalog lake");
     shell.ok("alter b --drop-column name --catalog lake");
     for line in lines {

@@ -118,3 +118,38 @@ fn an_upsert_is_finished_only_if_pylance_has_not_written_its_key() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs moto and pylance"]
+fn an_overwrite_that_expected_its_version_does_not_go_on_top_of_another() {
+    let ([bank, _], steps) = (Bank::both(), "--append a=accounts.csv --overwrite b=accounts.csv --expect-version b=1");
+    bank.hold_up(steps).kill();
+    in_pylance(&bank.shell, "lake/b.lance", "table.insert(pa.table({'id': [3], 'balance': [7]}))");
+
+    bank.shell.run(&format!("count b {}", bank.catalog)).fails(1, &["exactly", "verify --repair"]);
+    bank.shell.ok(&format!("verify b --repair {}", bank.catalog));
+    assert_eq!(bank.balances("b"), [[1, 100], [2, 100], [3, 7]]);
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
+fn a_repair_after_pylances_cleanup_finishes_the_transaction_if_its_files_are_there() {
+    let clean_up =
+        "lance.dataset(args['uri'], storage_options=args['options']).cleanup_old_versions(datetime.timedelta(0))";
+    let ([bank, _], append) = (Bank::both(), "table.insert(pa.table({'id': [3], 'balance': [7]}))");
+    bank.hold_up(TRANSFER).kill();
+    in_pylance(&bank.shell, "lake/b.lance", &format!("{append}; {append}; {clean_up}"));
+    assert!(bank.shell.ok(&format!("verify b --repair {}", bank.catalog)).contains("catalog: [2]"));
+    bank.assert_settled(TRANSFER, &[[1, 110], [2, 100], [3, 7]]);
+    assert_eq!(bank.balances("b --tag displaced-3"), [[1, 100], [2, 100], [3, 7], [3, 7]]);
+
+    // The transaction's version still names the deletion file that pylance has replaced and removed.
+    let [bank, _] = Bank::both();
+    bank.shell.file("more.csv", "id,balance\n4,1\n5,1\n6,1\n");
+    bank.shell.ok(&format!("write b more.csv {}", bank.catalog));
+    bank.shell.ok(&format!("delete b --where 'id = 4' {}", bank.catalog));
+    bank.hold_up(TRANSFER).kill();
+    in_pylance(&bank.shell, "lake/b.lance", &format!("table.delete('id = 5'); {clean_up}"));
+    assert!(bank.shell.ok(&format!("verify b --repair {}", bank.catalog)).contains("gave up"));
+    assert_eq!(bank.balances("b"), [[1, 100], [2, 100], [6, 1]]);
+}

@@ -127,7 +127,8 @@ fn an_append_that_lands_in_a_later_table_is_taken_out_whether_its_writer_lives_o
         let ((new_versions, dies), shell) = (cases[case as usize], on_a_bucket(Aws::new()));
         let url = shell.aws().url("t");
         let write = |id| shell.ok(&format!("write {url} {id}.csv"));
-        [1, 2].map(write);
+        write(1);
+        write(2);
         let writer = HeldUp::at(&shell, &format!("write {url} 3.csv"), manifest_put("t")).unwrap();
         shell.ok(&format!("drop {url} --yes"));
         let ids: Vec<i64> = (5..).take(new_versions).inspect(|id| _ = write(*id)).collect();
@@ -165,4 +166,45 @@ fn a_creation_is_whole_or_fails_when_a_table_of_its_name_comes_and_goes() {
             assert_eq!([shell.ids(&format!("n {lake}")), shell.ids(&format!("other {lake}"))], [vec![2], vec![1, 2]]);
         }
     }
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
+fn a_drop_that_is_held_up_spares_the_files_of_pylances_creation() {
+    let shell = on_a_bucket(Aws::new());
+    let (url, versions) = (shell.aws().url("t"), std::sync::atomic::AtomicBool::new(false));
+    shell.ok(&format!("write {url} 1.csv"));
+    let after_the_last_version = When::any().matching(move |request: &tiltyard_testkit::HttpRequest| {
+        let is_deletion = request.method == "DELETE" && request.target.ends_with(".manifest");
+        versions.fetch_or(is_deletion, std::sync::atomic::Ordering::SeqCst)
+    });
+    let drop = HeldUp::at(&shell, &format!("drop {url} --yes"), after_the_last_version).unwrap();
+
+    let args = |more| json!({ "uri": url, "options": shell.aws().storage_options(), "fragment": more });
+    let write = "result = json.dumps(lance.LanceFragment.create(args['uri'], pa.table({'id': [5]}), storage_options=args['options']).to_json())";
+    let fragment = python::run(&format!("import json\n{write}"), args(json!(null)));
+    drop.resume().ok();
+    let commit = "create = lance.LanceOperation.Overwrite(pa.schema({'id': pa.int64()}), [lance.FragmentMetadata.from_json(args['fragment'])])
+lance.LanceDataset.commit(args['uri'], create, storage_options=args['options'])";
+    python::run(commit, args(fragment));
+    assert_eq!(shell.ids(&url), [5]);
+}
+
+#[test]
+#[ignore = "needs pylance"]
+fn a_copy_that_lacks_a_data_file_is_damaged_and_not_rolled_back() {
+    let shell = Shell::new();
+    shell.file("2.csv", "id\n2\n");
+    shell.python("lance.write_dataset(pa.table({'id': [1]}), at('t'))");
+    let first = shell.files("t/data");
+    shell.ok("write t 2.csv --mode overwrite");
+    let second = &shell.files("t/data") - &first;
+    shell.ok("write t 2.csv");
+    shell.python("import shutil\nshutil.copytree(at('t'), at('copy'), copy_function=shutil.copy)");
+    second
+        .iter()
+        .for_each(|file| std::fs::remove_file(shell.path("copy/data").join(file.file_name().unwrap())).unwrap());
+
+    shell.run("scan copy").fails(1, &["not found"]);
+    assert_eq!(shell.version("copy"), 3);
 }

@@ -126,3 +126,32 @@ fn a_creation_that_dynamodb_never_decided_leaves_no_name() {
     assert_eq!(tables(&shell, &catalog), ["a", "new"]);
     assert_eq!(shell.ids(&format!("new --catalog {catalog}")), [2]);
 }
+
+#[test]
+#[ignore = "needs pylance"]
+fn a_rename_is_refused_if_it_would_break_a_branch_or_show_another_table() {
+    let shell = with_files(Shell::new());
+    let run = |line: &str| shell.run(&format!("{line} --catalog lake"));
+    run("transact --append a=1.csv --append b=2.csv --append c=3.csv").ok();
+    shell.python("lance.dataset(at('lake/a.lance')).create_branch('trial')");
+    run("catalog rename a z").fails(1, &["branches"]);
+    run("catalog deregister b").ok();
+    run("catalog rename c b").fails(1, &["other table", "b.lance"]);
+    assert_eq!(tables(&shell, "lake"), ["a", "c"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_table_on_a_disk_that_is_not_mounted_keeps_its_name() {
+    let shell = with_files(Shell::new());
+    let run = |line: &str| shell.run(&format!("{line} --catalog lake"));
+    run("catalog create-namespace n").ok();
+    shell.ok("write lake/disk/t 1.csv");
+    run("catalog register n.t disk/t").ok();
+    std::fs::rename(shell.path("lake/disk"), shell.path("unmounted")).unwrap();
+    assert_eq!(tables(&shell, "lake"), ["n.t"]);
+    run("catalog drop-namespace n").fails(1, &["empty"]);
+
+    std::fs::rename(shell.path("unmounted"), shell.path("lake/disk")).unwrap();
+    assert_eq!(shell.ids("n.t --catalog lake"), [1]);
+}

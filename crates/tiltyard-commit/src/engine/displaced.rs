@@ -4,17 +4,49 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+use tiltyard_format::names::{INDICES_DIR, deletion_file_path};
 use tiltyard_format::pb::transaction::{Operation as Recorded, UpdateMap};
 use tiltyard_format::{Fragment, Manifest, pb};
 use uuid::Uuid;
 
-use crate::commit_log::KEY_FIELDS;
 use crate::fragments::{by_id, gained_files};
-use crate::transaction::operation::{Change, Edits};
+use crate::transaction::operation::{Change, Edits, IfExists};
 use crate::{
     CommitOptions, ConfigUpdate, Conflict, Error, Operation, OperationKind, Record, Result, RowsByFragment, Snapshot,
     Storage, Subject, Table, Transaction, keys,
 };
+
+const JOINT_TERMS: &str = "tiltyard.joint_terms";
+
+/// What a commit over several tables rests on that its record would not show. It is a property of the transaction.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct JointTerms {
+    /// The field ids of each upsert's key.
+    keys: Vec<Vec<i32>>,
+    /// See [`Transaction::only_once`].
+    only_once: Vec<String>,
+    /// Whether it may go on top of no other version, as with an expected version or a creation that must be the first.
+    is_exact: bool,
+}
+
+impl JointTerms {
+    pub(super) fn note_in(transaction: &mut Transaction) {
+        let is_exact = transaction.options.expected_version.is_some();
+        let mut terms = Self { keys: Vec::new(), only_once: transaction.unique.clone(), is_exact };
+        match &transaction.operation.0 {
+            Change::Update { keys, .. } => {
+                terms.keys.extend(keys.iter().map(|key| key.field_ids()).filter(|ids| !ids.is_empty()));
+            }
+            Change::Overwrite { if_exists: IfExists::Fail | IfExists::Conflict, .. } => terms.is_exact = true,
+            _ => {}
+        }
+        if terms != Self::default() {
+            transaction.options.properties.insert(JOINT_TERMS.into(), serde_json::json!(terms).to_string());
+        }
+    }
+}
 
 pub(super) struct Displaced {
     pub(super) id: Uuid,
@@ -50,6 +82,11 @@ impl Displaced {
         let (storage, staged) = (table.storage(), self.manifest.manifest());
         let cannot = |reason: &str| Error::from(Conflict::incompatible(storage, staged.version, reason));
         let record = self.manifest.transaction(storage).await?.ok_or_else(|| cannot("its transaction is missing"))?;
+        let terms = record.transaction_properties.get(JOINT_TERMS).map_or("{}", String::as_str);
+        let terms: JointTerms = serde_json::from_str(terms).map_err(|_| cannot("its terms are malformed"))?;
+        if terms.is_exact {
+            return Err(cannot("it was meant for exactly the version before"));
+        }
         let base = || {
             let base = self.base.as_ref().filter(|_| self.has_true_base).map(Snapshot::manifest);
             base.ok_or_else(|| cannot("the version that it was built on has been cleaned up"))
@@ -66,12 +103,9 @@ impl Displaced {
                 Operation::delete(deleted_rows(table, base()?, staged).await?, &delete.predicate)
             }
             Some(Recorded::Update(update)) if update.fields_modified.is_empty() => {
-                let fields = record.transaction_properties.get(KEY_FIELDS).map_or("[]", String::as_str);
                 let mut checks = Vec::new();
-                for key in
-                    serde_json::from_str::<Vec<Vec<i32>>>(fields).map_err(|_| cannot("its keys are malformed"))?
-                {
-                    checks.push(table.files.keys_in(storage, &self.manifest, &new, &key).await?);
+                for key in &terms.keys {
+                    checks.push(table.files.keys_in(storage, &self.manifest, &new, key).await?);
                 }
                 Operation::update(deleted_rows(table, base()?, staged).await?, new, checks)
             }
@@ -103,11 +137,12 @@ impl Displaced {
         if let Some(file) = first_missing(storage, written).await? {
             return Err(Error::not_found(Subject::File, file));
         }
-        Ok(Transaction::new(self.base.as_ref(), operation).with_options(self.terms(record)?))
+        let transaction = Transaction::new(self.base.as_ref(), operation).with_options(self.terms(record)?);
+        Ok(Transaction { unique: terms.only_once, ..transaction })
     }
 
     /// The table as the commit would have left it, with the rows that have been appended since, and the versions that
-    /// this undoes. `None` if that takes files or versions that are gone.
+    /// this undoes, among them any that have been cleaned up. `None` if that takes files that are gone.
     pub(super) async fn prevailing_over(
         &self,
         table: &Table,
@@ -122,7 +157,10 @@ impl Displaced {
         let mut undone = Vec::new();
         for version in staged.version..=head.version() {
             let theirs = match table.checkout(version).await {
-                Err(error) if error.is_not_found(Subject::Version) => return Ok(None),
+                Err(error) if error.is_not_found(Subject::Version) => {
+                    undone.push(version);
+                    continue;
+                }
                 theirs => theirs?,
             };
             let record = theirs.transaction(storage).await?;
@@ -137,6 +175,19 @@ impl Displaced {
         let needed = data_files(&kept.fragments.iter().chain(added.iter().cloned()).collect::<Vec<_>>())?;
         if first_missing(storage, &needed - &in_head).await?.is_some() {
             return Ok(None);
+        }
+        let mut deletions = Vec::new();
+        for fragment in kept.fragments.iter() {
+            let file = fragment.deletion_file()?.and_then(|file| deletion_file_path(fragment.id(), &file));
+            deletions.extend(file.map(|file| storage.path(&file)).transpose()?);
+        }
+        if storage.first_missing(&deletions).await?.is_some() {
+            return Ok(None);
+        }
+        for segment in std::mem::take(&mut kept.indices) {
+            let is_there = head.manifest().indices.contains(&segment)
+                || !storage.names(&storage.join([INDICES_DIR, &segment.uuid()?.to_string()]), 1).await?.is_empty();
+            kept.indices.extend(is_there.then_some(segment));
         }
         let instead = Some((Snapshot::proposed(storage, head.naming(), kept, 0), added));
         let restore = Operation(Change::Restore { version: staged.version - 1, instead });

@@ -84,9 +84,10 @@ async fn release(table: &Storage) {
 
 /// After a conflict, asks for a turn that lasts while the job is staged again, if it would hardly win without one.
 pub(super) async fn take_turn(tables: &mut [Staging], backoff: &Backoff, attempt_took: Duration) {
-    if attempt_took >= PATIENCE / 10 || backoff.failures() >= LOSSES_BEFORE_ASKING {
-        let wanted = tables.iter_mut().filter(|staging| staging.base().is_some() && !staging.table.has_turn);
-        join_all(wanted.map(|staging| async { staging.table.has_turn = ask(staging.files.storage()).await })).await;
+    if !turns(tables).is_empty() || attempt_took >= PATIENCE / 10 || backoff.failures() >= LOSSES_BEFORE_ASKING {
+        // Asking again renews a turn that the others have given up on.
+        let wanted = tables.iter_mut().filter(|staging| staging.base().is_some());
+        join_all(wanted.map(|staging| async { staging.table.has_turn |= ask(staging.files.storage()).await })).await;
     }
 }
 

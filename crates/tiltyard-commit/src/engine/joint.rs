@@ -47,8 +47,8 @@ impl Table {
     /// Settles a commit over several tables that conflicts with what a writer did that went around the manifest store.
     /// Returns what was done, if anything.
     ///
-    /// The commit came first, and wins. Rows that the others have appended stay, and their other changes are undone. The
-    /// table as they left it gets the tag `displaced-<version>`.
+    /// The commit came first, and wins. Rows that the others have appended stay, unless those versions have been cleaned
+    /// up. Their other changes are undone, and the table as they left it gets the tag `displaced-<version>`.
     pub async fn repair_transaction(&self) -> Result<Option<String>> {
         let Some(store) = self.handler().store_handler() else { return Ok(None) };
         let Some(record) = store.recover(self.storage()).await?.filter(Record::is_joint) else { return Ok(None) };
@@ -60,7 +60,7 @@ impl Table {
         let Some((transaction, undone)) = displaced.prevailing_over(&direct, &head).await? else {
             retire(self, &record, displaced.manifest.size()).await?;
             return Ok(Some(format!(
-                "gave up on transaction {id}, since another program has removed files or versions that it needs. Its \
+                "gave up on transaction {id}, since another program has removed files that it needs. Its \
                  other tables may have it: restore them, or make the change to this one again"
             )));
         };
@@ -73,7 +73,7 @@ impl Table {
         retire(self, &record, displaced.manifest.size()).await?;
         Ok(Some(format!(
             "finished transaction {id}, and undid the versions that went around the catalog: {undone:?}. The rows that \
-             others appended are kept, and the tag {tag} has the table as it was"
+             the other versions appended are kept, and the tag {tag} has the table as it was"
         )))
     }
 }

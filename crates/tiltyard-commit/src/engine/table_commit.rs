@@ -16,11 +16,12 @@ use tiltyard_format::pb::transaction::Operation as Recorded;
 use tiltyard_format::{Index, Manifest, Naming, WRITER_NAME, pb};
 use uuid::Uuid;
 
+use super::displaced::JointTerms;
 use super::manifest::apply::{apply, edit, keep_high_water_marks};
 use super::manifest::upgrade::upgraded;
 use super::manifest::{record, validate};
 use super::{StagedFiles, Staging, exposed, publish, replay, sweep};
-use crate::commit_log::{KEY_FIELDS, LogEntry, fingerprint};
+use crate::commit_log::{LogEntry, fingerprint};
 use crate::conflict::Rebase;
 use crate::conflict::deletions::{Deletions, Merged};
 use crate::head::{Observed, Purpose, check_first_files};
@@ -66,11 +67,8 @@ impl TableCommit {
             return Err(Error::invalid_input("a transaction has other options than its table's staging"));
         }
         validate::transaction(&table, &transaction)?;
-        if let Change::Update { keys, .. } = &transaction.operation.0 {
-            let fields: Vec<_> =
-                keys.iter().map(|key| key.field_ids()).filter(|ids| is_joint && !ids.is_empty()).collect();
-            let note = (!fields.is_empty()).then(|| (KEY_FIELDS.to_owned(), serde_json::json!(fields).to_string()));
-            transaction.options.properties.extend(note);
+        if is_joint {
+            JointTerms::note_in(&mut transaction);
         }
         let (storage, base) = (table.storage(), transaction.base.clone());
         let record_name = transaction_file_name(base.as_ref().map_or(0, Snapshot::version), id);

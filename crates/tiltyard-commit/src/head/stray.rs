@@ -46,16 +46,20 @@ pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found,
     if slots.pop() != Some(newest.slot()) {
         return Ok(Newest::Superseded);
     }
+    let has_no_files = present.iter().all(Option::is_none);
     for slot in slots.iter().rev().take(MAX_RUN) {
         let Some(earlier) = Snapshot::read(storage, *slot).await? else { return Ok(Newest::Superseded) };
-        if commit_log::table_id(earlier.manifest()) != commit_log::table_id(newest.manifest())
+        // A version without an id may be from before the table got one, and then one missing file is only damage.
+        let id = commit_log::table_id(earlier.manifest());
+        if id != commit_log::table_id(newest.manifest())
+            && (id.is_some() || follows_a_drop || has_no_files)
             && !newest.vouches_for(&earlier)
             && has_own_files(storage, &earlier, &witnesses).await?
         {
             return Ok(Newest::Stray(Some(earlier)));
         }
     }
-    let is_alone = slots.is_empty() && is_writer && newest.written_by_tiltyard() && present.iter().all(Option::is_none);
+    let is_alone = slots.is_empty() && is_writer && newest.written_by_tiltyard() && has_no_files;
     Ok(if is_alone { Newest::Stray(None) } else { Newest::Head })
 }
 

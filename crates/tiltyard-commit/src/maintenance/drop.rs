@@ -103,7 +103,9 @@ impl Table {
                 now.retain(|(name, _)| {
                     !is_within(name, &[VERSIONS_DIR]) && (looks_like_table_file(name) || is_needed_meanwhile(name))
                 });
-                files.extend(now);
+                let known: BTreeSet<&String> = files.iter().map(|(name, _)| name).collect();
+                now.retain(|(name, _)| !known.contains(name));
+                files.extend(without_unclaimed_data(storage, now).await?);
             } else if let Err(damage) = &doomed.head {
                 // There is no telling whether that is a new table, or needs these files.
                 return Err(damage.clone());
@@ -231,6 +233,18 @@ impl Table {
             }
         }
     }
+}
+
+/// Leaves out the data files that no transaction among `files` names. Another program may be creating a table with them.
+async fn without_unclaimed_data(storage: &Storage, mut files: Listing) -> Result<Listing> {
+    let mut records = String::new();
+    for (_, file) in files.iter().filter(|(name, _)| is_within(name, &[TRANSACTIONS_DIR])) {
+        let record = storage.read_if_present(&file.location).await?;
+        records.extend(record.iter().map(|(bytes, _)| String::from_utf8_lossy(bytes)));
+    }
+    let is_claimed = |file: &ObjectMeta| file.location.filename().is_some_and(|name| records.contains(name));
+    files.retain(|(name, file)| !is_within(name, &[DATA_DIR]) || is_claimed(file));
+    Ok(files)
 }
 
 /// Takes out of `files` those that one of these versions names. As a rule the oldest names them all.

@@ -144,7 +144,7 @@ impl Storage {
     }
 
     /// Makes the presence or absence of `path` and its siblings survive a power loss.
-    pub(crate) async fn fsync_directory_of(&self, path: &Path) -> Result<()> {
+    pub async fn fsync_directory_of(&self, path: &Path) -> Result<()> {
         let Some((disk, directory)) = self.file_system().zip(path.parent()) else { return Ok(()) };
         self.wait_for("the sync of", &directory, disk.fsync_directory(&directory)).await
     }
@@ -238,7 +238,7 @@ impl Storage {
     }
 
     /// Up to `limit` paths below `directory`, relative to it. On a local disk this looks at no file.
-    pub(crate) async fn names(&self, directory: &Path, limit: usize) -> Result<Vec<String>> {
+    pub async fn names(&self, directory: &Path, limit: usize) -> Result<Vec<String>> {
         if let Some(disk) = &self.file_system {
             return self.wait_for(LISTING, directory, disk.file_names(directory, limit)).await;
         }

@@ -102,6 +102,11 @@ impl ManifestTable {
     /// Takes the lock, and picks the folder in the root that a new table `to` would get.
     pub(crate) async fn plan_move(&self, source: &str, to: &Name) -> Result<(Move, Lock)> {
         let lock = self.lock_moves().await?;
+        if folder::has_branches(&self.places.open(source)?).await? {
+            return Err(Error::invalid_input(format!(
+                "the rename would move the folder {source}, by which the table's branches find their files: delete them first"
+            )));
+        }
         self.end_moves().await?;
         let (_, names) = self.read().await?;
         for target in naming::folders(to) {
@@ -123,7 +128,8 @@ impl ManifestTable {
         let renamed = async {
             self.env.clock().sleep(GRACE).await;
             watch::announce_move(self, &folders.source).await?;
-            self.disk().ok_or_else(immovable)?.rename_directory(source.root(), target.root(), lock).await
+            let rename = self.disk().ok_or_else(immovable)?.rename_directory(source.root(), target.root(), lock);
+            source.env().wait_for(|| format!("the move of {source}"), rename).await?
         };
         let renamed = renamed.await;
         if let Err(error) = self.await_move(&folders.source).await {
@@ -181,7 +187,7 @@ impl ManifestTable {
             let vacant = self.vacant_folders(&folders).await?;
             if vacant == [&*folders.source] {
                 // The mover may have died before its sync.
-                self.disk().ok_or_else(immovable)?.fsync_directory(self.places.root.root()).await?;
+                self.places.root.fsync_directory_of(self.places.open(&folders.target)?.root()).await?;
                 folder::unhide(&self.places.open(&folders.target)?).await?;
             }
             // Writers that the fence turned away leave these, and LanceDB lists even an empty folder.

@@ -34,7 +34,7 @@ impl ManifestTable {
 
     async fn has_table(&self, location: &str) -> Result<bool> {
         let table = TableRef::new(self.places.open(location)?, None);
-        if folder::holds_table(&table.storage).await? {
+        if folder::holds_table(&table.storage).await? || folder::is_out_of_reach(&table.storage).await? {
             return Ok(true);
         }
         // In this order, since a staged manifest goes only after the final one is there.

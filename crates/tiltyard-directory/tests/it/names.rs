@@ -222,6 +222,7 @@ async fn new_tables_go_to_the_warehouse() {
     let table = create(&catalog, "t").await.unwrap();
     assert_eq!((table.storage().url().as_str(), touch(&table).await.unwrap()), ("memory:///tables/t.lance", 2));
     fails(client(&root).table(&name("t")).await, "not inside");
+    fails(catalog.rename_table(&name("t"), &name("u")).await, "would still reach it");
 
     catalog.deregister_table(&name("t")).await.unwrap();
     catalog.register_table(&name("u"), "t.lance", none()).await.unwrap();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tiltyard_commit::{CleanupPolicy, Error, ManifestStore, Storage, StoreHandler, Table, TableRef};
 use tiltyard_testkit::{Aws, When};
 
-use crate::kit::{Client, append, assert_says, create, creating, rows};
+use crate::kit::{Client, append, assert_says, create, creating, reservation, rows};
 
 const FIRST_MANIFEST: &str = "dir/t.lance/_versions/18446744073709551614.manifest";
 
@@ -34,7 +34,9 @@ async fn an_item_has_the_layout_of_lance_and_the_committers_name() {
         "committer": { "S": "nightly" },
         "location": { "S": format!("s3://{}", client.aws.bucket()) },
     });
-    assert_eq!(client.items("dir/t.lance"), [expected]);
+    let mut items = client.items("dir/t.lance");
+    assert!(items[0].as_object_mut().unwrap().remove("id").is_some());
+    assert_eq!(items, [expected]);
 }
 
 #[tokio::test]
@@ -164,4 +166,20 @@ async fn a_table_at_the_root_of_its_bucket_is_refused() {
     let client = Client::new();
     let table = Table::new(Storage::memory()).with_handler(client.table("t").handler().clone());
     assert_says(&table.commit(creating("first")).await.unwrap_err(), &["root of its bucket"]);
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn a_deletion_that_is_held_up_spares_the_items_of_a_later_table() {
+    let (slow, table) = (Client::new(), |client: &Client| client.table("t"));
+    let (other, of) = (slow.other(), TableRef::new(table(&slow).storage().clone(), None));
+    create(&table(&other)).await;
+    let store = slow.store.clone();
+    let (gate, deletion) = slow.stall(reservation(), async move { store.delete(&of, 1).await }).await;
+    table(&other).drop_table().await.unwrap();
+    create(&table(&other)).await;
+
+    gate.open();
+    deletion.await.unwrap().unwrap();
+    assert_eq!(other.recorded_versions("t"), [1]);
 }

@@ -12,11 +12,10 @@ use tiltyard_format::pb;
 
 use super::change::ColumnChange;
 use super::draft::Draft;
-use super::redo::Delta;
 use super::scratch::FragmentWriter;
 use crate::codec::{BATCH_BYTES, FileVersion};
 use crate::fragment::row_counts;
-use crate::scan::{Morsel, unworkable, used_bytes};
+use crate::scan::{Morsel, Plan, unworkable, used_bytes};
 use crate::schema::{TableSchema, check_new_name};
 use crate::sql::{ColumnPath, Value};
 
@@ -45,9 +44,11 @@ pub(super) async fn apply(draft: &mut Draft<'_>, change: &mut ColumnChange) -> R
             earlier.forget_unless(|work| work.column == fields);
             let start = async { Ok(Computed { value, column: fields, files: BTreeMap::new() }) };
             let (work, delta) = earlier.resume(&view, start).await?;
-            files = compute(draft, &column, work.value.clone(), &delta).await?;
             files.extend(work.files.into_iter().filter_map(|(id, file)| Some((delta.id_of(id)?, file))));
+            let computed = compute(draft, &column, work.value.clone(), &mut files).await;
+            // Even a failure keeps the finished files, since another program's cleanup can cause one every time.
             earlier.keep(view, Computed { files: files.clone(), ..work });
+            computed?;
         }
         ColumnChange::AddNulls(field) => {
             let name = field.name();
@@ -123,17 +124,18 @@ fn find<'a>(schema: &'a TableSchema, name: &str) -> Result<(Option<&'a LanceFiel
     Ok(found)
 }
 
-/// For each unseen fragment, by id, a file that holds `column`.
+/// Adds a file that holds `column` for each fragment that has none in `files` yet.
 async fn compute(
     draft: &mut Draft<'_>,
     column: &TableSchema,
     value: Value,
-    delta: &Delta,
-) -> Result<BTreeMap<u64, pb::DataFile>> {
-    let (view, pending, mut files) = (draft.view(), delta.unseen.clone(), BTreeMap::new());
+    files: &mut BTreeMap<u64, pb::DataFile>,
+) -> Result<()> {
+    let view = draft.view();
+    let pending: Vec<_> = view.manifest().fragments.iter().filter(|it| !files.contains_key(&it.id())).collect();
     let mut pass = draft.start_pass(Some(view.count_in(pending.clone().into_iter()).await?));
     let mut last = new_null_array(value.field().data_type(), 1);
-    let plan = delta.plan(&view).columns(value.columns())?.computing([value.clone()]);
+    let plan = Plan::new(&view).fragments(pending.clone()).columns(value.columns())?.computing([value.clone()]);
     let mut computed = plan.map(move |morsel| Ok((value.evaluate(&morsel.batch)?, morsel)));
     let mut next = computed.try_next().await?;
     let stores_nulls = draft.file_version()? != FileVersion::Legacy
@@ -151,7 +153,7 @@ async fn compute(
         file.write_until(physical_rows as u32, &last, &mut std::iter::empty().peekable()).await?;
         files.extend(file.writer.into_file().await?.map(|file| (fragment.id(), file)));
     }
-    Ok(files)
+    Ok(())
 }
 
 /// A fragment's new file, which needs a value for each deleted row too.

@@ -67,7 +67,7 @@ pub(super) struct Delta {
     /// The fragments that have at most lost rows, by their earlier id.
     carried: HashMap<u64, Carried>,
     /// All the others, in table order.
-    pub(super) unseen: Vec<Fragment>,
+    unseen: Vec<Fragment>,
     /// Whether there was no earlier view. Only then is it worth searching an index for the unseen rows.
     pub(super) is_first: bool,
 }

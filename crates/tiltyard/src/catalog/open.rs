@@ -53,7 +53,8 @@ impl Options {
             Some(store) => self.refuse_choice("DynamoDB").map(|()| builder.commit_point(store))?,
             None => builder.handler(self.chosen_handler()),
         };
-        let warehouse = warehouse.map_or(Ok(root), |warehouse| self.storage_at(warehouse))?;
+        let refereed = Self { has_referee: true, ..self.clone() };
+        let warehouse = warehouse.map_or(Ok(root), |warehouse| refereed.storage_at(warehouse))?;
         let backend = std::sync::Arc::new(builder.warehouse(warehouse.clone()).build()?);
         Ok(Catalog { backend, warehouse: Some(warehouse.url().clone()) })
     }

@@ -51,7 +51,7 @@ impl Options {
             let unreadable = |error| Error::invalid_input(format!("cannot read {CATALOG_CA_FILE} {file:?}: {error}"));
             builder = builder.root_certificates(std::fs::read(&file).map_err(unreadable)?);
         }
-        Ok(Catalog::new(std::sync::Arc::new(builder.build(Tables(self.clone()))?)))
+        Ok(Catalog::new(std::sync::Arc::new(builder.build(Tables(Self { has_referee: true, ..self.clone() }))?)))
     }
 
     /// A storage option, or else the variable of that name, such as `TILTYARD_CATALOG_TOKEN`.
