@@ -24,7 +24,7 @@ pub(crate) fn file_name(input: &[u8]) -> bool {
 
     block_on(async {
         let table = Table::new(storage.clone().with_ordered_listing(input.len().is_multiple_of(2)));
-        table.commit(crate::table::creation()).await.unwrap();
+        table.commit(crate::table::creation(&table)).await.unwrap();
         for directory in ["_versions", "_indices", "_refs/tags", "_tiltyard/floors", "_tiltyard/pins"] {
             let path = storage.path(&format!("{directory}/{name}")).unwrap();
             storage.write(&path, r#"{"version":1}"#).await.unwrap();

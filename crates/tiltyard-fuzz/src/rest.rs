@@ -39,7 +39,7 @@ fn parse(input: &[u8]) -> Option<Request<Body>> {
 async fn catalog() -> DirectoryCatalog {
     let root = Storage::memory();
     let table = Table::new(root.child("t.lance").unwrap());
-    let mut next = table.commit(crate::table::creation()).await.unwrap().snapshot.manifest().clone();
+    let mut next = table.commit(crate::table::creation(&table)).await.unwrap().snapshot.manifest().clone();
     next.version = 2;
     assert!(STAGED.contains(&Naming::V2.file_name(next.version)));
     root.write(&root.path(STAGED).unwrap(), next.encode().unwrap()).await.unwrap();

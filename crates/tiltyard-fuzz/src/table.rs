@@ -21,9 +21,10 @@ fn rows(offset: u32) -> RowsByFragment {
     [(0, [offset].into())].into()
 }
 
-pub(crate) fn creation() -> Transaction {
+pub(crate) fn creation(table: &Table) -> Transaction {
     let id = pb::Field { name: "id".into(), parent_id: -1, logical_type: "int64".into(), ..Default::default() };
     Transaction::new(None, Operation::create(Schema::new(vec![id], Default::default()), "2.2", fragments("a.lance")))
+        .attach(table.storage().data_path("a.lance"), "rows".into())
 }
 
 fn options() -> CommitOptions {
@@ -44,7 +45,7 @@ pub(crate) fn manifest(input: &[u8]) -> bool {
     }
     block_on(async {
         let table = Table::new(Storage::memory());
-        let first = table.commit(creation()).await.unwrap().snapshot;
+        let first = table.commit(creation(&table)).await.unwrap().snapshot;
         table.storage().write(&table.storage().manifest_path(Naming::V2, manifest.version), file).await.unwrap();
         exercise(&table, Some(&first)).await;
     });
@@ -55,7 +56,7 @@ pub(crate) fn manifest(input: &[u8]) -> bool {
 pub(crate) fn transaction(input: &[u8]) -> bool {
     block_on(async {
         let table = Table::new(Storage::memory());
-        let first = table.commit(creation()).await.unwrap().snapshot;
+        let first = table.commit(creation(&table)).await.unwrap().snapshot;
         let mut rival = first.manifest().clone();
         (rival.version, rival.inline_transaction) = (2, Some(Bytes::copy_from_slice(input)));
         let path = table.storage().manifest_path(Naming::V2, 2);
@@ -95,7 +96,7 @@ fn second_versions() -> Vec<Manifest> {
     ];
     let second = |operation| async {
         let table = Table::new(Storage::memory());
-        let first = table.commit(creation()).await.unwrap().snapshot;
+        let first = table.commit(creation(&table)).await.unwrap().snapshot;
         let options = CommitOptions::default().key("other job").sequence("stream", 3);
         let committed = table.commit(Transaction::new(Some(&first), operation).with_options(options)).await.unwrap();
         committed.snapshot.manifest().clone()

@@ -214,7 +214,7 @@ async fn race(table: &Table) -> Result<Race> {
             }
         }
     }
-    Ok(Race { writers: WRITERS, rounds, lost_commits })
+    Ok(Race { writers: WRITERS, rounds, lost_commits: wins.doubled() })
 }
 
 /// The outermost directory that writing to a local `storage` would create.

@@ -86,9 +86,7 @@ pub(super) async fn set_aside(storage: &Storage, stray: &Snapshot, file: &Object
 
 /// Fails if one of `files` is gone, which a commit has written that found no table.
 pub(crate) async fn check_first_files(storage: &Storage, files: &[Path]) -> Result<()> {
-    if storage.first_missing(files).await?.is_none() {
-        return Ok(());
-    }
-    let reason = "a table was created and dropped there meanwhile, which removed the files written for this one";
+    let Some(missing) = storage.first_missing(files).await? else { return Ok(()) };
+    let reason = format!("{missing} is missing, as when the drop of a table that came and went has removed the files");
     Err(Conflict::incompatible(storage, 1, reason).over(Overlap::CleanedUp))
 }

@@ -124,15 +124,23 @@ async fn a_torn_newest_manifest_is_named_and_can_be_set_aside() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_open_and_an_append_each_take_two_round_trips() {
+async fn an_open_takes_two_round_trips_and_an_append_three_or_without_its_check_two() {
     let client = Client::created().await.0.other();
     let mut head = client.latest().await.unwrap();
     assert_eq!(client.store.round_trips(), 2);
-    for name in ["2", "3"] {
+    // The first also makes sure that the lone version is no stray.
+    for (name, round_trips) in [("2", 4), ("3", 3)] {
         client.store.clear_log();
         head = client.commit(appending(&client, &head, name)).await.unwrap().snapshot;
-        assert_eq!(client.store.round_trips(), 2);
+        assert_eq!(client.store.round_trips(), round_trips);
     }
+    let skip =
+        tiltyard_commit::ConfigUpdate::default().config(tiltyard_commit::SKIP_CHECK_AFTER_PUT, Some("true".into()));
+    let skip = tiltyard_commit::Transaction::new(Some(&head), tiltyard_commit::Operation::update_config(skip));
+    head = client.commit(skip).await.unwrap().snapshot;
+    client.store.clear_log();
+    client.commit(appending(&client, &head, "5")).await.unwrap();
+    assert_eq!(client.store.round_trips(), 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,6 +155,6 @@ async fn requests_do_not_grow_with_history() {
             append(&fresh, &more.to_string()).await.unwrap();
             counts.push(fresh.store.requests().len());
         }
-        assert!(counts[0] == counts[1] && counts[0] < 25, "{counts:?}");
+        assert!(counts[0] == counts[1] && counts[0] < 30, "{counts:?}");
     }
 }

@@ -148,7 +148,8 @@ async fn a_long_staging_that_ends_after_the_deadline_can_lose_a_race() {
             }
             let gate = Gate::new();
             self.1.store.inject(manifest_write().once(), Fault::Pause(gate.clone()));
-            let rival = self.1.other();
+            // It waits for the job's turn for half of its own deadline.
+            let rival = with_deadline(&self.1.other(), 200);
             tokio::spawn(async move {
                 gate.reached().await;
                 append(&rival, "faster").await.unwrap();

@@ -62,6 +62,7 @@ async fn a_write_that_arrives_in_a_new_table_with_the_other_naming_is_taken_back
     let (dropper, (new, _)) = (client.other(), Client::created().await);
     dropper.drop_table().await.unwrap();
     copy_version(&new, 1, &dropper, Naming::V1).await;
+    dropper.storage().write(&dropper.storage().data_path("first.lance"), "rows").await.unwrap();
 
     assert!(!stalled.resume().await.unwrap_err().may_have_committed());
     assert_eq!(dropper.versions().await.unwrap(), [1]);

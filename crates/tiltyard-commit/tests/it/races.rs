@@ -35,7 +35,7 @@ async fn race(open: impl Fn(&str) -> Table) {
     let head = versions("appends", 5, |table, first, writer| appending(table, first, &writer.to_string())).await;
     let mut names = rows(&open("appends")).await;
     names.sort();
-    assert_eq!((head.version(), names), (6, ["0", "1", "2", "3", "4", "first"].map(String::from).to_vec()));
+    assert_eq!((head.version(), names), (6, ["0", "1", "2", "3", "4", "first"].map(String::from).to_vec()), "appends");
 
     let head = versions("overwrites", 5, |table, first, writer| overwriting(table, first, &writer.to_string())).await;
     assert_eq!((head.version(), rows(&open("overwrites")).await.len()), (6, 1));
@@ -86,10 +86,11 @@ async fn a_manifest_store_picks_one_winner_where_the_bucket_cannot() {
     race_in_a_bucket(Arc::new(StoreHandler::new(Arc::new(MemoryStore::default()))), false).await;
 }
 
-/// Shows that the races above are close enough to catch a handler that picks no winner.
+/// Shows that the races above are close enough to catch a handler that picks no winner. Whoever finds its manifest
+/// replaced goes on with copies of its files, under other names.
 #[tokio::test(start_paused = true)]
-#[should_panic(expected = "deletes")]
-async fn the_unsafe_handler_loses_commits() {
+#[should_panic(expected = "appends")]
+async fn the_unsafe_handler_picks_no_winner() {
     race_in_a_bucket(Arc::new(UnsafePut), true).await;
 }
 

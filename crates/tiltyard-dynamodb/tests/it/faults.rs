@@ -108,7 +108,7 @@ async fn a_denied_reservation_fails_and_leaves_no_file() {
     let client = Client::new();
     let table = client.table("t");
     client.proxy.inject(reservation(), HttpFault::Deny);
-    let error = table.commit(creating("first")).await.unwrap_err();
+    let error = table.commit(creating(&table, "first")).await.unwrap_err();
     assert!(matches!(error, Error::Denied(_)), "{error:?}");
     assert_says(&error, &[client.aws.dynamodb_table(), "AccessDeniedException"]);
     assert_eq!(table.storage().list(table.storage().root()).await.unwrap(), []);

@@ -133,7 +133,7 @@ async fn items_that_outlived_their_files_are_diagnosed_and_cleared() {
         delete_files(client.plain("t").storage()).await;
         let table = client.table("t");
         assert_says(&table.latest().await.unwrap_err(), &["has version 1", "verify --repair"]);
-        assert_says(&table.commit(creating("anew")).await.unwrap_err(), &["has version 1", "verify --repair"]);
+        assert_says(&table.commit(creating(&table, "anew")).await.unwrap_err(), &["has version 1", "verify --repair"]);
         match by_drop {
             true => table.drop_table().await.unwrap(),
             false => assert!(table.clear_stale_records().await.unwrap()),
@@ -153,7 +153,7 @@ async fn the_same_key_in_another_bucket_is_refused() {
     let twin = Client::on(&Aws::new());
     let table = twin.plain("t").with_handler(handler);
     for error in
-        [table.latest().await.err(), table.commit(creating("twin")).await.err(), table.drop_table().await.err()]
+        [table.latest().await.err(), table.commit(creating(&table, "twin")).await.err(), table.drop_table().await.err()]
     {
         assert_says(&error.unwrap(), &[client.aws.bucket(), twin.aws.bucket(), "a DynamoDB table of its own"]);
     }
@@ -165,7 +165,7 @@ async fn the_same_key_in_another_bucket_is_refused() {
 async fn a_table_at_the_root_of_its_bucket_is_refused() {
     let client = Client::new();
     let table = Table::new(Storage::memory()).with_handler(client.table("t").handler().clone());
-    assert_says(&table.commit(creating("first")).await.unwrap_err(), &["root of its bucket"]);
+    assert_says(&table.commit(creating(&table, "first")).await.unwrap_err(), &["root of its bucket"]);
 }
 
 #[tokio::test]

@@ -108,9 +108,10 @@ fn fragments(name: &str) -> Vec<Fragment> {
     vec![Fragment::new(vec![pb::DataFile { path: name.into(), fields: vec![0], ..Default::default() }], 1)]
 }
 
-pub(crate) fn creating(name: &str) -> Transaction {
+pub(crate) fn creating(table: &Table, name: &str) -> Transaction {
     let id = pb::Field { name: "id".into(), parent_id: -1, logical_type: "int64".into(), ..Default::default() };
     Transaction::new(None, Operation::create(Schema::new(vec![id], Default::default()), "2.2", fragments(name)))
+        .attach(table.storage().data_path(name), "rows".into())
 }
 
 pub(crate) fn appending(base: &Snapshot, name: &str) -> Transaction {
@@ -119,7 +120,7 @@ pub(crate) fn appending(base: &Snapshot, name: &str) -> Transaction {
 
 /// Makes version 1, which holds `first`.
 pub(crate) async fn create(table: &Table) -> Snapshot {
-    table.commit(creating("first")).await.unwrap().snapshot
+    table.commit(creating(table, "first")).await.unwrap().snapshot
 }
 
 pub(crate) async fn append(table: Table, name: &str) -> Result<Committed> {

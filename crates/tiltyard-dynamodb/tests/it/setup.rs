@@ -29,7 +29,10 @@ async fn a_missing_dynamodb_table_is_not_a_missing_lance_table_and_can_be_create
     let error = client.table("t").latest_if_exists().await.unwrap_err();
     assert!(matches!(error, Error::InvalidInput(_)), "{error:?}");
     assert_says(&error, &[client.aws.dynamodb_table(), "does not exist", "base_uri"]);
-    assert_says(&client.table("t").commit(creating("early")).await.unwrap_err(), &["does not exist"]);
+    assert_says(
+        &client.table("t").commit(creating(&client.table("t"), "early")).await.unwrap_err(),
+        &["does not exist"],
+    );
 
     client.store.create_table().await.unwrap();
     create(&client.table("t")).await;

@@ -14,7 +14,7 @@ async fn one_transaction_covers_50_tables_and_no_more() {
     let (memory, handler) = (tiltyard_commit::Storage::memory(), client.table("t").handler().clone());
     let table = |number| tiltyard_commit::Table::new(memory.child(&format!("t{number}")).unwrap());
     let tables: Vec<_> = (0..51).map(|number| table(number).with_handler(handler.clone())).collect();
-    let creations = |count| tables[..count].iter().map(|table| (table.clone(), creating("first"))).collect();
+    let creations = |count| tables[..count].iter().map(|table| (table.clone(), creating(table, "first"))).collect();
     assert_says(&commit_together(creations(51)).await.unwrap_err(), &["50 tables", "not 51"]);
     assert_eq!(client.calls(), [""; 0]);
 
@@ -47,7 +47,7 @@ async fn the_store_refuses_what_dynamodb_would_before_it_sends_anything() {
 async fn a_transaction_whose_writer_died_shows_in_all_its_tables() {
     let dead = Client::new();
     let (next, read_only) = (dead.other(), dead.other());
-    let creations = ["a", "b"].map(|key| (dead.table(key), creating("both")));
+    let creations = ["a", "b"].map(|key| (dead.table(key), creating(&dead.table(key), "both")));
     dead.stall(placement(), commit_together(creations.into())).await.1.abort();
     assert!(next.plain("a").latest_if_exists().await.unwrap().is_none());
 
@@ -89,19 +89,18 @@ async fn a_transaction_that_loses_one_table_and_then_a_reply_lands_once_in_both(
 
 #[tokio::test]
 #[ignore = "needs moto"]
-async fn a_transaction_that_a_plain_writer_displaces_in_part_says_so() {
+async fn a_transaction_that_a_plain_writer_displaces_in_part_goes_on_top() {
     let client = Client::new();
     let (plain, mut appends) = (client.other(), Vec::new());
     for table in [client.table("a"), client.table("b")] {
         let first = create(&table).await;
-        appends.push((table, appending(&first, "both")));
+        let append = appending(&first, "both").attach(table.storage().data_path("both"), "rows".into());
+        appends.push((table, append));
     }
     let (gate, commit) = client.stall(placement().target("/b/"), commit_together(appends)).await;
     append(plain.plain("b"), "plain").await.unwrap();
     gate.open();
 
-    let error = commit.await.unwrap().unwrap_err();
-    let Error::PartiallyApplied { applied, missing, .. } = error else { panic!("{error:?}") };
-    assert_eq!((applied, missing), (vec![client.aws.url("a")], vec![client.aws.url("b")]));
-    assert_eq!(rows(plain.table("b")).await, ["first", "plain"]);
+    assert_eq!(commit.await.unwrap().unwrap().iter().map(|committed| committed.version).collect::<Vec<_>>(), [2, 3]);
+    assert_eq!(rows(plain.table("b")).await, ["first", "plain", "both"]);
 }

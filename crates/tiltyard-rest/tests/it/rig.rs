@@ -182,7 +182,7 @@ pub(crate) fn manifest(version: u64) -> Manifest {
 /// Adds a fragment to `table`, or creates it with one.
 pub(crate) async fn appending(table: &Table) -> (Table, Transaction) {
     let path = format!("{}.lance", table.storage().env().uuid());
-    let (fields, column_indices) = (vec![0], vec![0]);
+    let (place, fields, column_indices) = (table.storage().data_path(&path), vec![0], vec![0]);
     let file = pb::DataFile {
         path,
         fields,
@@ -196,7 +196,7 @@ pub(crate) async fn appending(table: &Table) -> (Table, Transaction) {
         Some(base) => Transaction::new(Some(&base), Operation::append(fragments)),
         None => Transaction::new(None, Operation::create_or_append(schema(), "2.2", fragments)),
     };
-    (table.clone(), transaction)
+    (table.clone(), transaction.attach(place, "rows".into()))
 }
 
 pub(crate) async fn append(table: &Table) -> Result<u64> {

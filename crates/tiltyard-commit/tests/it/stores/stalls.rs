@@ -131,7 +131,7 @@ async fn a_lease_that_ran_out_replaces_nothing_where_writes_can_be_create_only()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slow_commit_costs_one_more_listing_where_create_only_writes_are_known_to_work() {
+async fn a_slow_commit_costs_no_more_requests_where_create_only_writes_are_known_to_work() {
     let (client, _) = created().await;
     client.storage().probe_create_only().await.unwrap();
     let mut counts = Vec::new();
@@ -144,6 +144,5 @@ async fn a_slow_commit_costs_one_more_listing_where_create_only_writes_are_known
         client.commit(appending(&client, &base, &latency.to_string())).await.unwrap();
         counts.push([0, 1, 2].map(|kind| count()[kind] - before[kind]));
     }
-    let [gets, heads, lists] = counts[0];
-    assert_eq!(counts[1], [gets, heads, lists + 1]);
+    assert_eq!(counts[1], counts[0]);
 }
