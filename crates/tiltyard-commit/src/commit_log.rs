@@ -17,6 +17,9 @@ const TABLE_ID: &str = "tiltyard.table_id";
 const COMMITS: &str = "tiltyard.commits";
 const FOLLOWS: &str = "tiltyard.follows";
 
+/// The transaction property in which a commit over several tables has what another client needs to finish it.
+pub(crate) const JOINT_TERMS: &str = "tiltyard.joint_terms";
+
 const REMEMBERED_COMMITS: usize = 100;
 
 /// Whether this module owns the table metadata key.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, StatusCode};
 use tiltyard_commit::format::Naming;
-use tiltyard_commit::{Storage, Table};
+use tiltyard_commit::{Catalog, Storage, Table};
 use tiltyard_directory::DirectoryCatalog;
 use tiltyard_rest::server::Server;
 use tower::ServiceExt;
@@ -35,7 +35,7 @@ fn parse(input: &[u8]) -> Option<Request<Body>> {
     request.body(Body::from(body[1..].to_vec())).ok()
 }
 
-/// It has the table `t`, whose second version is staged.
+/// It has the table `t`, whose second version is staged, and `r`, whose folder lets it be renamed.
 async fn catalog() -> DirectoryCatalog {
     let root = Storage::memory();
     let table = Table::new(root.child("t.lance").unwrap());
@@ -43,7 +43,11 @@ async fn catalog() -> DirectoryCatalog {
     next.version = 2;
     assert!(STAGED.contains(&Naming::V2.file_name(next.version)));
     root.write(&root.path(STAGED).unwrap(), next.encode().unwrap()).await.unwrap();
-    DirectoryCatalog::builder(root).build().unwrap()
+    let table = Table::new(root.child("elsewhere").unwrap());
+    table.commit(crate::table::creation(&table)).await.unwrap();
+    let catalog = DirectoryCatalog::builder(root).build().unwrap();
+    catalog.register_table(&"r".parse().unwrap(), "elsewhere", Default::default()).await.unwrap();
+    catalog
 }
 
 pub(crate) fn requests() -> Vec<Vec<u8>> {
@@ -56,7 +60,7 @@ pub(crate) fn requests() -> Vec<Vec<u8>> {
         "GET /v1/namespace/./table/list?delimiter=.&include_declared=true&page_token=a\n",
         "POST /v1/table/u/declare\n{\"properties\":{}}",
         "POST /v1/table/u/register\n{\"location\":\"t.lance\",\"mode\":\"create\"}",
-        "POST /v1/table/t/rename\n{\"new_table_name\":\"u\",\"new_namespace_id\":[]}",
+        "POST /v1/table/r/rename\n{\"new_table_name\":\"u\",\"new_namespace_id\":[]}",
         "POST /v1/table/t/describe?load_detailed_metadata=true\n{\"version\":1}",
         "POST /v1/table/t/exists\n{}",
         "POST /v1/table/t/deregister\n{}",

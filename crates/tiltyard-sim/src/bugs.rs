@@ -151,7 +151,7 @@ pub(crate) fn is_taken_on_trust(bug: Option<Bug>, path: &Path) -> bool {
     let name = path.filename().unwrap_or_default();
     let is_of_a_creation = name.ends_with("-first.lance") || name.starts_with("0-");
     match bug {
-        Some(Bug::TrustsStrays) => name.ends_with(".txn") && !is_of_a_creation,
+        Some(Bug::TrustsStrays) => name.ends_with(".lance") || name.ends_with(".txn") && !is_of_a_creation,
         Some(Bug::TrustsFirstFiles) => is_of_a_creation,
         _ => false,
     }

@@ -10,14 +10,13 @@ use tiltyard_format::pb::transaction::{Operation as Recorded, UpdateMap};
 use tiltyard_format::{Fragment, Manifest, pb};
 use uuid::Uuid;
 
+use crate::commit_log::JOINT_TERMS;
 use crate::fragments::{by_id, gained_files};
 use crate::transaction::operation::{Change, Edits, IfExists};
 use crate::{
     CommitOptions, ConfigUpdate, Conflict, Error, Operation, OperationKind, Record, Result, RowsByFragment, Snapshot,
     Storage, Subject, Table, Transaction, keys,
 };
-
-const JOINT_TERMS: &str = "tiltyard.joint_terms";
 
 /// What a commit over several tables rests on that its record would not show. It is a property of the transaction.
 #[derive(Default, PartialEq, Serialize, Deserialize)]

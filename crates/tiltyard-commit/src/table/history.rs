@@ -7,7 +7,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Table;
-use crate::commit_log::KEY_FIELDS;
+use crate::commit_log::JOINT_TERMS;
 use crate::fragments::share_a_file;
 use crate::head::{all_slots, floor};
 use crate::snapshot::Slot;
@@ -142,7 +142,7 @@ async fn describe(storage: Storage, snapshot: Snapshot) -> Result<HistoryEntry> 
         read_version: record.as_ref().map(|record| record.read_version),
         tag: record.as_ref().map(|record| record.tag.clone()).filter(|tag| !tag.is_empty()),
         properties: properties
-            .filter(|(key, _)| *key != KEY_FIELDS)
+            .filter(|(key, _)| *key != JOINT_TERMS)
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect(),
     })

@@ -1,7 +1,7 @@
 //! Commits over several tables.
 
 use serde_json::json;
-use tiltyard_commit::{Claim, Error, ManifestStore, Record, TableRef, commit_together, snapshot_together};
+use tiltyard_commit::{Claim, ManifestStore, Record, TableRef, commit_together, snapshot_together};
 use tiltyard_testkit::{HttpFault, When};
 
 use crate::kit::{Client, append, appending, assert_says, create, creating, placement, refusal, reservation, rows};

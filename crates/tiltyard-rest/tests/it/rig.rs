@@ -154,6 +154,12 @@ impl Rig {
     pub(crate) async fn stage_bytes(&self, table: &str, version: u64, bytes: Vec<u8>) -> Value {
         let files = self.files(table).await;
         let path = files.staging_path(Naming::V2, version);
+        if let Ok(manifest) = Manifest::decode(bytes.clone().into()) {
+            files
+                .write(&files.path(&format!("_transactions/{}", manifest.transaction_file)).unwrap(), "")
+                .await
+                .unwrap();
+        }
         files.write(&path, bytes).await.unwrap();
         json!({ "id": name(table).parts(), "version": version, "manifest_path": path.as_ref() })
     }
