@@ -52,19 +52,25 @@ pub(super) async fn on_latest(tables: &[Staging]) -> Result<Option<Vec<Committed
 }
 
 /// Spares a job its work if the keys that its bases have still count: a restore may have rewound them.
-pub(super) async fn before_staging(tables: &[Staging]) -> Result<Option<Vec<Committed>>> {
-    for staging in tables {
+pub(super) async fn before_staging(tables: &mut [Staging]) -> Result<Option<Vec<Committed>>> {
+    let mut is_suspected = false;
+    for staging in tables.iter() {
         let (Some(base), storage) = (staging.base().map(Snapshot::manifest), staging.table.storage()) else { continue };
         // Elsewhere the archive is read beside the commit's first requests, which saves a round trip.
         let applied = match storage.capabilities().cheap_requests {
             true => staging.table.archive.applied(storage, base, &staging.options).await,
             false => keys::recently_applied(base, &staging.options),
         };
-        if applied.is_ok_and(|applied| applied != Applied::None) {
-            return on_latest(tables).await;
-        }
+        is_suspected |= applied.is_ok_and(|applied| applied != Applied::None);
     }
-    Ok(None)
+    if !is_suspected || !tables.iter().all(|staging| staging.options.runs_once()) {
+        return Ok(None);
+    }
+    let answer = on_latest(tables).await?;
+    if answer.is_none() {
+        try_join_all(tables.iter_mut().map(Staging::refresh)).await?;
+    }
+    Ok(answer)
 }
 
 /// The result of the commit `id`, unless its keys are new. All heads must have been read after any that had the keys.

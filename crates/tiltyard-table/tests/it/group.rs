@@ -47,13 +47,14 @@ fn key(key: &str) -> CommitOptions {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lone_append_takes_two_round_trips_and_waits_for_nobody() {
+async fn a_lone_append_takes_three_round_trips_and_waits_for_nobody() {
     let (store, _, writer) = setup().await;
-    for id in 1..=2 {
+    writer.append(row(1)).await.unwrap();
+    for id in 2..=3 {
         store.clear_log();
         let started = tokio::time::Instant::now();
         writer.append(row(id)).await.unwrap();
-        assert_eq!((store.round_trips(), started.elapsed()), (2, Duration::from_millis(40)));
+        assert_eq!((store.round_trips(), started.elapsed()), (3, Duration::from_millis(60)));
     }
 }
 

@@ -20,7 +20,7 @@ async fn cost<T>(store: &FaultyStore, work: impl IntoFuture<Output = tiltyard_co
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_append_and_an_open_take_two_round_trips_however_long_the_history() {
+async fn an_open_takes_two_round_trips_and_an_append_three_however_long_the_history() {
     let (store, writer) = table_of(1).await;
     for versions in [2, 300] {
         while writer.version() < versions {
@@ -28,9 +28,9 @@ async fn an_append_and_an_open_take_two_round_trips_however_long_the_history() {
         }
         assert_eq!(cost(&store, Dataset::open(table_in(&store))).await, (2, 2));
         let opened = reopen(&store).await;
-        // The data file, the transaction's record and a look at the head side by side, then the manifest.
-        assert_eq!(cost(&store, opened.append(rows(0..10))).await, (2, 4));
-        assert_eq!(cost(&store, opened.append(rows(0..10)).key(versions.to_string())).await, (2, 4));
+        // The data file, the transaction's record and a look at the head side by side, then the manifest, then the head.
+        assert_eq!(cost(&store, opened.append(rows(0..10))).await, (3, 5));
+        assert_eq!(cost(&store, opened.append(rows(0..10)).key(versions.to_string())).await, (3, 5));
     }
 }
 
