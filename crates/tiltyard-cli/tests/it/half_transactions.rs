@@ -147,7 +147,7 @@ fn a_repair_after_pylances_cleanup_finishes_the_transaction_if_its_files_are_the
     let [bank, _] = Bank::both();
     bank.shell.file("more.csv", "id,balance\n4,1\n5,1\n6,1\n");
     bank.shell.ok(&format!("write b more.csv {}", bank.catalog));
-    bank.shell.ok(&format!("delete b --where 'id = 4' {}", bank.catalog));
+    bank.shell.ok(&format!("delete b --where id=4 {}", bank.catalog));
     bank.hold_up(TRANSFER).kill();
     in_pylance(&bank.shell, "lake/b.lance", &format!("table.delete('id = 5'); {clean_up}"));
     assert!(bank.shell.ok(&format!("verify b --repair {}", bank.catalog)).contains("gave up"));

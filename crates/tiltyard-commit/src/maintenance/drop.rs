@@ -61,8 +61,10 @@ impl Table {
             Some(store) => store.recover(storage).await?,
             None => None,
         };
+        // This takes strays out of the way, and says which table is meant. A damaged one is found below.
+        let seen = self.observe(None, Purpose::Read).await.ok().and_then(|seen| seen.head);
         let doomed = self.find_doomed().await?;
-        if let (Some(known), Some(doomed)) = (known, &doomed) {
+        if let (Some(known), Some(doomed)) = (known.or(seen.as_ref()), &doomed) {
             check_same_table(storage, known, doomed.head.as_ref().map_err(Error::clone)?).await?;
         }
         let mut files = self.list_files(doomed.as_ref()).await?;
@@ -128,8 +130,6 @@ impl Table {
 
     async fn find_doomed(&self) -> Result<Option<Doomed>> {
         let storage = self.storage();
-        // This takes strays out of the way. A damaged table is found below.
-        self.observe(None, Purpose::Read).await.ok();
         let mut backoff = RetryPolicy::TRANSIENT.start(storage.env());
         loop {
             let Some(slot) = all_slots(storage).await?.pop() else { return Ok(None) };
