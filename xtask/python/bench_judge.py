@@ -88,7 +88,7 @@ def check_rows(table: lance.LanceDataset, appends: Appends, seed: Spec | None, a
 def check_work(table: lance.LanceDataset, appends: Appends, work: Spec) -> str | None:
     """The work was what its row says."""
     match work["kind"]:
-        case "append" if not work["group"] and table.version <= len(appends):
+        case "append" | "append_keyed" | "append_unchecked" if not work.get("group") and table.version <= len(appends):
             return f"has only {table.version} versions after {len(appends)} appends"
         case "compact" | "index" if not appends:
             return "had no append beside the work"
