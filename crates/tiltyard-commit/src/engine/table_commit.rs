@@ -151,7 +151,11 @@ impl TableCommit {
         let storage = self.storage().clone();
         self.check_terms(head)?;
         if self.rebase.is_none() {
-            check_first_files(&storage, &Vec::from_iter(self.named.iter().cloned())).await?;
+            let data = sweep::named_by(&storage, &self.transaction.operation.0)?;
+            check_first_files(&storage, &Vec::from_iter(if head.is_some() { data } else { self.named.clone() }))
+                .await?;
+            // A drop spares a creation's record, so that one could not give a stray away.
+            head.map_or(Ok(()), |head| self.rename_record(head.version()))?;
         }
         let unique = self.check_unique(head).await?;
         if let (Some(rebase), Some(head)) = (&mut self.rebase, head) {
@@ -203,8 +207,13 @@ impl TableCommit {
 
     async fn replace_exposed_files(&mut self, head: u64) -> Result<()> {
         exposed::copy_files(&mut self.transaction.operation.0, &self.files, head).await?;
-        (self.deletions, self.record) = (Deletions::new(self.transaction.files.clone()), None);
-        self.record_name = transaction_file_name(head, self.id);
+        self.deletions = Deletions::new(self.transaction.files.clone());
+        self.rename_record(head)
+    }
+
+    /// Has the transaction's file written anew, as one on top of `head`.
+    fn rename_record(&mut self, head: u64) -> Result<()> {
+        (self.record, self.record_name) = (None, transaction_file_name(head, self.id));
         self.named = sweep::named_by(self.storage(), &self.transaction.operation.0)?;
         self.named.insert(self.storage().transaction_path(&self.record_name)?);
         Ok(())

@@ -7,7 +7,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::find::{Found, list_slots};
-use crate::storage::layout::{DROPS, OWN_DIR};
+use crate::storage::layout::{DROPS, FIRST_FILE_SUFFIX, OWN_DIR};
 use crate::{Conflict, Overlap, Result, Snapshot, Storage, commit_log};
 
 /// How many strays in a row are looked past.
@@ -37,7 +37,10 @@ pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found,
     let follows_a_drop = found.has_earlier && follows_a_drop(storage, newest).await?;
     let witnesses = newest.witnesses(storage)?;
     let present = storage.head_all(&witnesses).await?;
-    if !follows_a_drop && !matches!(present.last(), Some(None)) {
+    // A drop may have spared a creation's data file, and then only the transaction's file tells.
+    let may_be_spared = witnesses.last().is_some_and(|file| file.as_ref().ends_with(FIRST_FILE_SUFFIX));
+    let has_lost_files = present.iter().rev().take(1 + usize::from(may_be_spared)).any(Option::is_none);
+    if !follows_a_drop && !has_lost_files {
         return Ok(Newest::Head);
     }
 

@@ -187,6 +187,17 @@ impl Table {
                 files.iter().filter_map(|(name, _)| Slot::of(name.strip_prefix(VERSIONS_DIR)?.strip_prefix('/')?));
             claim_for_versions(storage, slots.collect(), &mut spared).await?;
         }
+        // A creation that has ended up in this table must not come back by a late claim, without its files.
+        for (name, file) in files.iter().filter(|(name, _)| is_within(name, &[VERSIONS_DIR])) {
+            let first = Slot { version: 1, naming: Naming::V2 };
+            if spared.contains(name)
+                && let Ok(Some(staged)) = Snapshot::read_from(storage, first, file.location.clone()).await
+                && let Some(data) = staged.first_data_file(storage)?
+                && !relative(&data, storage.root()).is_some_and(|data| spared.contains(data))
+            {
+                spared.remove(name);
+            }
+        }
         files.retain(|(name, _)| !spared.contains(name));
         Ok(files)
     }

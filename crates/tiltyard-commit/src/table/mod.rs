@@ -243,7 +243,10 @@ impl Table {
         let is_behind = |observed: &Observed, version| observed.head.as_ref().map_or(0, Snapshot::version) < version;
         let Some(record) = decided.filter(|record| is_behind(&observed, record.version)) else { return Ok(observed) };
 
-        if let Some(staged) = Snapshot::read_from(storage, record.slot(storage)?, record.path.clone()).await? {
+        // One that does not follow the head is of a dropped table.
+        if !is_behind(&observed, record.version - 1)
+            && let Some(staged) = Snapshot::read_from(storage, record.slot(storage)?, record.path.clone()).await?
+        {
             return Ok(Observed { head: Some(staged), ..observed });
         }
         // Someone has put the staged manifest in place since, or has dropped the table and perhaps begun another.
@@ -268,7 +271,8 @@ impl Table {
         let Some(record) = store.recover(storage).await? else { return Ok(false) };
         // In this order, since a staged manifest goes only after the final one is there.
         let fits = match storage.head(&record.path).await? {
-            Some(file) => record.size.is_none_or(|size| size == file.size),
+            Some(file) if record.is_final() => record.size.is_none_or(|size| size == file.size),
+            Some(_) => storage.latest_version().await?.unwrap_or(0) >= record.version.saturating_sub(1),
             None => storage.latest_version().await? >= Some(record.version),
         };
         if fits {

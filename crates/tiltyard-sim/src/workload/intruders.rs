@@ -107,9 +107,8 @@ impl Client {
             let from = from.ok_or_else(|| Error::internal("the table has no name"))?;
             let to = Name::new(namespace.parts().iter().chain([&new]))?;
             match catalog.rename_table(&from, &to).await {
-                // The folder cannot be moved, or an earlier rename has landed late.
+                // The folder cannot be moved.
                 Err(Error::Unsupported(_) | Error::InvalidInput(_)) if !self.world.scenario.nested => return Ok(()),
-                Err(error) if error.is_not_found(Subject::Table) => return Ok(()),
                 renamed => renamed?,
             }
             let names = if self.world.scenario.nested { self.names_of(table).await? } else { Vec::new() };
@@ -117,6 +116,10 @@ impl Client {
             let given_up = names.iter().filter(|name| **name != to).map(Name::to_string).chain(by_folder).collect();
             self.world.state().log.renames.push((table, given_up));
             Ok(())
+        };
+        // An earlier rename may land late.
+        let renamed = async {
+            renamed.await.or_else(|error: Error| error.is_not_found(Subject::Table).then_some(()).ok_or(error))
         };
         self.call("rename", table, renamed).await;
     }
