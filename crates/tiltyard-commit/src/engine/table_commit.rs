@@ -44,6 +44,8 @@ pub(super) struct TableCommit {
     id: Uuid,
     staged_at: SystemTime,
     rebase: Option<Rebase>,
+    /// The latest version that a creation has found in its way.
+    met: Option<Snapshot>,
     deletions: Deletions,
     record_name: String,
     /// What the transaction's file holds, or will once the first round of requests is over.
@@ -81,6 +83,7 @@ impl TableCommit {
             deletions: Deletions::new(transaction.files.clone()),
             record_name,
             rebase: base.map(Rebase::new),
+            met: None,
             record: None,
             restored: match &transaction.operation.0 {
                 Change::Restore { instead, .. } => instead.as_ref().map(|(manifest, _)| manifest.clone()),
@@ -151,11 +154,7 @@ impl TableCommit {
         let storage = self.storage().clone();
         self.check_terms(head)?;
         if self.rebase.is_none() {
-            let data = sweep::named_by(&storage, &self.transaction.operation.0)?;
-            check_first_files(&storage, &Vec::from_iter(if head.is_some() { data } else { self.named.clone() }))
-                .await?;
-            // A drop spares a creation's record, so that one could not give a stray away.
-            head.map_or(Ok(()), |head| self.rename_record(head.version()))?;
+            self.check_creation(head).await?;
         }
         let unique = self.check_unique(head).await?;
         if let (Some(rebase), Some(head)) = (&mut self.rebase, head) {
@@ -198,6 +197,25 @@ impl TableCommit {
         let proposal = Proposal::new(&storage, naming, manifest.version, PutPayload::from_iter(pieces));
         let snapshot = Snapshot::proposed(&storage, naming, manifest, proposal.size());
         Ok((proposal, snapshot))
+    }
+
+    /// For a commit that found no table: a table may come and go meanwhile, and its drop take our files.
+    async fn check_creation(&mut self, head: Option<&Snapshot>) -> Result<()> {
+        let storage = self.storage().clone();
+        let Some(head) = head else {
+            if self.met.is_some() {
+                return Err(
+                    Conflict::retryable(&storage, 1, "it was created and dropped meanwhile").over(Overlap::Table)
+                );
+            }
+            return check_first_files(&storage, &Vec::from_iter(self.named.iter().cloned())).await;
+        };
+        if let Some(met) = self.met.replace(head.clone()) {
+            ancestry::check_same_table(&storage, &met, head).await?;
+        }
+        check_first_files(&storage, &Vec::from_iter(sweep::named_by(&storage, &self.transaction.operation.0)?)).await?;
+        // A drop spares a creation's record, so that one could not give a stray away.
+        self.rename_record(head.version())
     }
 
     /// The last proposal has been an orphan that another program's cleanup may have seen.

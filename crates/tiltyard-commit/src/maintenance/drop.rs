@@ -226,9 +226,12 @@ impl Table {
                 return Ok(());
             }
             let version = version_of(&newest).unwrap_or(0);
-            // The newest goes last, so that an older one never takes its place. Once the table is gone, what lies below
-            // a late version may be a new table.
-            if older.is_empty() || !notes.is_empty() {
+            // Once the table is gone, what lies below a late version may be a new table.
+            if !notes.is_empty() {
+                older = of_the_same_table(storage, &newest, older).await?;
+            }
+            // The newest goes last, so that an older one never takes its place.
+            if older.is_empty() {
                 let note = storage.join([OWN_DIR, DROPS, &format!("{id}-{version}")]);
                 storage.write(&note, files.to_owned()).await?;
                 notes.push(note);
@@ -244,6 +247,26 @@ impl Table {
             }
         }
     }
+}
+
+/// Those of the manifests `others` that have the table id of `one`.
+async fn of_the_same_table(storage: &Storage, one: &ObjectMeta, others: Vec<ObjectMeta>) -> Result<Vec<ObjectMeta>> {
+    let id_of = async |file: &ObjectMeta| {
+        let Some(slot) = file.location.filename().and_then(Slot::of) else { return Ok(None) };
+        let version = Snapshot::read(storage, slot).await?;
+        Ok::<_, Error>(version.and_then(|version| commit_log::table_id(version.manifest()).map(str::to_owned)))
+    };
+    let mut same = Vec::new();
+    if !others.is_empty()
+        && let Some(id) = id_of(one).await?
+    {
+        for other in others {
+            if id_of(&other).await?.as_ref() == Some(&id) {
+                same.push(other);
+            }
+        }
+    }
+    Ok(same)
 }
 
 /// Leaves out the data files that no transaction among `files` names. Another program may be creating a table with them.
