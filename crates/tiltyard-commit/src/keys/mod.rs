@@ -50,14 +50,21 @@ fn digests(options: &CommitOptions) -> impl Iterator<Item = Digest> {
 
 /// What the manifest alone says, which is all but the keys that have left it.
 pub(crate) fn recently_applied(manifest: &Manifest, options: &CommitOptions) -> Result<Applied> {
-    let versions = digests(options).map(|key| recent_version(manifest, &key));
-    with_sequences(versions.collect::<Result<_>>()?, manifest, options)
+    with_sequences(recent_versions(manifest, options)?.into_values().collect(), manifest, options)
 }
 
-fn recent_version(manifest: &Manifest, key: &Digest) -> Result<Option<u64>> {
-    let list = manifest.table_metadata.get(KEYS).map_or("", String::as_str);
-    let Some((_, rest)) = list.split_once(&format!("{}:", URL_SAFE_NO_PAD.encode(key))) else { return Ok(None) };
-    rest.split(' ').next().unwrap_or_default().parse().map(Some).map_err(|_| malformed(KEYS))
+/// Each key of `options`, with its version if the manifest lists it.
+fn recent_versions(manifest: &Manifest, options: &CommitOptions) -> Result<BTreeMap<Digest, Option<u64>>> {
+    let wanted: BTreeMap<String, Digest> = digests(options).map(|key| (URL_SAFE_NO_PAD.encode(key), key)).collect();
+    let mut versions: BTreeMap<_, _> = wanted.values().map(|key| (*key, None)).collect();
+    for entry in entries(manifest, KEYS).take_while(|_| !wanted.is_empty()) {
+        if let Some((key, version)) = entry.split_once(':')
+            && let Some(key) = wanted.get(key)
+        {
+            versions.insert(*key, Some(version.parse().map_err(|_| malformed(KEYS))?));
+        }
+    }
+    Ok(versions)
 }
 
 fn with_sequences(mut versions: Vec<Option<u64>>, manifest: &Manifest, options: &CommitOptions) -> Result<Applied> {
@@ -127,10 +134,7 @@ impl Archive {
         manifest: &Manifest,
         options: &CommitOptions,
     ) -> Result<Applied> {
-        let mut versions = BTreeMap::new();
-        for key in digests(options) {
-            versions.insert(key, recent_version(manifest, &key)?);
-        }
+        let mut versions = recent_versions(manifest, options)?;
         let unseen: Vec<Digest> = versions.iter().filter(|(_, found)| found.is_none()).map(|(key, _)| *key).collect();
         let older = self.find_in(table, manifest, unseen).await?;
         versions.extend(older.into_iter().map(|(key, version)| (key, Some(version))));
@@ -160,9 +164,9 @@ impl Archive {
         unlisted: &[Digest],
     ) -> Result<Vec<(Path, Bytes)>> {
         let (version, mut files) = (manifest.version, Vec::new());
-        let new: Vec<String> =
+        let mut new: Vec<String> =
             digests(options).map(|key| format!("{}:{version}", URL_SAFE_NO_PAD.encode(key))).collect();
-        // So many would push each other out of the manifest.
+        // So many do not fit into the manifest.
         let unlisted: Vec<Digest> =
             digests(options).filter(|_| new.len() > REMEMBERED_KEYS).chain(unlisted.iter().copied()).collect();
         if !new.is_empty() || !unlisted.is_empty() {
@@ -175,6 +179,7 @@ impl Archive {
                 manifest.table_metadata.insert(ARCHIVE.into(), format!("{root}:{}", version - 1));
             }
         }
+        new.truncate(REMEMBERED_KEYS);
         append(manifest, KEYS, new, REMEMBERED_KEYS);
         for (application, number) in &options.sequences {
             manifest.table_metadata.insert(format!("{SEQUENCE}{application}"), format!("{number}:{version}"));
