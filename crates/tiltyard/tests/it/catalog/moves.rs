@@ -125,7 +125,7 @@ async fn files_in_the_new_folder_are_never_replaced() {
     std::fs::remove_file(&staged).unwrap();
     catalog.rename_table("a", "c").await.unwrap();
     catalog.deregister_table("b").await.unwrap();
-    catalog.rename_table("c", "b").await.unwrap();
-    assert_eq!((folders(root.path()), ids(&catalog, "b").await), (vec!["b".into()], vec![1, 3]));
+    fails(catalog.rename_table("c", "b").await, "the other table in the folder b.lance");
+    assert_eq!(ids(&catalog, "c").await, [1, 3]);
     assert_eq!(Options::new().open(root.path().join("b.lance")).await.unwrap().count().await.unwrap(), 1);
 }
