@@ -8,6 +8,8 @@ pub const DELETIONS: u64 = 1 << 0;
 pub const STABLE_ROW_IDS: u64 = 1 << 1;
 /// The table's config is not empty.
 pub const CONFIG: u64 = 1 << 3;
+/// Some files lie in other tables, as those of a branch or a shallow clone do.
+pub const BASE_PATHS: u64 = 1 << 4;
 /// Data files differ in their 2.x version. Once set it stays set.
 pub const MIXED_FILE_VERSIONS: u64 = 1 << 8;
 

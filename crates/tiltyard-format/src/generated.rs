@@ -476,8 +476,14 @@ pub mod transaction {
         /// Fields whose values changed within the updated fragments.
         #[prost(uint32, repeated, tag = "4")]
         pub fields_modified: ::prost::alloc::vec::Vec<u32>,
+        /// The fields that an update has set. An upsert lists them all.
+        #[prost(uint32, repeated, tag = "6")]
+        pub fields_set: ::prost::alloc::vec::Vec<u32>,
         #[prost(enumeration = "update::Mode", tag = "7")]
         pub update_mode: i32,
+        /// Present if an upsert has matched on the table's primary key.
+        #[prost(message, optional, tag = "8")]
+        pub key: ::core::option::Option<UpsertKey>,
     }
     /// Nested message and enum types in `Update`.
     pub mod update {
@@ -517,6 +523,11 @@ pub mod transaction {
                 }
             }
         }
+    }
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+    pub struct UpsertKey {
+        #[prost(int32, repeated, tag = "1")]
+        pub field_ids: ::prost::alloc::vec::Vec<i32>,
     }
     /// Drops or renames columns.
     #[derive(Clone, PartialEq, ::prost::Message)]

@@ -29,6 +29,7 @@ mod manifest;
 pub mod names;
 mod pieces;
 mod schema;
+mod shallow_clone;
 mod wire;
 
 /// The protobuf messages. They gain fields and variants as Lance does, so end struct literals with

@@ -61,7 +61,7 @@ pub struct Manifest {
     /// The encoded [`pb::Transaction`] that made this version, if the file holds it.
     pub inline_transaction: Option<Bytes>,
     /// The encoded fields that we do not interpret.
-    carried: Bytes,
+    pub(crate) carried: Bytes,
 }
 
 impl Manifest {

@@ -1,5 +1,7 @@
 //! The store as the place of Tiltyard's tables.
 
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -10,6 +12,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use tiltyard_commit::{Capabilities, FileSystem, Result, Storage};
 
+use crate::error::if_present;
 use crate::mount::Atomic;
 use crate::pool::{self, blocking};
 use crate::staged::write_failed;
@@ -66,6 +69,25 @@ impl FileSystem for LocalStore {
             self.run(move |store| store.make_durable(&directory)).await?;
         }
         Ok(())
+    }
+
+    /// Does nothing if syncing is off, and passes over files that are missing.
+    async fn fsync_files(&self, files: &[Path]) -> Result<()> {
+        if !self.sync {
+            return Ok(());
+        }
+        let files: Vec<_> = files.iter().map(paths::resolve).collect();
+        let synced = self.run(move |store| {
+            for path in &files {
+                // Windows flushes only what is open for writing.
+                let file = File::options().read(true).write(cfg!(windows)).open(path);
+                if_present(file.and_then(|file| store.disk.sync_file(&file, path)))
+                    .map_err(|cause| error::failed("sync", path, cause))?;
+            }
+            let directories: BTreeSet<_> = files.iter().map(|path| paths::parent(path)).collect();
+            directories.into_iter().try_for_each(|directory| store.make_durable(directory))
+        });
+        Ok(synced.await?)
     }
 
     /// Crashed writers leave such files, Lance's too. Removing one that is still in use fails its write.

@@ -192,8 +192,9 @@ impl Job for Work {
         self.done.sort_by_key(|group| group.old.first().map(Fragment::id));
         let groups = self.done.iter().map(|group| (group.old.iter().map(Fragment::id).collect(), group.new.clone()));
         let files = data_files(&self.done.iter().flat_map(|group| group.new.clone()).collect::<Vec<_>>())?;
-        let rewrite =
-            scratch.attach(transaction(table, Operation::rewrite(groups.collect()), view.cache()), &files).await?;
+        let rewrite = scratch
+            .attach(transaction(table.base(), Operation::rewrite(groups.collect()), view.cache()), &files)
+            .await?;
         Ok(tiltyard_commit::Plan::from_iter((!self.done.is_empty()).then_some(rewrite)))
     }
 }

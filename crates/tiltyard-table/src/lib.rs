@@ -25,6 +25,7 @@
 //! | open or create a table | [`Dataset`] |
 //! | read, count, find nearest neighbours | [`Scan`] |
 //! | change rows, columns or config | [`Change`], [`Write`] |
+//! | put values into a filter or an assignment | [`Params`] |
 //! | write from many workers and commit once | [`FragmentSet`] |
 //! | commit to several tables at once | [`CatalogTransaction`] |
 //! | change rows within a [`Job`](tiltyard_commit::Job) of your own | [`Staged`] |
@@ -61,9 +62,9 @@ pub use group::GroupWriter;
 pub use index::{BTree, IndexJob, IndexSearch, IndexSummary, Indexed, Segment, SegmentSummary};
 pub use progress::Progress;
 pub use scan::{Explanation, Metric, RowStream, Scan};
-pub use sql::MAX_SQL_BYTES;
 #[doc(hidden)]
 pub use sql::coverage as sql_coverage;
+pub use sql::{MAX_SQL_BYTES, Param, Params};
 pub use table_files::table_files;
 pub use verify::{Problem, Verification, Verify};
 pub use write::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use roaring::RoaringBitmap;
-use tiltyard_commit::{KeyCheck, Operation, Result, Snapshot, Staging, Storage, TableFiles, Transaction};
+use tiltyard_commit::{KeyCheck, Operation, Result, Snapshot, Storage, TableFiles, Transaction};
 use tiltyard_format::{Fragment, Index};
 
 use crate::cache::Cache;
@@ -21,8 +21,8 @@ pub fn table_files() -> Arc<dyn TableFiles> {
     Arc::new(Files(Arc::default()))
 }
 
-pub(crate) fn transaction(table: &Staging, operation: Operation, cache: &Arc<Cache>) -> Transaction {
-    Transaction::new(table.base(), operation).with_table_files(Arc::new(Files(cache.clone())))
+pub(crate) fn transaction(base: Option<&Snapshot>, operation: Operation, cache: &Arc<Cache>) -> Transaction {
+    Transaction::new(base, operation).with_table_files(Arc::new(Files(cache.clone())))
 }
 
 struct Files(Arc<Cache>);

@@ -16,7 +16,7 @@ use crate::head::{all_slots, floor, write_hint};
 use crate::keys::archive::Archive;
 use crate::protocol::guard::REMOVAL_DELAY;
 use crate::snapshot::Slot;
-use crate::storage::layout::{KEY_ARCHIVE, OWN_DIR, UNNAMED_FILE_GRACE};
+use crate::storage::layout::{KEY_ARCHIVE, OWN_DIR, UNNAMED_FILE_GRACE, WORKSPACES};
 use crate::storage::relative;
 use crate::table::history::read_each;
 use crate::table::{retention, tags};
@@ -150,6 +150,7 @@ impl Table {
             for segment in names.filter_map(segment_directory).collect::<BTreeSet<_>>() {
                 storage.remove_empty_directories(&storage.path(segment)?).await?;
             }
+            storage.remove_empty_directories(&storage.join([OWN_DIR, WORKSPACES])).await?;
             storage.discard(&expired_pins).await;
             if let Some(store) = self.store_with_records().filter(|_| floor > 1) {
                 self.latest_after(&head).await?;
@@ -300,6 +301,7 @@ impl Table {
                 })
             }));
         }
+        unneeded.extend(storage.list(&storage.join([OWN_DIR, WORKSPACES])).await?.into_iter().filter(is_old));
         let mut nodes = storage.list(&storage.join([OWN_DIR, KEY_ARCHIVE])).await?;
         nodes.retain(is_old);
         if !nodes.is_empty() {

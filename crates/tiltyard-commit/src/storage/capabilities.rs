@@ -39,6 +39,11 @@ pub trait FileSystem: Send + Sync {
     /// Makes the entries of `directory` durable, whoever wrote them.
     async fn fsync_directory(&self, directory: &Path) -> Result<()>;
 
+    /// Makes files durable that another program has written, and their names.
+    async fn fsync_files(&self, _files: &[Path]) -> Result<()> {
+        Ok(())
+    }
+
     /// Removes the temporary files below `root` that were last written before `before`, and returns them.
     async fn remove_leftovers(&self, root: &Path, before: SystemTime, dry_run: bool) -> Result<Vec<ObjectMeta>>;
 

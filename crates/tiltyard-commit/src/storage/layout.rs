@@ -21,6 +21,9 @@ pub(crate) const KEY_ARCHIVE: &str = "keys";
 /// Within it, a note from each drop that is under way or was interrupted: `<table id>-<last version>`.
 pub(crate) const DROPS: &str = "drops";
 
+/// Within it, the private copies that other programs write to during a transaction.
+pub(crate) const WORKSPACES: &str = "workspaces";
+
 /// Ends the data files that are written for a table that does not exist yet.
 pub(crate) const FIRST_FILE_SUFFIX: &str = "-first.lance";
 
@@ -51,6 +54,11 @@ impl Storage {
     /// A fresh key for a manifest that is taken out of the history.
     pub(crate) fn set_aside_path(&self, naming: Naming, version: u64) -> Path {
         self.join([OWN_DIR, "set-aside", &naming.staging_name(version, self.env().uuid())])
+    }
+
+    /// A fresh folder within the table, for work in progress. Cleanup removes what stays there for 7 days.
+    pub fn new_workspace(&self) -> crate::Result<Self> {
+        self.child(&format!("{OWN_DIR}/{WORKSPACES}/{}", self.env().uuid()))
     }
 
     /// Whether this is the table in which a directory catalog keeps its names.

@@ -24,6 +24,14 @@ pub(super) struct Call<B = Nothing, Q = Nothing> {
     pub(super) query: Q,
 }
 
+impl<B: DeserializeOwned, Q: DeserializeOwned> Call<B, Q> {
+    /// A call that came by no URL, so that `request` has the fields of the query too.
+    pub(super) fn of(app: Arc<App>, caller: Caller, name: Name, request: &Value) -> Result<Self, Fault> {
+        let (body, query) = (B::deserialize(request).map_err(bad_body)?, Q::deserialize(request).map_err(bad_body)?);
+        Ok(Self { app, caller, name, body, query })
+    }
+}
+
 /// A request whose body names its tables.
 pub(super) struct Batch<B> {
     pub(super) app: Arc<App>,
@@ -87,7 +95,7 @@ async fn json<B: DeserializeOwned>(body: Body, limits: Limits) -> Result<B, Faul
     serde_json::from_slice(if matches!(bytes.trim_ascii(), b"" | b"null") { b"{}" } else { &bytes }).map_err(bad_body)
 }
 
-fn bad_body(error: serde_json::Error) -> Fault {
+pub(super) fn bad_body(error: serde_json::Error) -> Fault {
     Fault::invalid(format_args!("bad request body: {error}"))
 }
 

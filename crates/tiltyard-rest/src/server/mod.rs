@@ -37,6 +37,8 @@ mod call;
 mod connections;
 mod fault;
 mod gate;
+mod handles;
+mod in_process;
 mod limits;
 mod metrics;
 mod policy;
@@ -55,6 +57,8 @@ use tokio::sync::Semaphore;
 use url::Url;
 
 pub use self::audit::{AuditEvent, Outcome};
+use self::handles::Handles;
+pub use self::in_process::{InProcess, Refusal};
 pub use self::limits::Limits;
 use self::metrics::Metrics;
 pub use self::policy::{Action, Change, Decision, Policy};
@@ -75,6 +79,8 @@ struct App {
     audit_sinks: Vec<AuditSink>,
     limits: Limits,
     metrics: Metrics,
+    /// Present if all callers are in this process.
+    handles: Option<Handles>,
 }
 
 /// A server that has its address, and answers once it is [run](Self::run).
@@ -97,6 +103,7 @@ impl Server {
             audit_sinks: Vec::new(),
             limits: Limits::default(),
             metrics: Metrics::default(),
+            handles: None,
         };
         ServerBuilder { app, allow_unauthenticated: false }
     }
@@ -181,6 +188,12 @@ impl ServerBuilder {
     pub fn limits(mut self, limits: Limits) -> Self {
         self.app.limits = limits;
         self
+    }
+
+    /// The same routes as calls, for clients in this process. Tokens play no part, and manifests may be of any size.
+    pub fn in_process(self) -> InProcess {
+        let limits = Limits { manifest_bytes: u64::MAX, ..self.app.limits };
+        InProcess::new(App { handles: Some(Handles::default()), limits, ..self.app })
     }
 
     /// The routes without a socket, for fuzzing. Every request seems to come from this machine. Not part of the stable

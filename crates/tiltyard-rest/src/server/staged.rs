@@ -57,6 +57,8 @@ pub(super) struct Staged {
     pub(super) version: u64,
     pub(super) bytes: Bytes,
     pub(super) action: Action,
+    /// The version that its writer's handle was at, if its transaction says so.
+    pub(super) read_version: Option<u64>,
     path: Path,
 }
 
@@ -83,15 +85,19 @@ impl Staged {
         if manifest.version != version {
             return Err(invalid(format!("it holds version {}", manifest.version)));
         }
-        let operation = operation(storage, &manifest, budget).await?;
+        let record = transaction(storage, &manifest, budget).await?;
+        let (operation, read_version) = (record.as_ref().and_then(OperationKind::of), record.map(|it| it.read_version));
         let action =
             Action::Commit { version, operation, transaction_id: manifest.transaction_id().map(str::to_owned) };
-        Ok(Self { table, naming, version, bytes, action, path })
+        Ok(Self { table, naming, version, bytes, action, read_version, path })
     }
 
     /// Replaces the staged file, which has been published, with a receipt. If that fails, cleanup removes it later.
-    pub(super) async fn retire(&self) {
+    pub(super) async fn retire(&self, may_be_repeated: bool) {
         let storage = self.table.storage();
+        if !may_be_repeated {
+            return storage.discard(slice::from_ref(&self.path)).await;
+        }
         let written =
             async { storage.write(&receipt_path(storage, self.version)?, receipt(&self.path, &self.bytes)).await };
         match written.await {
@@ -129,14 +135,18 @@ fn decode(bytes: Bytes) -> tiltyard_commit::format::Result<Manifest> {
     Ok(manifest)
 }
 
-async fn operation(storage: &Storage, manifest: &Manifest, budget: &Budget) -> Result<Option<OperationKind>, Fault> {
+async fn transaction(
+    storage: &Storage,
+    manifest: &Manifest,
+    budget: &Budget,
+) -> Result<Option<pb::Transaction>, Fault> {
     let file = &manifest.transaction_file;
     let record = match (&manifest.inline_transaction, storage.path(&format!("{TRANSACTIONS_DIR}/{file}"))) {
         (Some(inline), _) => Some(inline.clone()),
         (None, Ok(path)) if !file.is_empty() => budget.read(storage, &path).await?,
         (None, _) => None,
     };
-    Ok(record.and_then(|bytes| OperationKind::of(&pb::Transaction::decode(bytes).ok()?)))
+    Ok(record.and_then(|bytes| pb::Transaction::decode(bytes).ok()))
 }
 
 /// The version's manifest, if a receipt says that it was staged at `staged`.

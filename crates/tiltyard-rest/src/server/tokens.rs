@@ -32,6 +32,10 @@ pub struct Caller {
 }
 
 impl Caller {
+    pub(super) fn in_process() -> Self {
+        Self { name: None, address: SocketAddr::from(([127, 0, 0, 1], 0)), access: Access::ReadWrite }
+    }
+
     /// The name of the caller's token. `None` on a server without tokens.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()

@@ -98,7 +98,7 @@ impl Job for Publication {
         }
         self.outcome = draft.outcome;
         let started = self.edits.iter().flat_map(Edit::segments).filter_map(Segment::started).min();
-        let update = transaction(table, Operation::create_index(draft.update), view.cache());
+        let update = transaction(table.base(), Operation::create_index(draft.update), view.cache());
         let update = started.into_iter().fold(update, Transaction::staged_at);
         Ok(Plan::from_iter((self.outcome != Indexed::default()).then_some(update)))
     }

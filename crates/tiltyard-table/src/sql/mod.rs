@@ -2,6 +2,7 @@
 //!
 //! | Step | Modules |
 //! |-|-|
+//! | Values into the text | [`params`] |
 //! | Text to syntax | [`tokens`], [`parse`], [`syntax`] |
 //! | Syntax to a typed expression | [`bind`], with names from [`columns`] and all else from [`functions`] |
 //! | Expression to values | [`evaluate`], on [`values`], and [`assign`] to store them |
@@ -18,6 +19,7 @@ pub mod coverage;
 mod evaluate;
 mod expr;
 mod functions;
+mod params;
 mod parse;
 mod syntax;
 mod tokens;
@@ -34,6 +36,7 @@ use bind::Binder;
 pub(crate) use columns::ColumnPath;
 pub(crate) use condition::{Condition, Key};
 pub(crate) use expr::{Expr, Node};
+pub use params::{Param, Params};
 pub use tokens::MAX_SQL_BYTES;
 pub(crate) use values::order::{Comparison, canonical};
 

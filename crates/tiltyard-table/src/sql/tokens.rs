@@ -20,6 +20,8 @@ pub(super) enum Token {
     Text(String),
     DoubleQuoted(String),
     Bytes(Vec<u8>),
+    /// `$name`
+    Parameter,
     End,
 }
 
@@ -71,6 +73,7 @@ fn next(text: &str) -> Outcome<(Option<Token>, usize)> {
             Ok((Some(Token::Bytes(bytes)), length + 1))
         }
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => Ok((Some(Token::Number), number(text)?)),
+        [b'$', ..] if word(text) > 1 => Ok((Some(Token::Parameter), word(text))),
         _ if text.starts_with(|ch: char| ch.is_alphabetic() || ch == '_') => Ok((Some(Token::Word), word(text))),
         _ => match SYMBOLS.iter().find(|symbol| text.starts_with(**symbol)) {
             Some(symbol) => Ok((Some(Token::Symbol), symbol.len())),

@@ -7,6 +7,7 @@ use super::input::Input;
 use super::modify::{Deleted, Updated};
 use super::redo::Kept;
 use super::upsert::Matched;
+use super::workspace::Adoption;
 use super::{FragmentSet, Rows};
 
 /// One change to a table. Pass one, or several to commit as one version, to [`Dataset::apply`](crate::Dataset::apply).
@@ -24,17 +25,27 @@ pub(super) enum Kind {
     Delete(String, Kept<Deleted>),
     Update(Update, Kept<Updated>),
     Upsert { input: Input, keys: Matching, earlier: Kept<Matched> },
+    Adopt(Box<Adoption>),
     Restore(u64),
     Column(ColumnChange),
     Setting { map: SettingMap, key: String, value: Option<String> },
 }
 
 impl Kind {
+    pub(super) fn only_appends(&self) -> bool {
+        matches!(self, Self::Append(_)) || matches!(self, Self::Adopt(adoption) if adoption.only_appends())
+    }
+
     pub(super) fn inputs(&self) -> &[Input] {
         match self {
             Self::Create(inputs) | Self::Overwrite(inputs) | Self::Append(inputs) => inputs,
             Self::Upsert { input, .. } => std::slice::from_ref(input),
-            Self::Delete(..) | Self::Update(..) | Self::Restore(_) | Self::Column(_) | Self::Setting { .. } => &[],
+            Self::Delete(..)
+            | Self::Update(..)
+            | Self::Adopt(_)
+            | Self::Restore(_)
+            | Self::Column(_)
+            | Self::Setting { .. } => &[],
         }
     }
 }
@@ -185,6 +196,10 @@ impl Change {
     /// Removes a key of a column's Arrow metadata, if it is there.
     pub fn remove_column_metadata(column: impl Into<String>, key: impl Into<String>) -> Self {
         Self::setting(SettingMap::ColumnMetadata(column.into()), key.into(), None)
+    }
+
+    pub(super) fn adopt(adoption: Adoption) -> Self {
+        Self(Kind::Adopt(Box::new(adoption)))
     }
 
     fn setting(map: SettingMap, key: String, value: Option<String>) -> Self {

@@ -119,11 +119,15 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn add(&mut self, fragments: &[Fragment]) -> Result<()> {
-        for fragment in fragments {
-            self.added.push(fragment.with_id(self.next_fragment_id)?);
-            self.next_fragment_id = self.next_fragment_id.saturating_add(1);
-        }
-        Ok(())
+        fragments.iter().try_for_each(|fragment| self.add_one(fragment).map(drop))
+    }
+
+    /// Returns the fragment under the id that it has in the draft.
+    pub(super) fn add_one(&mut self, fragment: &Fragment) -> Result<Fragment> {
+        let numbered = fragment.with_id(self.next_fragment_id)?;
+        self.next_fragment_id = self.next_fragment_id.saturating_add(1);
+        self.added.push(numbered.clone());
+        Ok(numbered)
     }
 
     /// Deletes `rows`, and adds `fragments`.

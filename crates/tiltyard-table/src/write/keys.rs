@@ -34,13 +34,8 @@ impl Keys {
 
     /// The keys that rows have which were written earlier. Among them may be repeats.
     pub(crate) async fn stored_in(view: &View, fragments: &[Fragment], field_ids: &[i32]) -> Result<Self> {
-        let name_of = |id: &i32| {
-            let column = view.schema().stored().fields.iter().find(|field| field.id == *id);
-            column.map(|field| field.name.as_str()).ok_or_else(|| Error::Corrupt(format!("no key column has id {id}")))
-        };
-        let names = field_ids.iter().map(name_of).collect::<Result<Vec<_>>>()?;
-        let mut keys = Self::new(view.schema().project(&names)?)?;
-        let mut morsels = Plan::new(view).columns(names)?.fragments(fragments.to_vec()).morsels();
+        let mut keys = Self::new(key_columns(view.schema(), field_ids)?)?;
+        let mut morsels = Plan::new(view).columns(keys.columns.names())?.fragments(fragments.to_vec()).morsels();
         while let Some(morsel) = morsels.try_next().await? {
             for key in &keys.encode(&morsel.batch)? {
                 let position = keys.len();
@@ -83,7 +78,7 @@ impl Keys {
         Ok(self.encode(keys)?.iter().map(|key| self.positions.get(key.data()).copied()).collect())
     }
 
-    fn encode(&self, keys: &RecordBatch) -> Result<KeyRows> {
+    pub(super) fn encode(&self, keys: &RecordBatch) -> Result<KeyRows> {
         // Keys are equal where `=` says so, which for floats is not where their bits are.
         let columns = keys.columns().iter().map(canonical).collect::<Result<Vec<_>, _>>();
         columns.and_then(|columns| self.converter.convert_columns(&columns)).map_err(unworkable)
@@ -96,6 +91,14 @@ impl Keys {
         };
         self.columns.names().zip(keys.columns()).map(part).collect::<Vec<_>>().join(", ")
     }
+}
+
+pub(super) fn key_columns(table: &TableSchema, field_ids: &[i32]) -> Result<TableSchema> {
+    let name_of = |id: &i32| {
+        let column = table.stored().fields.iter().find(|field| field.id == *id);
+        column.map(|field| field.name.as_str()).ok_or_else(|| Error::Corrupt(format!("no key column has id {id}")))
+    };
+    table.project(&field_ids.iter().map(name_of).collect::<Result<Vec<_>>>()?)
 }
 
 #[async_trait]

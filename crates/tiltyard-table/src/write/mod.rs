@@ -15,6 +15,7 @@ mod scratch;
 mod staged;
 mod together;
 mod upsert;
+mod workspace;
 
 use serde::Serialize;
 

@@ -15,12 +15,13 @@ use super::change::{Kind, SettingMap};
 use super::draft::Draft;
 use super::input::{Input, Required};
 use super::scratch::Scratch;
+use super::workspace::Adoption;
 use super::{Change, RowCounts, WriteOptions, columns, modify, upsert};
-use crate::Dataset;
 use crate::cache::Cache;
 use crate::schema::TableSchema;
 use crate::table_files::transaction;
 use crate::view::{Uncommitted, View};
+use crate::{Dataset, FileVersion};
 
 /// Changes to one table, as a [`Job`] or as a part of one. Staged again, they redo only what the bases differ in.
 /// They can be run once.
@@ -82,14 +83,16 @@ impl Staged {
         for set in self.changes.iter().flat_map(|change| change.0.inputs()).filter_map(Input::fragment_set) {
             self.sets.extend(set.first_file()?);
         }
-        self.base = table.base().cloned();
-        let (operation, files) = self.work(table).await?;
+        self.started = self.adoption().map(Adoption::started).into_iter().chain(self.started).min();
+        let base = self.adoption().map_or(table.base(), Adoption::base).cloned();
+        self.base.clone_from(&base);
+        let (operation, files) = self.work(table, base.as_ref()).await?;
         let mut seen = HashSet::new();
         if let Some(file) = files.iter().find(|file| !seen.insert(&file.path)) {
             return Err(Error::invalid_input(format!("a fragment set is given twice: it has data file {}", file.path)));
         }
         let transaction =
-            self.started.into_iter().fold(transaction(table, operation, &self.cache), Transaction::staged_at);
+            self.started.into_iter().fold(transaction(base.as_ref(), operation, &self.cache), Transaction::staged_at);
         let transaction = self.sets.iter().fold(transaction, Transaction::only_once);
         match &mut self.scratch {
             Some(scratch) => scratch.attach(transaction, &files).await,
@@ -101,9 +104,14 @@ impl Staged {
         self.changes.iter().flat_map(|change| change.0.inputs())
     }
 
+    /// Another program's work, which cannot be done again, and so ties all the changes to its version.
+    pub(super) fn adoption(&self) -> Option<&Adoption> {
+        if let Some(Change(Kind::Adopt(adoption))) = self.changes.first() { Some(adoption) } else { None }
+    }
+
     /// The operation, and the data files that it adds.
-    async fn work(&mut self, table: &Staging) -> Result<(Operation, Vec<pb::DataFile>)> {
-        let (storage, base) = (table.files().storage(), table.base());
+    async fn work(&mut self, table: &Staging, base: Option<&Snapshot>) -> Result<(Operation, Vec<pb::DataFile>)> {
+        let storage = table.files().storage();
         let group = group_of(&self.changes, base.is_some())?;
         match (base, self.changes.first()) {
             (Some(_), Some(Change(Kind::Create(_)))) => return Err(Error::already_exists(Subject::Table, storage)),
@@ -115,7 +123,7 @@ impl Staged {
             Some(base) if group != Group::WholeTable => self.view_of(storage, base)?,
             _ => self.empty_table(storage, base)?,
         };
-        let only_appends = self.changes.iter().all(|change| matches!(change.0, Kind::Append(_)));
+        let only_appends = self.changes.iter().all(|change| change.0.only_appends());
 
         let mut draft =
             Draft::new(view, self.scratch.get_or_insert_with(|| Scratch::new(table.files())), &self.options);
@@ -131,6 +139,7 @@ impl Staged {
                 Kind::Delete(filter, earlier) => modify::delete(&mut draft, filter, earlier).await?,
                 Kind::Update(update, earlier) => modify::update(&mut draft, update, earlier).await?,
                 Kind::Upsert { input, keys, earlier } => upsert::upsert(&mut draft, input, keys, earlier).await?,
+                Kind::Adopt(adoption) => adoption.apply(&mut draft, table.files()).await?,
                 Kind::Column(change) => columns::apply(&mut draft, change).await?,
                 Kind::Setting { map, key, value } => settings = edit(settings, &draft, map, key, value.clone())?,
                 Kind::Restore(version) => return Ok((Operation::restore(*version), Vec::new())),
@@ -147,6 +156,7 @@ impl Staged {
             Group::WholeTable => {
                 let make = match self.changes.first() {
                     Some(Change(Kind::Overwrite(_))) => Operation::overwrite,
+                    Some(Change(Kind::Adopt(_))) if base.is_some() => Operation::overwrite,
                     _ if only_appends => Operation::create_or_append,
                     Some(Change(Kind::Append(_))) => Operation::create_missing,
                     _ => Operation::create,
@@ -173,16 +183,22 @@ impl Staged {
 
     /// The table that the first change makes, before it has rows.
     fn empty_table(&self, storage: &Storage, replaced: Option<&Snapshot>) -> Result<View> {
+        let (schema, version) = match self.adoption() {
+            Some(adoption) => adoption.layout()?,
+            None => self.new_layout(replaced)?,
+        };
+        let manifest = Manifest::new(schema.to_manifest(), &version.to_string());
+        let content = Uncommitted { manifest, deleted: Default::default(), unsent: Default::default() };
+        Ok(View::staged(storage, content, &schema, &self.cache))
+    }
+
+    fn new_layout(&self, replaced: Option<&Snapshot>) -> Result<(TableSchema, FileVersion)> {
         let first = self.inputs().next();
         let given = first.map(Input::schema).transpose()?.filter(|schema| !schema.fields().is_empty());
         let given =
             given.ok_or_else(|| Error::invalid_input("a table needs at least one column, and the rows have none"))?;
-        let schema = TableSchema::from_arrow(&given)?;
         let inherited = replaced.and_then(|replaced| replaced.manifest().file_version().ok()?.parse().ok());
-        let version = self.options.file_version.or(inherited).unwrap_or_default();
-        let manifest = Manifest::new(schema.to_manifest(), &version.to_string());
-        let content = Uncommitted { manifest, deleted: Default::default(), unsent: Default::default() };
-        Ok(View::staged(storage, content, &schema, &self.cache))
+        Ok((TableSchema::from_arrow(&given)?, self.options.file_version.or(inherited).unwrap_or_default()))
     }
 }
 
@@ -230,9 +246,10 @@ fn edit(
 }
 
 fn group_of(changes: &[Change], table_exists: bool) -> Result<Group> {
-    let describe = |change: &Change| match change.0 {
+    let describe = |change: &Change| match &change.0 {
         Kind::Create(_) | Kind::Overwrite(_) => (Group::WholeTable, "a create or an overwrite"),
-        Kind::Append(_) | Kind::Delete(..) | Kind::Update(..) | Kind::Upsert { .. } => {
+        Kind::Adopt(adoption) if adoption.replaces_table() => (Group::WholeTable, "a create or an overwrite"),
+        Kind::Append(_) | Kind::Delete(..) | Kind::Update(..) | Kind::Upsert { .. } | Kind::Adopt(_) => {
             (Group::Rows, "a change of rows")
         }
         Kind::Column(_) => (Group::Columns, "a change of columns"),

@@ -11,6 +11,7 @@ use tiltyard_commit::{
     Catalog, CommitOptions, Conflict, Error, Job, Plan, Result, Staging, Subject, Table, Transaction,
 };
 
+use super::workspace::{Adoption, Workspace};
 use crate::{Change, Dataset, Outcome, RowCounts, Rows, Staged, Update};
 
 /// How many tables have their files written at once. Each holds rows in memory meanwhile.
@@ -30,11 +31,13 @@ pub struct CatalogTransaction {
     steps: Vec<(Target, Step)>,
     options: CommitOptions,
     redo: bool,
+    workspace: Option<Arc<Workspace>>,
 }
 
 #[derive(Debug)]
 enum Step {
-    Change(Change),
+    /// With the number of commits that the workspace had taken by then.
+    Change(Change, u64),
     Expect(u64),
 }
 
@@ -92,14 +95,30 @@ pub struct TableOutcome {
 impl CatalogTransaction {
     /// A transaction on tables of `catalog`, with no change yet.
     pub fn new(catalog: Arc<dyn Catalog>) -> Self {
-        Self { catalog, steps: Vec::new(), options: CommitOptions::default(), redo: true }
+        Self { catalog, steps: Vec::new(), options: CommitOptions::default(), redo: true, workspace: None }
     }
 
     /// Adds changes of any kind to a table, after those that it has. [`Change`] says which can share a version.
     pub fn apply(mut self, table: impl Into<Target>, changes: impl IntoIterator<Item = Change>) -> Self {
-        let table = table.into();
-        self.steps.extend(changes.into_iter().map(|change| (table.clone(), Step::Change(change))));
+        let (table, commits) = (table.into(), self.workspace.as_ref().map_or(0, |workspace| workspace.commits()));
+        self.steps.extend(changes.into_iter().map(|change| (table.clone(), Step::Change(change, commits))));
         self
+    }
+
+    /// A catalog through which another Lance program takes part. It has a private copy of each table, which costs no
+    /// copy of rows. What is committed there is seen by nobody else, and lands when this transaction does.
+    ///
+    /// Such work is rebased but never done again, so a conflict on its table fails the transaction. It may create,
+    /// overwrite, append, delete, update and upsert. On one table it comes before this transaction's own changes.
+    pub fn workspace(&mut self) -> Arc<dyn Catalog> {
+        self.workspace.get_or_insert_with(|| Arc::new(Workspace::new(self.catalog.clone()))).clone()
+    }
+
+    /// Commits nothing, and removes what has been written through the [workspace](Self::workspace).
+    pub async fn abort(self) {
+        if let Some(workspace) = self.workspace {
+            workspace.remove().await;
+        }
     }
 
     /// Adds rows, and creates the table if it is missing. See [`Change::append`].
@@ -153,14 +172,29 @@ impl CatalogTransaction {
     }
 
     async fn run(self) -> Result<Vec<TableOutcome>> {
-        let Self { catalog, steps, options, redo } = self;
+        let workspace = self.workspace.clone();
+        let result = self.commit().await;
+        // What a version names has been moved out of it.
+        if let Some(workspace) = workspace {
+            workspace.remove().await;
+        }
+        result
+    }
+
+    async fn commit(self) -> Result<Vec<TableOutcome>> {
+        let Self { catalog, steps, options, redo, workspace } = self;
         if options.is_detached() {
             return Err(Error::invalid_input("a transaction through a catalog cannot be detached"));
         }
         if options.expected_version().is_some() {
             return Err(Error::invalid_input("each table has its own expected version: use `expect_version`"));
         }
-        let mut job = Together { tables: by_table(&*catalog, steps).await?, redo };
+        let adopted = match workspace {
+            Some(workspace) => workspace.close().await?,
+            None if steps.is_empty() => return Err(Error::invalid_input("the transaction has no change to commit")),
+            None => Vec::new(),
+        };
+        let mut job = Together { tables: by_table(&*catalog, adopted, steps).await?, redo };
         let tables = job.tables.iter().map(|work| work.staging(&options)).collect();
         let committed = tiltyard_commit::run(&mut job, tables).await?;
         let outcomes = job.tables.into_iter().zip(committed).map(|(work, committed)| {
@@ -208,11 +242,17 @@ impl Job for Together {
     }
 
     fn retries(&self, conflict: &Conflict) -> bool {
-        self.redo && conflict.retryable
+        let is_tied =
+            |work: &TableWork| work.staged.adoption().is_some() && conflict.table == work.table.storage().to_string();
+        self.redo && conflict.retryable && !self.tables.iter().any(is_tied)
     }
 }
 
-async fn by_table(catalog: &(dyn Catalog + 'static), steps: Vec<(Target, Step)>) -> Result<Vec<TableWork>> {
+async fn by_table(
+    catalog: &(dyn Catalog + 'static),
+    adopted: Vec<(String, Table, Adoption)>,
+    steps: Vec<(Target, Step)>,
+) -> Result<Vec<TableWork>> {
     // Each name is looked up once, so that it means one table throughout.
     let names = steps
         .iter()
@@ -223,6 +263,11 @@ async fn by_table(catalog: &(dyn Catalog + 'static), steps: Vec<(Target, Step)>)
     let named: BTreeMap<String, Table> = names.into_iter().zip(planned).collect();
 
     let (mut all, mut positions) = (Vec::<TableWork>::new(), BTreeMap::new());
+    for (name, table, adoption) in adopted {
+        positions.insert(table.storage().url().clone(), all.len());
+        let staged = Staged::new(Change::adopt(adoption));
+        all.push(TableWork { name, table, staged, expected: None, datasets: Vec::new() });
+    }
     for (Target(handle), step) in steps {
         let (table, name, dataset) = match handle {
             Handle::Named(name) => (named[&name].clone(), Some(name), None),
@@ -244,14 +289,22 @@ async fn by_table(catalog: &(dyn Catalog + 'static), steps: Vec<(Target, Step)>)
         let work = &mut all[position];
         work.datasets.extend(dataset);
         match step {
-            Step::Change(change) => work.staged.push(change),
+            Step::Change(change, commits) => {
+                if work.staged.adoption().is_some_and(|adoption| !adoption.can_precede(&change.0, commits)) {
+                    return Err(Error::invalid_input(format!(
+                        "table {}: LanceDB and pylance do not see the transaction's own changes, so on one table \
+                         their calls must come first",
+                        work.name
+                    )));
+                }
+                work.staged.push(change);
+            }
             Step::Expect(version) if *work.expected.get_or_insert(version) == version => {}
             Step::Expect(_) => return Err(Error::invalid_input(format!("{} has two expected versions", work.name))),
         }
     }
     match all.iter().find(|work| work.staged.changes.is_empty()) {
         Some(idle) => Err(Error::invalid_input(format!("{} has an expected version, but no change", idle.name))),
-        None if all.is_empty() => Err(Error::invalid_input("the transaction has no change to commit")),
         None => Ok(all),
     }
 }
@@ -261,9 +314,8 @@ impl TableWork {
     fn staging(&self, options: &CommitOptions) -> Staging {
         let options = self.expected.into_iter().fold(options.clone(), CommitOptions::expect_version);
         let oldest = self.datasets.iter().map(Dataset::snapshot).min_by_key(|snapshot| snapshot.version());
-        oldest
-            .into_iter()
-            .fold(Staging::new(self.table.clone()).with_options(options), |table, base| table.at(Some(base)))
+        let base = self.staged.adoption().map(|adoption| adoption.base().cloned()).or(oldest.map(Some));
+        base.into_iter().fold(Staging::new(self.table.clone()).with_options(options), Staging::at)
     }
 
     async fn stage(&mut self, table: &Staging) -> Result<Transaction> {

@@ -1,7 +1,5 @@
 //! The routes that create versions, of one table or of several at once.
 
-use std::sync::Arc;
-
 use axum::Json;
 use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
@@ -10,7 +8,7 @@ use serde_json::{Map, Value, json};
 use tiltyard_commit::{Committed, Error, Name, Proposal, Result, Subject, Table, publish_prepared};
 
 use super::{Answer, tables, versions};
-use crate::server::call::{Batch, Call, Nothing, refuse_branch};
+use crate::server::call::{Batch, Call, refuse_branch};
 use crate::server::fault::Fault;
 use crate::server::staged::{Budget, Staged};
 use crate::server::{Action, App, Caller, Change, Outcome};
@@ -53,10 +51,11 @@ pub(super) async fn batch_commit(Batch { app, caller, body }: Batch<BatchCommit>
     let (Some((kind, request)), true) = (operations.pop(), operations.is_empty()) else {
         return Err(Fault::unsupported(format_args!("only `{CREATE}` operations can be committed together")));
     };
+    let name = named(Deserialize::deserialize(&request["id"]).map_err(bad_operation)?)?;
     let Json(result) = match kind.as_str() {
-        "declare_table" => tables::declare(as_call(app, caller, request)?).await,
-        "deregister_table" => tables::deregister(as_call(app, caller, request)?).await,
-        "delete_table_versions" => versions::delete(as_call(app, caller, request)?).await,
+        "declare_table" => tables::declare(Call::of(app, caller, name, &request)?).await,
+        "deregister_table" => tables::deregister(Call::of(app, caller, name, &request)?).await,
+        "delete_table_versions" => versions::delete(Call::of(app, caller, name, &request)?).await,
         _ => Err(Fault::unsupported(format_args!("the operation {kind:?} is not known"))),
     }?;
     Ok(Json(json!({ "results": [{ kind: result }] })))
@@ -70,13 +69,13 @@ fn only_member(operation: Map<String, Value>) -> Result<(String, Value), Fault> 
     }
 }
 
-fn as_call<B: DeserializeOwned>(app: Arc<App>, caller: Caller, request: Value) -> Result<Call<B>, Fault> {
-    parse(request).map(|(name, body)| Call { app, caller, name, body, query: Nothing {} })
+fn parse<B: DeserializeOwned>(request: Value) -> Result<(Name, B), Fault> {
+    let name = named(Deserialize::deserialize(&request["id"]).map_err(bad_operation)?)?;
+    Ok((name, B::deserialize(request).map_err(bad_operation)?))
 }
 
-fn parse<B: DeserializeOwned>(request: Value) -> Result<(Name, B), Fault> {
-    let invalid = |error| Fault::invalid(format_args!("bad operation: {error}"));
-    Ok((named(Deserialize::deserialize(&request["id"]).map_err(invalid)?)?, B::deserialize(request).map_err(invalid)?))
+fn bad_operation(error: serde_json::Error) -> Fault {
+    Fault::invalid(format_args!("bad operation: {error}"))
 }
 
 fn named(id: Option<Vec<String>>) -> Result<Name, Fault> {
@@ -115,11 +114,19 @@ async fn commit(app: &App, caller: &Caller, proposals: &[(Name, CreateVersion)])
         staged.iter().zip(proposals).map(|(staged, (name, _))| staged.action.clone().on(name)).collect();
     app.permit(caller, &changes).await?;
 
-    let published = publish(&staged).await.map_err(Fault::of_commit);
+    let named = || proposals.iter().map(|(name, _)| name).zip(&staged);
+    let published = async {
+        if let Some(handles) = &app.handles {
+            try_join_all(named().map(|(name, staged)| handles.check(name, staged))).await?;
+        }
+        publish(&staged).await
+    };
+    let published = published.await.map_err(Fault::of_commit);
     let is_repeat = |all: &Vec<Committed>| all.iter().all(|committed| committed.already_applied);
     let outcome = published.as_ref().map(|all| if is_repeat(all) { Outcome::Repeated } else { Outcome::Applied });
     app.audit(caller, &changes, outcome);
-    Ok(join_all(staged.iter().zip(published?).map(|(staged, committed)| acknowledge(staged, committed))).await)
+    Ok(join_all(named().zip(published?).map(|((name, staged), committed)| acknowledge(app, name, staged, committed)))
+        .await)
 }
 
 /// `None` if the proposal is to take a free name.
@@ -148,9 +155,11 @@ async fn publish(staged: &[Staged]) -> Result<Vec<Committed>> {
 }
 
 /// The commit has landed, so nothing here can fail it.
-async fn acknowledge(staged: &Staged, committed: Committed) -> TableVersion {
+async fn acknowledge(app: &App, name: &Name, staged: &Staged, committed: Committed) -> TableVersion {
     let Committed { version, snapshot, .. } = committed;
-    match futures::join!(staged.table.storage().head(snapshot.path()), staged.retire()).0 {
+    app.handles.iter().for_each(|handles| handles.advance(name, &snapshot));
+    // Only a network loses answers.
+    match futures::join!(staged.table.storage().head(snapshot.path()), staged.retire(app.handles.is_none())).0 {
         Ok(Some(manifest)) => versions::record(version, manifest),
         Ok(None) | Err(_) => TableVersion {
             version,

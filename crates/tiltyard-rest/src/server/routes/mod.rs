@@ -11,10 +11,13 @@ use std::sync::Arc;
 use axum::http::{Method, Uri};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tiltyard_commit::Name;
 
-use super::App;
+use super::call::{Batch, Call, bad_body};
 use super::fault::Fault;
+use super::{App, Caller};
 
 type Answer = Result<Json<Value>, Fault>;
 
@@ -41,6 +44,39 @@ pub(super) fn router() -> Router<Arc<App>> {
         .route("/v1/table/batch-commit", post(commits::batch_commit))
         .fallback(unsupported)
         .method_not_allowed_fallback(unsupported)
+}
+
+/// The same routes, by the names that the specification gives their operations.
+pub(super) async fn call(app: Arc<App>, operation: &str, name: Name, request: &Value) -> Result<Value, Fault> {
+    let caller = Caller::in_process();
+    macro_rules! answer {
+        ($route:path) => {
+            $route(Call::of(app, caller, name, request)?).await?
+        };
+    }
+    let Json(answer) = match operation {
+        "create_namespace" => answer!(namespaces::create),
+        "describe_namespace" | "namespace_exists" => answer!(namespaces::describe),
+        "drop_namespace" => answer!(namespaces::remove),
+        "list_namespaces" => answer!(namespaces::list),
+        "list_tables" => answer!(tables::list),
+        "declare_table" => answer!(tables::declare),
+        "register_table" => answer!(tables::register),
+        "rename_table" => answer!(tables::rename),
+        "deregister_table" => answer!(tables::deregister),
+        "drop_table" => answer!(tables::remove),
+        "describe_table" | "table_exists" => answer!(describe::describe),
+        "list_table_versions" => answer!(versions::list),
+        "describe_table_version" => answer!(versions::describe),
+        "batch_delete_table_versions" => answer!(versions::delete),
+        "create_table_version" => answer!(commits::create),
+        "batch_create_table_versions" => {
+            commits::batch_create(Batch { app, caller, body: Deserialize::deserialize(request).map_err(bad_body)? })
+                .await?
+        }
+        _ => return Err(Fault::unsupported(format_args!("Tiltyard has no operation {}", json!(operation)))),
+    };
+    Ok(answer)
 }
 
 async fn unsupported(method: Method, uri: Uri) -> Fault {

@@ -8,12 +8,12 @@ use serde::Deserialize;
 use serde_json::json;
 use tiltyard_commit::format::Naming;
 use tiltyard_commit::format::names::{VERSIONS_DIR, is_detached, parse_manifest_name};
-use tiltyard_commit::{CleanupPolicy, Error, Result, Storage, Subject, Table};
+use tiltyard_commit::{CleanupPolicy, Error, Name, Result, Storage, Subject, Table};
 
 use super::Answer;
-use crate::server::Action;
 use crate::server::call::{Call, page_size, refuse_branch};
 use crate::server::fault::Fault;
+use crate::server::{Action, App};
 use crate::wire::{TableVersion, VersionRange};
 
 /// Clients put these in the query or in the body.
@@ -45,7 +45,7 @@ pub(super) async fn list(Call { app, name, body, query, .. }: Call<List, List>) 
     let after = token.map(|token| token.parse::<u64>()).transpose();
     let after = after.map_err(|_| Fault::invalid("`page_token` is not one that this server gave"))?;
 
-    let table = app.catalog.table(&name).await?;
+    let table = open(&app, &name).await?;
     let newest = latest(&table).await?;
     let (versions, has_more) = if (descending, limit, after) == (true, 1, None) {
         // Every open asks this, so it must not list the history.
@@ -69,7 +69,7 @@ pub(super) async fn list(Call { app, name, body, query, .. }: Call<List, List>) 
 
 pub(super) async fn describe(Call { app, name, body, query, .. }: Call<Describe, Describe>) -> Answer {
     refuse_branch(body.branch.or(query.branch).as_deref())?;
-    let table = app.catalog.table(&name).await?;
+    let table = open(&app, &name).await?;
     let Some(version) = body.version.or(query.version) else {
         let missing = || Error::not_found(Subject::Version, format_args!("1 of {name}"));
         return Ok(Json(json!({ "version": latest(&table).await?.ok_or_else(missing)? })));
@@ -113,6 +113,15 @@ pub(super) async fn delete(Call { app, caller, name, body, .. }: Call<Delete>) -
     };
     let deleted = app.apply(&caller, &[Action::DeleteVersions { before }.on(&name)], work).await?;
     Ok(Json(json!({ "deleted_count": deleted })))
+}
+
+/// The table that a client is about to get a handle on.
+async fn open(app: &App, name: &Name) -> Result<Table> {
+    let table = app.catalog.table(name).await?;
+    if let Some(handles) = &app.handles {
+        handles.note(name, &table).await?;
+    }
+    Ok(table)
 }
 
 async fn latest(table: &Table) -> Result<Option<TableVersion>> {

@@ -131,6 +131,11 @@ impl<'a> Parser<'a> {
         let negated = self.take("not");
         let (name, mut operands) = (self.advance().written.to_ascii_uppercase(), vec![left]);
         match name.as_str() {
+            // What an empty list parameter becomes. The subject must still make sense.
+            "IN" if self.take("[ ]") => {
+                let operands = vec![Syntax::Bool(negated), Syntax::call("IS NULL", operands)?];
+                return Syntax::call(if negated { "OR" } else { "AND" }, operands);
+            }
             "IN" => {
                 self.expect("(")?;
                 operands.extend(self.list(")")?);

@@ -3,6 +3,7 @@
 use super::{Level, Parser};
 use crate::sql::Outcome;
 use crate::sql::functions::is_type_name;
+use crate::sql::params::unbound;
 use crate::sql::syntax::{Name, Operation, Syntax, TypeName};
 use crate::sql::tokens::{Token, place};
 
@@ -19,6 +20,7 @@ impl Parser<'_> {
             Token::Word if self.is(0, "null") => Syntax::Null,
             Token::Word if self.is(0, "true") || self.is(0, "false") => Syntax::Bool(self.is(0, "true")),
             Token::Word => return self.worded(),
+            Token::Parameter => return Err(unbound(self.peek(0).written)),
             Token::Symbol | Token::End => return self.bracketed(),
         };
         self.advance();

@@ -1,0 +1,105 @@
+"""A transaction layer for Lance tables: many writers, several tables at once, any storage.
+
+`connect` opens a catalog of named tables. `open` and `write` reach one table by its path or URL.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._catalog import Catalog, connect
+from ._options import Options, Terms
+from ._paths import doctor, drop, write
+from ._paths import open as open
+from ._reports import (
+    CleanupReport,
+    Compacted,
+    Diagnosis,
+    Fragments,
+    HistoryEntry,
+    Index,
+    Indexed,
+    IndexSegment,
+    Outcome,
+    Problem,
+    Verification,
+)
+from ._scan import Scan
+from ._snapshot import Snapshot
+from ._table import GroupWriter, Table
+from ._transaction import Transaction
+from .errors import (
+    AlreadyExistsError,
+    ConflictError,
+    ContendedError,
+    CorruptError,
+    DeniedError,
+    Error,
+    InternalError,
+    InvalidInputError,
+    NotFoundError,
+    OutcomeUnknownError,
+    PartiallyAppliedError,
+    StorageError,
+    UnavailableError,
+    UnsupportedError,
+)
+from .plugins import Claim, CommitLock, ManifestStore, Record
+
+if TYPE_CHECKING:
+    from ._namespace import Namespace as Namespace
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "AlreadyExistsError",
+    "Catalog",
+    "Claim",
+    "CleanupReport",
+    "CommitLock",
+    "Compacted",
+    "ConflictError",
+    "ContendedError",
+    "CorruptError",
+    "DeniedError",
+    "Diagnosis",
+    "Error",
+    "Fragments",
+    "GroupWriter",
+    "HistoryEntry",
+    "Index",
+    "IndexSegment",
+    "Indexed",
+    "InternalError",
+    "InvalidInputError",
+    "ManifestStore",
+    "NotFoundError",
+    "Options",
+    "Outcome",
+    "OutcomeUnknownError",
+    "PartiallyAppliedError",
+    "Problem",
+    "Record",
+    "Scan",
+    "Snapshot",
+    "StorageError",
+    "Table",
+    "Terms",
+    "Transaction",
+    "UnavailableError",
+    "UnsupportedError",
+    "Verification",
+    "connect",
+    "doctor",
+    "drop",
+    "write",
+]
+# `open` is left out, or `import *` would hide the built-in one.
+
+
+def __getattr__(name: str) -> Any:
+    # Its base class comes with LanceDB or pylance, which are optional.
+    if name == "Namespace":
+        from ._namespace import Namespace
+
+        return Namespace
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,40 @@
+"""The part of a table that finds it again after a fork or in another process."""
+
+import os
+from typing import Any, Protocol, Self
+
+from . import _native
+from .errors import NotFoundError
+
+
+class Origin(Protocol):
+    """Where a table came from. It can be pickled."""
+
+    def place(self) -> _native.Place: ...
+
+
+class Handle:
+    def __init__(self, origin: Origin, table: _native.Table) -> None:
+        self._origin = origin
+        self._open: tuple[int, _native.Table] | None = (os.getpid(), table)
+        self._pickled_at: tuple[int, str | None] = (0, None)
+
+    def _position(self) -> tuple[int, str | None]:
+        return self._open[1].position() if self._open else self._pickled_at
+
+    def _native(self) -> _native.Table:
+        if self._open is None or self._open[0] != os.getpid():
+            position = self._position()
+            table = self._origin.place().open(position[0])
+            if table.position() != position:
+                error = NotFoundError(f"{table.place().url()} was dropped and created again: open it again")
+                error.subject = "table"
+                raise error
+            self._open = (os.getpid(), table)
+        return self._open[1]
+
+    def __copy__(self) -> Self:
+        return type(self)(self._origin, self._native().copy())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_origin": self._origin, "_open": None, "_pickled_at": self._position()}

@@ -1,0 +1,109 @@
+"""The keyword arguments that many calls share, and what it takes to open something again in another process."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, cast
+
+from . import _native
+from .errors import UnsupportedError
+from .plugins import CommitLock, ManifestStore
+
+Location: TypeAlias = str | os.PathLike[str]
+Seconds: TypeAlias = float | timedelta
+T = TypeVar("T")
+
+
+class Options(TypedDict, total=False):
+    """How to reach storage and commit to it."""
+
+    storage_options: Mapping[str, str] | None
+    """Settings of the cloud client, such as `aws_region`. They override the environment."""
+    sync: bool
+    """Whether a commit to a local disk waits for the disk, as it does by default."""
+    deadline: Seconds
+    """How long a commit keeps trying, and how long any call waits without progress. The default is five minutes."""
+    max_attempts: int
+    commit_mode: Literal["auto", "put", "rename", "lock", "unsafe"]
+    store: ManifestStore | None
+    lock: CommitLock | None
+
+
+class Terms(TypedDict, total=False):
+    """The terms of a commit."""
+
+    key: str | None
+    """An idempotency key: if the table has ever seen it, the commit does nothing."""
+    sequence: tuple[str, int] | None
+    """An application and a number: if it has committed this number or a higher one, the commit does nothing."""
+    expect_version: int | None
+    """Commit on top of exactly this version, or raise `ConflictError`. 0 means that there is no table."""
+    message: str | None
+    properties: Mapping[str, str] | None
+
+
+def encode(arguments: Mapping[str, object]) -> str:
+    return json.dumps(arguments, default=_plain) if arguments else "{}"
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "__index__"):
+        return value.__index__()
+    raise TypeError(f"{type(value).__name__} is not a type that this argument can have")
+
+
+def seconds(duration: Seconds) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def absolute(location: Location) -> str:
+    """The location, such that it means the same after a `chdir` and in another process."""
+    text = os.fspath(location)
+    is_url = re.match(r"[A-Za-z][A-Za-z0-9+._-]+:/", text)
+    return text if is_url or not text else os.path.abspath(os.path.expanduser(text))
+
+
+class PerProcess(Generic[T]):
+    """A native object that each process makes for itself, since its threads and connections do not survive a fork."""
+
+    def __init__(self) -> None:
+        self._made: tuple[int, T] | None = None
+
+    def get(self, make: Callable[[], T]) -> T:
+        if self._made is None or self._made[0] != os.getpid():
+            self._made = (os.getpid(), make())
+        return self._made[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (PerProcess, ())
+
+
+class Connection:
+    """A location with its options."""
+
+    def __init__(self, location: Location, options: Options) -> None:
+        self.location = absolute(location)
+        self.options = options
+        self._native: PerProcess[_native.Options] = PerProcess()
+
+    def native(self) -> _native.Options:
+        return self._native.get(self._connect)
+
+    def _connect(self) -> _native.Options:
+        settings = cast(dict[str, Any], dict(self.options))
+        store, lock = settings.pop("store", None), settings.pop("lock", None)
+        return _native.Options(encode(settings), store, lock)
+
+    def require_shared(self) -> None:
+        if self.location.startswith("memory:"):
+            raise UnsupportedError("memory:// is out of reach for other processes and programs: use a folder")
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.require_shared()
+        return self.__dict__

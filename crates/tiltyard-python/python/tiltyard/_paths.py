@@ -1,0 +1,87 @@
+"""Tables by path or URL."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack, cast
+
+import pyarrow as pa
+
+from . import _changes, _native
+from ._handle import Origin
+from ._options import Connection, Location, Options, Terms, encode
+from ._reports import Diagnosis
+from ._rows import Capsule, Rows, source
+from ._table import Table
+from .errors import InvalidInputError, NotFoundError
+
+Mode = Literal["append", "create", "overwrite"]
+
+
+class _WriteArguments(Options, Terms, total=False):
+    pass
+
+
+@dataclass(frozen=True)
+class _Path:
+    connection: Connection
+
+    def place(self) -> _native.Place:
+        return self.connection.native().place(self.connection.location)
+
+    def __str__(self) -> str:
+        return self.connection.location
+
+
+def open(location: Location, version: int | str | None = None, **options: Unpack[Options]) -> Table:
+    """Opens the table at a path or URL: its latest version, or one given by number or by tag."""
+    origin = _Path(Connection(location, options))
+    return Table(origin, origin.place().open(version))
+
+
+def write(
+    location: Location,
+    rows: Rows,
+    mode: Mode = "append",
+    *,
+    max_rows_per_file: int | None = None,
+    file_version: str | None = None,
+    **arguments: Unpack[_WriteArguments],
+) -> Table:
+    """Writes rows to the table at a path or URL, which is created if it is missing, and returns it open."""
+    terms = {name: value for name, value in arguments.items() if name in Terms.__optional_keys__}
+    options = cast(Options, {name: value for name, value in arguments.items() if name not in terms})
+    return write_to(_Path(Connection(location, options)), rows, mode, terms, (max_rows_per_file, file_version))
+
+
+def drop(location: Location, **options: Unpack[Options]) -> None:
+    """Removes the table at a path or URL, with all its versions."""
+    _Path(Connection(location, options)).place().drop()
+
+
+def doctor(location: Location, **options: Unpack[Options]) -> Diagnosis:
+    """Finds out, by racing writers there, whether several can safely commit to a storage."""
+    connection = Connection(location, options)
+    return Diagnosis(*json.loads(connection.native().doctor(connection.location)))
+
+
+def write_to(
+    origin: Origin, rows: Rows, mode: Mode, terms: Mapping[str, Any], layout: tuple[int | None, str | None]
+) -> Table:
+    place = origin.place()
+    if mode == "append":
+        changes = _changes.append(rows, lambda: schema_at(place))
+    elif mode == "overwrite":
+        changes = _changes.overwrite(rows)
+    elif mode == "create":
+        changes = [_native.Change.create(source(rows))]
+    else:
+        raise InvalidInputError(f"the mode must be 'append', 'create' or 'overwrite', not {mode!r}")
+    return Table(origin, place.write(changes, encode(terms), layout))
+
+
+def schema_at(place: _native.Place) -> pa.Schema | None:
+    try:
+        return pa.schema(Capsule(place.open(None).schema()))
+    except NotFoundError:
+        return None

@@ -1,0 +1,137 @@
+"""What calls report."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A write that is in the table. If it was `already_applied`, `version` is that of the earlier commit."""
+
+    version: int
+    already_applied: bool
+    inserted: int
+    updated: int
+    deleted: int
+
+    @classmethod
+    def _of(cls, report: dict[str, Any]) -> Self:
+        return cls(report["version"], report["already_applied"], **report["rows"])
+
+
+@dataclass(frozen=True)
+class Fragments:
+    """Rows that `Table.write_fragments` has put into a table's folder. Pickle it to the process that commits."""
+
+    data: bytes = field(repr=False)
+    rows: int
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    """Who made a version, when and how."""
+
+    version: int
+    timestamp: datetime | None
+    operation: str | None
+    writer: str | None
+    message: str | None
+    transaction_id: str | None
+    read_version: int | None
+    properties: dict[str, str]
+
+    @classmethod
+    def _of(cls, report: dict[str, Any]) -> Self:
+        time = report.pop("timestamp")
+        return cls(timestamp=None if time is None else datetime.fromtimestamp(time, UTC), **report)
+
+
+@dataclass(frozen=True)
+class IndexSegment:
+    id: str
+    built_on_version: int
+    fragments: list[int] | None
+    bytes: int | None
+
+
+@dataclass(frozen=True)
+class Index:
+    """An index of any kind. Queries scan its `uncovered_fragments`."""
+
+    name: str
+    kind: str
+    columns: list[str]
+    segments: list[IndexSegment]
+    uncovered_fragments: list[int]
+
+    @classmethod
+    def _of(cls, report: dict[str, Any]) -> Self:
+        return cls(segments=[IndexSegment(**segment) for segment in report.pop("segments")], **report)
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """What a change to indices did. `version` is `None` if there was nothing to do."""
+
+    version: int | None
+    fragments_indexed: int
+    segments_added: int
+    segments_removed: int
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """What a compaction did. `version` is `None` if there was nothing to do."""
+
+    version: int | None
+    rows: int
+    fragments_added: int
+    fragments_removed: int
+    fragments_indexed: int
+    fragments_skipped: int
+
+
+@dataclass(frozen=True)
+class CleanupReport:
+    """What a cleanup removed, or in a dry run would have."""
+
+    versions: int
+    files: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    version: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `Table.verify` found. The table is sound if there are no `problems`."""
+
+    latest_version: int | None
+    versions: int
+    files: int
+    rows: int
+    problems: list[Problem]
+    repairs: list[Problem]
+
+    @classmethod
+    def _of(cls, report: dict[str, Any]) -> Self:
+        problems, repairs = ([Problem(**found) for found in report.pop(part)] for part in ("problems", "repairs"))
+        return cls(problems=problems, repairs=repairs, **report)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Whether several writers can safely commit to a storage. It prints as the whole report."""
+
+    is_safe: bool
+    handler: str
+    problem: str | None
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text

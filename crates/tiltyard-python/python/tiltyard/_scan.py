@@ -1,0 +1,67 @@
+"""Queries."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal
+
+import pyarrow as pa
+
+from . import _native
+from ._rows import Capsule
+
+if TYPE_CHECKING:
+    from ._table import Table
+
+
+class Scan:
+    """A query on one version of a table, from `Table.scan`. Each use reads it anew, and later commits do not affect it.
+
+    DuckDB, Polars, pandas and pyarrow take it as it is. Iterating gives record batches, in bounded memory.
+    """
+
+    def __init__(self, table: "Table", query: str) -> None:
+        self._table = table
+        self._query = query
+
+    def _native(self) -> _native.Scan:
+        return self._table._native().scan(self._query)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(Capsule(self.__arrow_c_schema__()))
+
+    def __arrow_c_schema__(self) -> object:
+        return self._native().batches().schema()
+
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
+        return self._native().batches().stream()
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return _each(self._native().batches())
+
+    def to_arrow(self) -> pa.Table:
+        """Reads all the rows into memory."""
+        batches = self._native().batches()
+        return pa.Table.from_batches(_each(batches), pa.schema(Capsule(batches.schema())))
+
+    def count(self) -> int:
+        return self._native().count()
+
+    def nearest(self, column: str, vector: Iterable[float], metric: Literal["l2", "cosine", "dot"] = "l2") -> pa.Table:
+        """The rows nearest to `vector`, with a column `_distance`: as many as the limit says, or ten. It is exact."""
+        return pa.RecordBatchReader.from_stream(
+            Capsule(self._native().nearest(column, list(vector), metric))
+        ).read_all()
+
+    def explain(self) -> dict[str, Any]:
+        """How the rows would be found."""
+        explanation: dict[str, Any] = json.loads(self._native().explain())
+        return explanation
+
+    def __repr__(self) -> str:
+        return f"<tiltyard.Scan of {self._table!r}>"
+
+
+def _each(batches: _native.Batches) -> Iterator[pa.RecordBatch]:
+    while (batch := batches.next()) is not None:
+        yield from pa.RecordBatchReader.from_stream(Capsule(batch))

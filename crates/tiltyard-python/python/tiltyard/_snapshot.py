@@ -1,0 +1,54 @@
+"""Several tables at one moment."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ._table import Table
+
+if TYPE_CHECKING:
+    from lance import LanceDataset
+    from lancedb import DBConnection
+
+    from ._catalog import Catalog
+    from ._namespace import Namespace
+
+
+class Snapshot(Mapping[str, Table]):
+    """Tables by name, from `Catalog.snapshot`. Each look-up gives a new handle, so a write never moves the snapshot."""
+
+    def __init__(self, catalog: "Catalog", tables: dict[str, Table]) -> None:
+        self._catalog = catalog
+        self._tables = tables
+
+    def __getitem__(self, name: str) -> Table:
+        return copy.copy(self._tables[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tables)
+
+    def __len__(self) -> int:
+        return len(self._tables)
+
+    @property
+    def versions(self) -> dict[str, int]:
+        return {name: table.version for name, table in self._tables.items()}
+
+    def lancedb(self, **arguments: Any) -> "DBConnection":
+        """A read-only LanceDB connection whose tables stay at these versions."""
+        return self.namespace().lancedb(**arguments)
+
+    def dataset(self, name: str) -> "LanceDataset":
+        """A table as a read-only pylance dataset."""
+        import lance
+
+        return lance.dataset(namespace_client=self.namespace(), table_id=self._tables[name]._place().id())
+
+    def namespace(self) -> "Namespace":
+        """A read-only Lance namespace in which these versions are the latest."""
+        from ._namespace import Namespace
+
+        return Namespace._of(self._catalog, pinned=list(self._tables.values()))
+
+    def __repr__(self) -> str:
+        return f"<tiltyard.Snapshot {self.versions}>"

@@ -1,0 +1,280 @@
+"""Open tables."""
+
+import copy
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Self, Unpack
+
+import pyarrow as pa
+
+from . import _changes, _native
+from ._changes import Names, Parameters
+from ._handle import Handle
+from ._options import PerProcess, Seconds, Terms, encode, seconds
+from ._reports import CleanupReport, Compacted, Fragments, HistoryEntry, Index, Indexed, Outcome, Verification
+from ._rows import Capsule, Rows, source
+from ._scan import Scan
+
+
+class Table(Handle):
+    """A table at one version. Threads can share it, and it can be pickled.
+
+    Reads see that version. Writes are worked out on it, rebased onto the latest, and move the handle forward. Filters
+    and new values are SQL, in which `$name` stands for `params["name"]`.
+    """
+
+    @property
+    def version(self) -> int:
+        return self._position()[0]
+
+    @property
+    def location(self) -> str:
+        """The URL of the table's root."""
+        return self._place().url()
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(Capsule(self.__arrow_c_schema__()))
+
+    @property
+    def config(self) -> dict[str, str]:
+        """Settings that writers act on."""
+        return dict(json.loads(self._native().settings())["config"])
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """Notes about the table, which survive an overwrite."""
+        return dict(json.loads(self._native().settings())["metadata"])
+
+    def refresh(self) -> int:
+        """Moves the handle to the latest version, and returns its number."""
+        return self._native().refresh()
+
+    def checkout(self, version: int | str) -> Self:
+        """A handle of its own, at a version given by number or by tag."""
+        return type(self)(self._origin, self._place().open(version))
+
+    # Reading
+
+    def scan(
+        self,
+        columns: Names | None = None,
+        *,
+        where: str | None = None,
+        params: Parameters = None,
+        limit: int | None = None,
+        fragments: Iterable[int] | None = None,
+        use_indices: bool = True,
+    ) -> Scan:
+        """A query on this version. With `fragments`, workers can share one: see `fragment_ids`."""
+        query = {
+            "columns": None if columns is None else _changes.names(columns),
+            "filter": None if where is None else _changes.binder(params)(where),
+            "limit": limit,
+            "fragments": None if fragments is None else list(fragments),
+            "use_indices": use_indices,
+        }
+        return Scan(copy.copy(self), encode(query))
+
+    def count(self, where: str | None = None, *, params: Parameters = None) -> int:
+        return self.scan(where=where, params=params).count()
+
+    def to_arrow(self) -> pa.Table:
+        return self.scan().to_arrow()
+
+    def fragment_ids(self) -> list[int]:
+        return self._native().fragment_ids()
+
+    def __arrow_c_schema__(self) -> object:
+        return self._native().schema()
+
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
+        return self.scan().__arrow_c_stream__()
+
+    # Writing
+
+    def append(
+        self, rows: Rows | Fragments, *, max_rows_per_file: int | None = None, **terms: Unpack[Terms]
+    ) -> Outcome:
+        """Adds rows, matching columns by name, or commits what `write_fragments` has returned."""
+        return self._apply(_changes.append(rows, lambda: self.schema), terms, max_rows_per_file)
+
+    def overwrite(
+        self,
+        rows: Rows | Fragments,
+        *,
+        max_rows_per_file: int | None = None,
+        file_version: str | None = None,
+        **terms: Unpack[Terms],
+    ) -> Outcome:
+        """Replaces the rows and the schema, and drops the indices."""
+        return self._apply(_changes.overwrite(rows), terms, max_rows_per_file, file_version)
+
+    def upsert(self, rows: Rows, on: Names, **terms: Unpack[Terms]) -> Outcome:
+        """Replaces the rows whose `on` columns match and inserts the rest. Columns that `rows` lacks keep their values."""
+        return self._apply(_changes.upsert(rows, on, lambda: self.schema), terms)
+
+    def delete(self, where: str, *, params: Parameters = None, **terms: Unpack[Terms]) -> Outcome:
+        return self._apply(_changes.delete(where, params), terms)
+
+    def update(
+        self, values: Mapping[str, Any], where: str | None = None, *, params: Parameters = None, **terms: Unpack[Terms]
+    ) -> Outcome:
+        """Sets columns. A `str` is SQL, so text goes in `params`; any other value stands for itself."""
+        return self._apply(_changes.update(values, where, params), terms)
+
+    def restore(self, version: int, **terms: Unpack[Terms]) -> Outcome:
+        """Makes a new version with the rows, schema and indices of an earlier one."""
+        return self._apply([_native.Change.restore(version)], terms)
+
+    def add_columns(
+        self, columns: Mapping[str, Any] | pa.Schema | pa.Field, *, params: Parameters = None, **terms: Unpack[Terms]
+    ) -> Outcome:
+        """Adds columns that SQL computes for each row, or, given fields, that are null."""
+        return self._apply(_changes.add_columns(columns, params), terms)
+
+    def drop_columns(self, columns: Names, **terms: Unpack[Terms]) -> Outcome:
+        return self._apply(_changes.drop_columns(columns), terms)
+
+    def rename_columns(self, new_names: Mapping[str, str], **terms: Unpack[Terms]) -> Outcome:
+        return self._apply(_changes.rename_columns(new_names), terms)
+
+    def set_config(self, entries: Mapping[str, str | None], **terms: Unpack[Terms]) -> Outcome:
+        """`None` removes a key, here and in the two methods for metadata."""
+        return self._apply(_changes.set_config(entries), terms)
+
+    def set_metadata(self, entries: Mapping[str, str | None], **terms: Unpack[Terms]) -> Outcome:
+        return self._apply(_changes.set_metadata(entries), terms)
+
+    def set_schema_metadata(
+        self, entries: Mapping[str, str | None], *, column: str | None = None, **terms: Unpack[Terms]
+    ) -> Outcome:
+        """Edits the Arrow metadata of the schema, or of one column."""
+        return self._apply(_changes.set_schema_metadata(entries, column), terms)
+
+    def write_fragments(self, rows: Rows) -> Fragments:
+        """Writes rows without committing them: the workers' half of a distributed write. Commit them within six days."""
+        return Fragments(*self._native().write_fragments(source(rows, lambda: self.schema)))
+
+    def group_writer(self, *, max_bytes: int | None = None) -> "GroupWriter":
+        """A writer for many threads to share. It holds `max_bytes` of rows at most, 64 MiB by default."""
+        return GroupWriter(self, max_bytes)
+
+    def applied(self, *, key: str | None = None, sequence: tuple[str, int] | None = None) -> int | None:
+        """The version that has applied this key or sequence number, if any has by now."""
+        return self._native().applied(encode({"key": key, "sequence": sequence}))
+
+    def last_sequence(self, application: str) -> int | None:
+        """The highest sequence number that `application` has committed, as of this version."""
+        return self._native().last_sequence(application)
+
+    def resolve(
+        self, transaction_id: str, version: int
+    ) -> Literal["committed", "not_committed", "pending", "forgotten"]:
+        """Settles an `OutcomeUnknownError`, given the id and the version that it carries."""
+        return self._place().resolve(transaction_id, version)
+
+    # History
+
+    def history(self, limit: int | None = None) -> list[HistoryEntry]:
+        """The versions that have not been cleaned up, newest first."""
+        return [HistoryEntry._of(entry) for entry in json.loads(self._place().history(limit))]
+
+    def tags(self) -> dict[str, int]:
+        return dict(self._place().tags())
+
+    def create_tag(self, name: str, version: int | None = None) -> None:
+        """Names a version, by default this one, and keeps it from cleanup."""
+        self._place().create_tag(name, self.version if version is None else version)
+
+    def delete_tag(self, name: str) -> None:
+        self._place().delete_tag(name)
+
+    # Indices
+
+    def indices(self) -> list[Index]:
+        return [Index._of(index) for index in json.loads(self._native().indices().list())]
+
+    def create_index(self, column: str, *, name: str | None = None, **terms: Unpack[Terms]) -> Indexed:
+        """Builds a BTREE over all rows. It replaces one of the same name and column."""
+        return Indexed(**json.loads(self._native().indices().create(column, name, encode(terms))))
+
+    def update_indices(self, name: str | None = None, **terms: Unpack[Terms]) -> Indexed:
+        """Adds a segment for the fragments that an index, or each one, does not cover."""
+        return Indexed(**json.loads(self._native().indices().update(name, encode(terms))))
+
+    def merge_index(self, name: str, **terms: Unpack[Terms]) -> Indexed:
+        """Makes one segment of an index's several."""
+        return Indexed(**json.loads(self._native().indices().merge(name, encode(terms))))
+
+    def drop_index(self, name: str, **terms: Unpack[Terms]) -> Indexed:
+        return Indexed(**json.loads(self._native().indices().drop(name, encode(terms))))
+
+    def build_segment(self, column: str, fragments: Iterable[int], *, name: str | None = None) -> bytes:
+        """Indexes some fragments without committing: the workers' half of a distributed build."""
+        return self._native().indices().build_segment(column, name, list(fragments))
+
+    def commit_segments(self, segments: Iterable[bytes], *, replace: bool = False, **terms: Unpack[Terms]) -> Indexed:
+        """Adds the segments to their index, or with `replace` makes them all of it."""
+        return Indexed(**json.loads(self._native().indices().commit_segments(list(segments), replace, encode(terms))))
+
+    # Maintenance
+
+    def compact(
+        self,
+        *,
+        target_rows: int | None = None,
+        min_deleted_fraction: float | None = None,
+        rewrite_all: bool = False,
+        rewrite_indexed: bool = False,
+        **terms: Unpack[Terms],
+    ) -> Compacted:
+        """Rewrites small fragments into larger ones, and those with many deleted rows without them."""
+        goal = {
+            "target_rows": target_rows,
+            "min_deleted_fraction": min_deleted_fraction,
+            "rewrite_all": rewrite_all,
+            "rewrite_indexed": rewrite_indexed,
+        }
+        return Compacted(**json.loads(self._native().compact(encode(goal), encode(terms))))
+
+    def cleanup(self, older_than: Seconds | None = None, *, keep_last: int = 1, dry_run: bool = False) -> CleanupReport:
+        """Removes the versions that were replaced more than `older_than` ago, 7 days by default, and their files."""
+        age = None if older_than is None else seconds(older_than)
+        return CleanupReport(**json.loads(self._place().cleanup(age, keep_last, dry_run)))
+
+    def verify(self, *, repair: bool = False) -> Verification:
+        """Checks every version and file."""
+        return Verification._of(json.loads(self._place().verify(repair)))
+
+    def _place(self) -> _native.Place:
+        return self._native().place()
+
+    def _apply(
+        self,
+        changes: Sequence[_native.Change],
+        terms: Terms,
+        max_rows_per_file: int | None = None,
+        file_version: str | None = None,
+    ) -> Outcome:
+        return Outcome._of(json.loads(self._native().apply(changes, encode(terms), (max_rows_per_file, file_version))))
+
+    def __repr__(self) -> str:
+        return f"<tiltyard.Table {self._origin} at version {self.version}>"
+
+
+class GroupWriter:
+    """Appends that threads make at the same time share one version and one file. A lone append is committed at once."""
+
+    def __init__(self, table: Table, max_bytes: int | None) -> None:
+        self._table = table
+        self._max_bytes = max_bytes
+        self._writer: PerProcess[_native.GroupWriter] = PerProcess()
+        self._native()
+
+    def _native(self) -> _native.GroupWriter:
+        return self._writer.get(lambda: self._table._native().group_writer(self._max_bytes))
+
+    def append(self, rows: Rows, **terms: Unpack[Terms]) -> Outcome:
+        """Returns once the rows are committed. Rows that do not fit fail this append and no other."""
+        return Outcome._of(json.loads(self._native().append(source(rows, lambda: self._table.schema), encode(terms))))

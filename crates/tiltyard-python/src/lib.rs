@@ -1,0 +1,37 @@
+//! `tiltyard._native`, which the Python package in `python/` is built on. It converts and calls, and has no rule of
+//! its own. Options come in as JSON and reports go out as JSON; rows cross as Arrow C streams.
+
+mod capsules;
+mod catalog;
+mod change;
+mod conformance;
+mod errors;
+mod json;
+mod options;
+mod plugins;
+mod runtime;
+mod scan;
+mod table;
+
+#[pyo3::pymodule(name = "_native")]
+mod native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::catalog::{Catalog, Namespace, Transaction};
+    #[pymodule_export]
+    use crate::change::{Change, Params};
+    #[pymodule_export]
+    use crate::conformance::check_conformance;
+    #[pymodule_export]
+    use crate::options::Options;
+    #[pymodule_export]
+    use crate::scan::{Batches, Scan};
+    #[pymodule_export]
+    use crate::table::{GroupWriter, Indices, Place, Table};
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+    }
+}

@@ -1,0 +1,127 @@
+//! Queries, and their rows on the way to Python.
+
+use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use futures::TryStreamExt;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use serde::Deserialize;
+use tiltyard::{Dataset, Result, RowStream};
+
+use crate::capsules::{export_schema, export_stream};
+use crate::errors::OrRaise;
+use crate::json::{parse, report};
+use crate::runtime::{Owned, lock, run, run_detached};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Query {
+    columns: Option<Vec<String>>,
+    filter: Option<String>,
+    limit: Option<u64>,
+    fragments: Option<Vec<u32>>,
+    use_indices: bool,
+}
+
+#[pyclass(frozen, module = "tiltyard._native")]
+pub(crate) struct Scan(Owned<tiltyard::Scan>);
+
+impl Scan {
+    pub(crate) fn new(dataset: &Dataset, query: &str) -> Result<Self> {
+        use tiltyard::Scan;
+        let Query { columns, filter, limit, fragments, use_indices } = parse(query)?;
+        let mut scan = columns.into_iter().fold(dataset.scan().use_indices(use_indices), Scan::columns);
+        scan = filter.into_iter().fold(scan, Scan::filter);
+        scan = limit.into_iter().fold(scan, Scan::limit);
+        Ok(Self(Owned::new(fragments.into_iter().fold(scan, Scan::fragments))))
+    }
+
+    fn get(&self) -> PyResult<tiltyard::Scan> {
+        self.0.get().cloned().or_raise()
+    }
+}
+
+#[pymethods]
+impl Scan {
+    fn batches(&self, py: Python<'_>) -> PyResult<Batches> {
+        let scan = self.get()?;
+        let stream = run(py, async move { scan.stream().await })?;
+        Ok(Batches { schema: stream.schema(), rest: Arc::new(Owned::new(Mutex::new(Some(stream)))) })
+    }
+
+    fn count(&self, py: Python<'_>) -> PyResult<u64> {
+        let scan = self.get()?;
+        run(py, async move { scan.count().await })
+    }
+
+    fn explain(&self, py: Python<'_>) -> PyResult<String> {
+        let scan = self.get()?;
+        run(py, async move { report(scan.explain().await?) })
+    }
+
+    fn nearest<'py>(
+        &self,
+        py: Python<'py>,
+        column: String,
+        query: Vec<f32>,
+        metric: &str,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        let (scan, metric) = (self.get()?, metric.parse().or_raise()?);
+        let rows = run(py, async move { scan.nearest(&column, &query, metric).await })?;
+        export_stream(py, rows.schema(), [Ok(rows)])
+    }
+}
+
+/// A scan under way.
+#[pyclass(frozen, module = "tiltyard._native")]
+#[derive(Clone)]
+pub(crate) struct Batches {
+    schema: SchemaRef,
+    rest: Arc<Owned<Mutex<Option<RowStream>>>>,
+}
+
+impl Batches {
+    fn pull(&self) -> impl Future<Output = Result<Option<RecordBatch>>> + Send + use<> {
+        let rest = self.rest.clone();
+        async move {
+            // A read that was interrupted has lost its place, and must not pass for the end of the rows.
+            let stream = lock(rest.get()?).take();
+            let mut stream = stream.ok_or_else(|| tiltyard::Error::invalid_input("the scan has been cut off"))?;
+            let batch = stream.try_next().await?;
+            *lock(rest.get()?) = Some(stream);
+            Ok(batch)
+        }
+    }
+
+    /// Only the thread that has asked for the stream is known to be able to get the GIL, and so to hear Ctrl-C.
+    fn pull_for(&self, requester: ThreadId) -> Result<Option<RecordBatch>, String> {
+        if thread::current().id() != requester {
+            return run_detached(self.pull()).map_err(|error| error.to_string());
+        }
+        Python::attach(|py| run(py, self.pull()).map_err(|error| error.to_string()))
+    }
+}
+
+#[pymethods]
+impl Batches {
+    fn schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        export_schema(py, &self.schema)
+    }
+
+    /// A stream of the next batch alone, so that an error is raised by its kind.
+    fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyCapsule>>> {
+        run(py, self.pull())?.map(|batch| export_stream(py, self.schema.clone(), [Ok(batch)])).transpose()
+    }
+
+    fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        let (batches, requester) = (self.clone(), thread::current().id());
+        // The message becomes a C string.
+        let failed = |message: String| ArrowError::ExternalError(message.replace('\0', "\\0").into());
+        let pulled = std::iter::from_fn(move || batches.pull_for(requester).map_err(failed).transpose());
+        export_stream(py, self.schema.clone(), pulled)
+    }
+}
