@@ -22,6 +22,7 @@ jobs:
           - simulate --seeds 100000 --start ${{ github.run_number }}00000
           - fuzz
           - package
+          - wheel
           - test --release --opt-in opt_in
     steps:
       - uses: actions/checkout@v4

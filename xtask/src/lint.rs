@@ -51,7 +51,7 @@ fn find_python(root: &Path, directory: &Path, found: &mut Vec<PathBuf>) -> Resul
             if !is_generated && !path.ends_with(".git") && !path.ends_with("target") {
                 find_python(root, &path, found)?;
             }
-        } else if path.extension().is_some_and(|extension| extension == "py") {
+        } else if path.extension().is_some_and(|extension| extension == "py" || extension == "pyi") {
             found.push(path);
         }
     }

@@ -10,10 +10,12 @@ mod fuzz;
 mod lint;
 mod package;
 mod process;
+mod pytest;
 mod python;
 mod s3fs;
 mod simulate;
 mod test;
+mod wheel;
 mod workspace;
 
 use std::process::ExitCode;
@@ -41,6 +43,8 @@ enum Task {
     },
     /// Package every crate, and run the main job from the packages and from `cargo install --git`.
     Package(package::Options),
+    /// Install the Python package in each way that users do, and run the README's example.
+    Wheel,
     /// Measure Tiltyard beside pylance, and print the tables for `docs/benchmarks.md`.
     Bench(bench::Options),
     /// Run the commit code over simulated storage, with faults, and check the guarantees.
@@ -73,6 +77,7 @@ fn run(task: Task) -> Result<()> {
         Task::Features => features::run(&workspace),
         Task::Api { record } => api::run(&workspace, record),
         Task::Package(options) => package::run(&workspace, &options),
+        Task::Wheel => wheel::run(&workspace),
         Task::Bench(options) => bench::run(&workspace, &options),
         Task::Simulate(options) => simulate::run(&workspace, &options),
         Task::Fuzz(options) => fuzz::run(&workspace, &options),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::process::{CommandExt, all_pass};
@@ -96,10 +96,9 @@ fn use_packages(workspace: &Workspace, project: &Path) -> Result<()> {
 
 /// Installs the last commit, so uncommitted changes are not part of this check.
 fn install_from_git(workspace: &Workspace, root: &Path) -> Result<()> {
-    let url = url::Url::from_directory_path(&workspace.root).map_err(|()| anyhow!("the checkout has no file URL"))?;
-    let commit = Command::new("git").args(["rev-parse", "HEAD"]).current_dir(&workspace.root).read()?;
+    let (url, commit) = workspace.last_commit()?;
     cargo(root)
-        .args(["install", "--debug", "--locked", "--git", url.as_str(), "--rev", commit.trim(), "tiltyard-cli"])
+        .args(["install", "--debug", "--locked", "--git", url.as_str(), "--rev", &commit, "tiltyard-cli"])
         .args(["--root".as_ref(), root, "--target-dir".as_ref(), &workspace.target])
         .run()?;
     main_job(&root.join("bin/tiltyard"), root).context("the installed command failed the main job")

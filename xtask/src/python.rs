@@ -12,6 +12,8 @@ use crate::workspace::Workspace;
 /// Names an interpreter that has the requirements, for the test kit and in place of ours.
 pub(crate) const VARIABLE: &str = "TILTYARD_TEST_PYTHON";
 
+pub(crate) const IN_VENV: &str = if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" };
+
 /// The environment's interpreter. The environment is made on first use and whenever the requirements change.
 pub(crate) fn interpreter(workspace: &Workspace) -> Result<PathBuf> {
     if let Some(given) = std::env::var_os(VARIABLE) {
@@ -22,7 +24,7 @@ pub(crate) fn interpreter(workspace: &Workspace) -> Result<PathBuf> {
     lock.lock()?;
 
     let venv = home.join("venv");
-    let python = venv.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
+    let python = venv.join(IN_VENV);
     let requirements = workspace.root.join("xtask/python/requirements.txt");
     // Written last, so an interrupted installation starts over.
     let installed = venv.join("requirements.txt");
@@ -34,7 +36,7 @@ pub(crate) fn interpreter(workspace: &Workspace) -> Result<PathBuf> {
     Ok(python)
 }
 
-fn system_python() -> Result<&'static str> {
+pub(crate) fn system_python() -> Result<&'static str> {
     let recent = "import sys; sys.exit(sys.version_info < (3, 11))";
     ["python3", "python", "python3.13", "python3.12", "python3.11", "py"]
         .into_iter()

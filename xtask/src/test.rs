@@ -10,7 +10,7 @@ use crate::account::use_test_account;
 use crate::exfat::Volume;
 use crate::process::{CommandExt, Running, all_pass};
 use crate::workspace::{EVERYTHING, Workspace};
-use crate::{python, s3fs};
+use crate::{pytest, python, s3fs};
 
 const EXFAT_VARIABLE: &str = "TILTYARD_TEST_EXFAT";
 
@@ -28,7 +28,7 @@ pub(crate) struct Options {
     /// A directory on an exFAT volume, in place of mounting one.
     #[arg(long, env = EXFAT_VARIABLE, value_name = "DIR")]
     exfat: Option<PathBuf>,
-    /// Passed to each test binary: name filters, `--nocapture` and so on.
+    /// Passed to each test binary: name filters, which pytest gets too, `--nocapture` and so on.
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     args: Vec<String>,
 }
@@ -42,6 +42,11 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         _ => options.exfat.as_ref(),
     };
 
+    let with_services = |command: &mut Command| {
+        use_test_account(command).env(python::VARIABLE, &python).env("TILTYARD_TEST_MOTO", &moto_url);
+        command.envs(exfat.map(|path| (EXFAT_VARIABLE, path)));
+        command.envs(options.opt_in.then_some(("TILTYARD_TEST_OPT_IN", "1")));
+    };
     let cargo_test = |targets: &[&str]| {
         let mut cargo = workspace.cargo();
         cargo.args(["test", "--no-fail-fast"]).args(targets).args(options.release.then_some("--release"));
@@ -51,8 +56,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
             cargo.arg("--all-features").args(options.package.iter().flat_map(|name| ["--package", name]));
         }
         cargo.arg("--").args(&options.args);
-        use_test_account(&mut cargo).env(python::VARIABLE, &python).env("TILTYARD_TEST_MOTO", &moto_url);
-        cargo.envs(exfat.map(|path| (EXFAT_VARIABLE, path)));
+        with_services(&mut cargo);
         cargo
     };
 
@@ -67,14 +71,24 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         left_out.push(("opt_in", "they run with --opt-in".to_owned()));
     }
 
-    // Two passes, because a test that is left out must show as ignored, which `--include-ignored --skip` would hide.
-    let without_services = cargo_test(&[]).run();
-    let skips = left_out.iter().flat_map(|(word, _)| ["--skip", word]);
-    let with_services = cargo_test(&["--tests"]).arg("--ignored").args(skips).run();
+    let mut results = Vec::new();
+    if options.package != [pytest::PACKAGE] {
+        // Two passes, because a test that is left out must show as ignored, which `--include-ignored --skip` would hide.
+        let skips = left_out.iter().flat_map(|(word, _)| ["--skip", word]);
+        results.extend([cargo_test(&[]).run(), cargo_test(&["--tests"]).arg("--ignored").args(skips).run()]);
+    }
+    if options.package.is_empty() || options.package.iter().any(|name| name == pytest::PACKAGE) {
+        let words: Vec<&str> =
+            options.args.iter().map(String::as_str).take_while(|arg| !arg.starts_with('-')).collect();
+        results.push(pytest::command(workspace, &python, options.release).and_then(|mut pytest| {
+            with_services(&mut pytest);
+            pytest::run(&mut pytest, &words)
+        }));
+    }
     for (word, reason) in left_out {
         eprintln!("Tests with `{word}` in their names stay ignored: {reason}");
     }
-    all_pass([without_services, with_services])
+    all_pass(results)
 }
 
 /// The server and its URL. It exits when its input closes, so it stops even if we are killed.

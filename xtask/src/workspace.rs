@@ -5,8 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
+use url::Url;
 
 use crate::process::CommandExt;
 
@@ -53,6 +54,12 @@ impl Workspace {
 
     pub(crate) fn published(&self) -> impl Iterator<Item = &Package> {
         self.packages.iter().filter(|package| package.publish.is_none())
+    }
+
+    /// The checkout as a git URL, and the id of its last commit.
+    pub(crate) fn last_commit(&self) -> Result<(Url, String)> {
+        let url = Url::from_file_path(&self.root).map_err(|()| anyhow!("the checkout has no file URL"))?;
+        Ok((url, Command::new("git").args(["rev-parse", "HEAD"]).current_dir(&self.root).read()?.trim().to_owned()))
     }
 
     /// A directory under `target/` that lasts from run to run.

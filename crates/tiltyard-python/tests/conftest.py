@@ -17,6 +17,11 @@ def service(variable):
     return os.environ.get(variable) or pytest.skip(f"{variable} is not set: `cargo xtask test` sees to it")
 
 
+def pytest_runtest_setup(item):
+    if "opt_in" in item.name and "TILTYARD_TEST_OPT_IN" not in os.environ:
+        pytest.skip("it runs with --opt-in")
+
+
 @pytest.fixture
 def root(tmp_path):
     """With characters that a URL must escape."""

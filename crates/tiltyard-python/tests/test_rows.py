@@ -119,7 +119,7 @@ STREAM = """
 
 
 @pytest.mark.skipif(os.name == "nt", reason="it measures memory with getrusage")
-@pytest.mark.parametrize("megabytes", [1200, pytest.param(10240, marks=pytest.mark.opt_in, id="opt_in")])
+@pytest.mark.parametrize("megabytes", [1200, pytest.param(10240, id="opt_in")])
 @pytest.mark.timeout(1800)
 def test_streaming_in_and_out_stays_under_a_gigabyte(root, megabytes):
     peak = int(run_script(STREAM, root, megabytes, timeout=1800))

@@ -51,7 +51,3 @@ pub async fn open(location: impl AsRef<OsStr>) -> Result<Dataset> {
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../../../docs/tables.md"), include_str!("../../../docs/compatibility.md"))]
 struct TablesManual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;

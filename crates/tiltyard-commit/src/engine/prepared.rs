@@ -135,7 +135,9 @@ async fn fsync_new_files(candidate: &Candidate<'_>) -> Result<()> {
     let Some(disk) = storage.file_system() else { return Ok(()) };
     let head = candidate.predecessor.as_ref().map(Snapshot::manifest);
     let before = head.map(|head| by_id(head, |_| true)).unwrap_or_default();
-    let mut files = Vec::new();
+    let mut files = Vec::from_iter(
+        storage.transaction_path(&next.transaction_file).ok().filter(|_| !next.transaction_file.is_empty()),
+    );
     for fragment in next.fragments.iter().filter(|fragment| before.get(&fragment.id()) != Some(fragment)) {
         let gained = match before.get(&fragment.id()) {
             Some(old) => gained_files(old, &fragment)?,

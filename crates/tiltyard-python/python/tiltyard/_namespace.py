@@ -130,11 +130,11 @@ class Namespace(spec.LanceNamespace):
         log.debug("took version %s of table %s", answer["version"]["version"], ".".join(request.model_dump()["id"]))
         return spec.CreateTableVersionResponse.from_dict(answer)
 
-    def namespace_exists(self, request: Any) -> None:
-        self._call("namespace_exists", request)
+    def namespace_exists(self, request: Any) -> Any:
+        return spec.NamespaceExistsResponse.from_dict(self._call("namespace_exists", request))
 
-    def table_exists(self, request: Any) -> None:
-        self._call("table_exists", request)
+    def table_exists(self, request: Any) -> Any:
+        return spec.TableExistsResponse.from_dict(self._call("table_exists", request))
 
     def list_namespaces(self, request: Any) -> Any:
         return spec.ListNamespacesResponse.from_dict(self._call("list_namespaces", request))

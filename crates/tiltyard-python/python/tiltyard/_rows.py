@@ -44,7 +44,7 @@ def source(rows: Rows, schema_of: SchemaOf = lambda: None) -> tuple[ArrowStream,
     return stream, isinstance(stream, pa.Table | pa.RecordBatch)
 
 
-def settled(rows: Rows, schema_of: SchemaOf) -> Rows:
+def settled(rows: Rows, schema_of: SchemaOf) -> Any:
     """The rows as they are now, for a commit that comes later. By then a frame may have been changed in place, and the
     file or connection behind a stream closed. Arrow's tables never change, and are not copied."""
     if isinstance(rows, pa.Table | pa.RecordBatch):
@@ -60,8 +60,7 @@ def settled(rows: Rows, schema_of: SchemaOf) -> Rows:
         with spool:
             yield from pa.ipc.open_stream(spool)
 
-    spooled: ArrowStream = pa.RecordBatchReader.from_batches(reader.schema, read_back())
-    return spooled
+    return pa.RecordBatchReader.from_batches(reader.schema, read_back())
 
 
 def _reader(stream: ArrowStream) -> pa.RecordBatchReader:

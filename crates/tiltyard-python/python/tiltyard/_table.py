@@ -111,7 +111,7 @@ class Table(Handle):
         return self._apply(_changes.overwrite(rows), terms, max_rows_per_file, file_version)
 
     def upsert(self, rows: Rows, on: Names, **terms: Unpack[Terms]) -> Outcome:
-        """Replaces the rows whose `on` columns match and inserts the rest. Columns that `rows` lacks keep their values."""
+        """Replaces the rows whose `on` columns match, and inserts the rest. A column left out keeps its values."""
         return self._apply(_changes.upsert(rows, on, lambda: self.schema), terms)
 
     def delete(self, where: str, *, params: Parameters = None, **terms: Unpack[Terms]) -> Outcome:
@@ -153,7 +153,7 @@ class Table(Handle):
         return self._apply(_changes.set_schema_metadata(entries, column), terms)
 
     def write_fragments(self, rows: Rows) -> Fragments:
-        """Writes rows without committing them: the workers' half of a distributed write. Commit them within six days."""
+        """Writes rows without committing them: the workers' half of a distributed write. They last six days."""
         return Fragments(*self._native().write_fragments(source(rows, lambda: self.schema)))
 
     def group_writer(self, *, max_bytes: int | None = None) -> "GroupWriter":

@@ -45,7 +45,7 @@ class _Sink(Datasink[dict[str, list[Fragments]]]):
 
 
 class TableSink(_Sink):
-    """For `dataset.write_datasink`: one commit to a table that exists. With a `key`, a repeat of the job adds nothing."""
+    """For `dataset.write_datasink`: one commit to a table that exists. With a `key`, a repeat adds nothing."""
 
     def __init__(
         self,

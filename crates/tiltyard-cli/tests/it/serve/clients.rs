@@ -26,7 +26,7 @@ fn connected(script: &str, args: &Value) -> Value {
 }
 
 fn example(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/examples").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
 }
 
 /// pylance creates a table. pylance, LanceDB and the command line then race to append, and all three read it.
@@ -167,12 +167,8 @@ fn pylance_presents_tokens() {
 
 #[test]
 #[ignore = "needs pylance"]
-fn the_python_example_commits_to_two_tables_at_once() {
+fn a_program_of_release_0_1_commits_to_two_tables_at_once() {
     let shell = Shell::new();
-    let [script, page] = ["two_tables.py", "../rest.md"].map(|name| std::fs::read_to_string(example(name)).unwrap());
-    let shown = page.rsplit_once("```python\n").unwrap().1.split_once("```").unwrap().0;
-    assert!(script.contains(shown), "the manual's excerpt is not the example's");
-
     let secret = "the-secret-of-the-shop";
     shell.file("tokens", format!("shop read-write {secret}"));
     let server = Served::start(&shell, "--catalog lake --tokens tokens");
@@ -191,7 +187,7 @@ fn the_python_example_commits_to_two_tables_at_once() {
     assert_eq!([shell.ids("orders --catalog lake"), shell.ids("payments --catalog lake")], [[1, 17, 17]; 2]);
 }
 
-/// `TILTYARD_TEST_RAY_PYTHON`, or a new environment. Ray is too large for the one that all tests share.
+/// `TILTYARD_TEST_RAY_PYTHON`, or a new environment. It needs another pylance than all tests share.
 fn python_with_ray(shell: &Shell) -> String {
     std::env::var("TILTYARD_TEST_RAY_PYTHON").unwrap_or_else(|_| {
         Ran::from(python::command().args(["-m", "venv"]).arg(shell.path("ray")).output().unwrap()).ok();
@@ -205,7 +201,7 @@ fn python_with_ray(shell: &Shell) -> String {
 
 #[test]
 #[ignore = "needs pylance, and installs Ray"]
-fn opt_in_the_ray_example_writes_through_the_server() {
+fn opt_in_lance_ray_writes_through_the_server() {
     let shell = Shell::new();
     let server = Served::start(&shell, "--catalog lake");
     let python = python_with_ray(&shell);

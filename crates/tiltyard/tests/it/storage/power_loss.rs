@@ -5,6 +5,7 @@ use std::path::Path;
 
 use tempfile::tempdir;
 use tiltyard::LocalStore;
+use tiltyard::commit::{Proposal, publish_prepared};
 use tiltyard::{BTree, Dataset, Options, Table, Verify};
 use tiltyard_local::faults::Call;
 use tiltyard_local::power_loss::{Recorder, Survivors};
@@ -85,6 +86,28 @@ async fn the_same_holds_with_plain_renames_only() {
 #[tokio::test]
 async fn without_syncs_it_does_not() {
     assert!(first_breach(LocalStore::new().with_sync(false)).await.is_some());
+}
+
+#[tokio::test]
+async fn a_manifest_that_another_program_built_does_not_outlast_its_files() {
+    let disk = tempdir().unwrap();
+    let recorder = Recorder::new(disk.path());
+    let open = |sync| {
+        Table::new(recorder.attach(LocalStore::new().with_sync(sync)).storage(disk.path().join("db/t")).unwrap())
+    };
+    Dataset::create(open(true), rows([1, 2])).await.unwrap();
+    let update = tiltyard::Update::new().set("id", "3").filter("id = 2");
+    let unsynced = Dataset::open(open(false)).await.unwrap();
+    unsynced.update(update).await.unwrap();
+    let (table, built) = (open(true), unsynced.snapshot());
+    let bytes = table.storage().read(built.path()).await.unwrap();
+    table.storage().delete(built.path()).await.unwrap();
+
+    let proposal = Proposal::new(table.storage(), built.naming(), 2, bytes);
+    publish_prepared(vec![(table, proposal)]).await.unwrap();
+    let after = tempdir().unwrap();
+    recorder.moments().last().unwrap().materialize(after.path(), &Survivors::Synced).unwrap();
+    assert_eq!(state_in(after.path()).await, Ok(Some((2, vec![1, 3], 0))));
 }
 
 #[tokio::test]
