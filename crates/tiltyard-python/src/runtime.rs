@@ -1,21 +1,23 @@
 //! Runs calls on a Tokio runtime of this process, while the caller waits without the GIL and hears Ctrl-C.
 
-use std::panic::AssertUnwindSafe;
+use std::cell::Cell;
 use std::process;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures::FutureExt;
 use pyo3::prelude::*;
 use tiltyard::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
-use tokio::task::JoinHandle;
+use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
 
 use crate::errors::OrRaise;
 
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
+/// How long a call that was interrupted may take to stop.
+const CANCELLING: Duration = Duration::from_secs(2);
 
 /// The process that the runtime belongs to, or 0. A forked child has none of its threads.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -27,9 +29,9 @@ struct Call;
 
 impl Call {
     fn begin() -> Result<(Self, &'static Runtime)> {
-        let is_inherited = ![0, process::id()].contains(&OWNER.load(Ordering::SeqCst));
-        // Whatever locks those calls held would stay locked here for ever.
-        if is_inherited && CALLS_UNDER_WAY.load(Ordering::SeqCst) > 0 && OWNER.load(Ordering::SeqCst) != process::id() {
+        // Whatever locks the parent's calls held stay locked here. The count is read first, since a thread of this
+        // process becomes the owner before it counts its call.
+        if CALLS_UNDER_WAY.load(Ordering::SeqCst) > 0 && OWNER.load(Ordering::SeqCst) != process::id() {
             return Err(Error::unsupported(
                 "this process was forked while another thread was in a Tiltyard call, so it cannot use Tiltyard: \
                  start it with multiprocessing.get_context('spawn'), or fork while no call is under way",
@@ -53,17 +55,47 @@ impl Drop for Call {
     }
 }
 
+/// Something that a call needs from Python, on the thread that made the call.
+type Errand = Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>;
+
+enum Event {
+    Errand(Errand),
+    Ended,
+}
+
+tokio::task_local! {
+    static CALLER: Sender<Event>;
+}
+
+thread_local! {
+    static IS_ON_ERRAND: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is in [`run`]. PyO3 then takes it to hold the GIL, even if C code has released that since.
+pub(crate) fn is_on_errand() -> bool {
+    IS_ON_ERRAND.get()
+}
+
+/// Tells the caller that its call is over, however it has ended.
+struct Farewell(Sender<Event>);
+
+impl Drop for Farewell {
+    fn drop(&mut self) {
+        _ = self.0.send(Event::Ended);
+    }
+}
+
 /// Never polled on the caller's thread, whose random numbers a forked child would draw again as file names.
 fn spawn<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<(JoinHandle<()>, Receiver<Result<T>>)> {
-    let ((call, runtime), (sender, receiver)) = (Call::begin()?, sync_channel(1));
+) -> Result<(AbortHandle, Receiver<Event>, oneshot::Receiver<Result<T>>)> {
+    let ((call, runtime), (caller, events), (report, result)) = (Call::begin()?, channel(), oneshot::channel());
+    let guards = (call, Farewell(caller.clone()));
     let task = runtime.spawn(async move {
-        let result = AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(ended()));
-        drop(call);
-        _ = sender.send(result);
+        let _guards = guards;
+        _ = report.send(CALLER.scope(caller, work).await);
     });
-    Ok((task, receiver))
+    Ok((task.abort_handle(), events, result))
 }
 
 fn ended() -> Error {
@@ -75,20 +107,50 @@ pub(crate) fn run<T: Send + 'static>(
     py: Python<'_>,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> PyResult<T> {
-    let (task, mut receiver) = spawn(work).or_raise()?;
+    let (task, mut events, mut result) = spawn(work).or_raise()?;
+    let mut next = |limit| {
+        let events = &mut events;
+        py.detach(move || events.recv_timeout(limit))
+    };
+    let mut raised = None;
     loop {
-        let waiting = &mut receiver;
-        match py.detach(move || waiting.recv_timeout(SIGNAL_CHECK)) {
-            Ok(result) => return result.or_raise(),
-            Err(RecvTimeoutError::Disconnected) => return Err(ended()).or_raise(),
-            Err(RecvTimeoutError::Timeout) => py.check_signals().inspect_err(|_| task.abort())?,
+        match next(SIGNAL_CHECK) {
+            Ok(Event::Errand(errand)) => {
+                let was_on_errand = IS_ON_ERRAND.replace(true);
+                raised = raised.or(errand(py).err());
+                IS_ON_ERRAND.set(was_on_errand);
+            }
+            Ok(Event::Ended) | Err(RecvTimeoutError::Disconnected) => break,
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+        if let Err(signal) = py.check_signals() {
+            task.abort();
+            // The interpreter may be about to exit, and the task to give rows back to it.
+            while let Ok(Event::Errand(_)) = next(CANCELLING) {}
+            return Err(signal);
         }
     }
+    match (result.try_recv().unwrap_or_else(|_| Err(ended())), raised) {
+        (Err(_), Some(raised)) => Err(raised),
+        (result, _) => result.or_raise(),
+    }
+}
+
+/// Has the thread that is in [`run`] do this. If it raises, and the call then fails, `run` raises the same.
+pub(crate) async fn on_caller<T: Send + 'static>(
+    errand: impl FnOnce(Python<'_>) -> PyResult<T> + Send + 'static,
+) -> Result<T> {
+    let (report, done) = oneshot::channel();
+    let errand = Event::Errand(Box::new(|py| errand(py).map(|value| _ = report.send(value))));
+    _ = CALLER.try_with(|caller| caller.send(errand)).map_err(Error::internal)?;
+    done.await.map_err(|_| Error::invalid_input("the rows raised an exception"))
 }
 
 /// Like [`run`], for another library's thread, which may not be able to get the GIL.
 pub(crate) fn run_detached<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-    spawn(work)?.1.recv().map_err(|_| ended())?
+    let (_, events, mut result) = spawn(work)?;
+    _ = events.recv();
+    result.try_recv().map_err(|_| ended())?
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -15,7 +15,7 @@ use tiltyard::{Dataset, Result, RowStream};
 use crate::capsules::{export_schema, export_stream};
 use crate::errors::OrRaise;
 use crate::json::{parse, report};
-use crate::runtime::{Owned, lock, run, run_detached};
+use crate::runtime::{Owned, is_on_errand, lock, run, run_detached};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -97,9 +97,9 @@ impl Batches {
         }
     }
 
-    /// Only the thread that has asked for the stream is known to be able to get the GIL, and so to hear Ctrl-C.
-    fn pull_for(&self, requester: ThreadId) -> Result<Option<RecordBatch>, String> {
-        if thread::current().id() != requester {
+    /// Only the main thread hears Ctrl-C, and another library's may not be able to get the GIL.
+    fn pull_for(&self, main: Option<ThreadId>) -> Result<Option<RecordBatch>, String> {
+        if Some(thread::current().id()) != main || is_on_errand() {
             return run_detached(self.pull()).map_err(|error| error.to_string());
         }
         Python::attach(|py| run(py, self.pull()).map_err(|error| error.to_string()))
@@ -117,11 +117,11 @@ impl Batches {
         run(py, self.pull())?.map(|batch| export_stream(py, self.schema.clone(), [Ok(batch)])).transpose()
     }
 
-    fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
-        let (batches, requester) = (self.clone(), thread::current().id());
+    fn stream<'py>(&self, py: Python<'py>, is_main_thread: bool) -> PyResult<Bound<'py, PyCapsule>> {
+        let (batches, main) = (self.clone(), is_main_thread.then(|| thread::current().id()));
         // The message becomes a C string.
         let failed = |message: String| ArrowError::ExternalError(message.replace('\0', "\\0").into());
-        let pulled = std::iter::from_fn(move || batches.pull_for(requester).map_err(failed).transpose());
+        let pulled = std::iter::from_fn(move || batches.pull_for(main).map_err(failed).transpose());
         export_stream(py, self.schema.clone(), pulled)
     }
 }

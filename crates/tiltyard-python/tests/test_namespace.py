@@ -1,6 +1,7 @@
 """Stock LanceDB and pylance through the in-process namespace."""
 
 import pickle
+from datetime import timedelta
 
 import lance
 import lancedb
@@ -68,39 +69,88 @@ def test_a_pickled_table_still_commits_through_tiltyard(lake, caplog):
 
 WRITES = {
     "add": lambda table: table.add(rows(9)),
+    "overwrite": lambda table: table.add(rows(9), mode="overwrite"),
     "delete": lambda table: table.delete("id = 1"),
+    "delete all": lambda table: table.delete("true"),
     "add_columns": lambda table: table.add_columns(pa.field("y", pa.int64())),
 }
 
 
+def shared_connection(root):
+    return lancedb.connect_namespace("tiltyard.Namespace", {"root": str(root), "sync": "false"})
+
+
 @pytest.mark.parametrize("write", WRITES)
 @pytest.mark.parametrize("later_versions", [0, 2])
-@pytest.mark.parametrize("is_reopened", [False, True])
-def test_a_handle_of_a_dropped_table_is_refused(lake, write, later_versions, is_reopened):
-    db = lake.lancedb()
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_handle_of_a_dropped_table_is_refused(lake, root, write, later_versions, is_shared):
+    db = shared_connection(root) if is_shared else lake.lancedb()
     old = db.create_table("t", rows(1, 2))
     assert ids(old) == [1, 2]
-    other = db if is_reopened else lake.lancedb()
-    other.drop_table("t")
-    new = other.create_table("t", rows(1, 3))
+    db.drop_table("t")
+    new = db.create_table("t", rows(1, 3))
     for _ in range(later_versions):
         new.add(rows(4))
     with pytest.raises(Exception, match="(?i)commit|not found"):
         WRITES[write](old)
 
     db.open_table("t").add(rows(5))
-    table = lake.table("t")
-    assert table.to_arrow() == rows(1, 3, *[4] * later_versions, 5)
+    assert lake.table("t").to_arrow() == rows(1, 3, *[4] * later_versions, 5)
 
 
-def test_an_empty_table_is_not_taken_for_its_successor(lake, caplog):
-    db = lake.lancedb()
+def test_an_upsert_of_a_dropped_tables_columns_is_refused(lake, root):
+    db = shared_connection(root)
     old = db.create_table("t", schema=rows().schema)
     db.drop_table("t")
-    db.create_table("t", schema=pa.schema({"other": pa.string()}))
+    db.create_table("t", pa.table({"id": ["a"]})).delete("id = 'b'")
+    with pytest.raises(Exception, match="(?i)commit"):
+        old.merge_insert("id").when_not_matched_insert_all().execute(rows(1))
+    assert ids(lake.table("t")) == ["a"]
+
+
+def test_a_manifest_shows_by_itself_that_it_is_of_another_table(lake):
+    named = {"namespace_client": lake.namespace(), "table_id": ["t"]}
+    old = lance.write_dataset(rows(1, 2), **named)
+    old.update({"id": "id + 1"})
+    lake.drop_table("t")
+    lance.write_dataset(rows(8, 9), **named).delete("id = 8")
+    # As a server, which knows of no handle.
+    named["namespace_client"]._routes = type(named["namespace_client"]._routes)()
+    with pytest.raises(Exception, match="(?i)commit"):
+        old.insert(rows(5))
+    assert ids(lake.table("t")) == [9]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_name_can_be_used_over_and_over(lake, root, is_shared):
+    db = shared_connection(root) if is_shared else lake.lancedb()
+    for _ in range(2):
+        table = db.create_table("t", schema=rows().schema)
+        table.add(rows(1))
+        table.add(rows(2))
+        table.optimize()
+        if not is_shared:
+            table.update(values_sql={"id": "3 - id"})
+        assert ids(lake.table("t")) == [1, 2]
+        db.drop_table("t")
+
+
+def test_an_idle_handle_outlasts_a_compaction_and_a_cleanup(lake):
+    idle, busy = lake.lancedb().create_table("t", rows(1)), lake.lancedb().open_table("t")
+    busy.add(rows(2))
+    busy.optimize(cleanup_older_than=timedelta(0))
+    idle.add(rows(3))
+    assert ids(lake.table("t")) == [1, 2, 3]
+
+
+def test_an_empty_table_is_not_taken_for_its_successor(lake, root, caplog):
+    db = shared_connection(root)
+    old = db.create_table("t", schema=rows().schema)
+    db.drop_table("t")
+    db.create_table("t", schema=pa.schema({"id": pa.string()}))
     with pytest.raises(Exception, match="(?i)commit"):
         old.add(rows(1))
-    assert lake.table("t").schema.names == ["other"] and "created again" in caplog.text
+    assert lake.table("t").schema.types == [pa.string()] and "created again" in caplog.text
 
 
 def documents(first, count):

@@ -43,8 +43,9 @@ def test_a_handle_does_not_reach_a_later_table_of_its_name(lake):
     lake.create_table("t", rows(2))
     with pytest.raises(tiltyard.NotFoundError, match="created again"):
         pickle.loads(pickled).append(rows(3))
-    with pytest.raises(tiltyard.ConflictError, match="created again"):
-        table.append(rows(3))
+    for call in (lambda: table.append(rows(3)), lambda: table.cleanup(0), lambda: table.create_tag("x")):
+        with pytest.raises(tiltyard.ConflictError, match="created again"):
+            call()
     assert ids(lake.table("t")) == [2]
 
 
@@ -97,7 +98,7 @@ def test_a_fork_during_a_call_says_what_to_do(root):
         table = tiltyard.write(sys.argv[1], {"id": [0]})
         reading, forked = threading.Event(), threading.Event()
         def parts():
-            yield {"id": [1]}
+            yield [{"id": 1}]
             reading.set()
             forked.wait()
         writer = threading.Thread(target=table.append, args=[parts()])
@@ -140,6 +141,25 @@ def test_ctrl_c_interrupts_a_stalled_call(silent_s3):
     with subprocess.Popen(command(script), stdout=subprocess.PIPE, text=True) as process, listener.accept()[0]:
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[0] == "1\n"
+
+
+@unix_only
+def test_ctrl_c_ends_a_write_from_a_generator_cleanly(root):
+    script = """
+        import signal, sys, numpy, tiltyard, pyarrow as pa
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def parts():
+            while True:
+                print("reading", flush=True)
+                yield pa.table({"id": numpy.arange(100_000)})
+        tiltyard.write(sys.argv[1], parts())
+    """
+    with subprocess.Popen(command(script, root), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        for _ in range(5):
+            process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
+    assert process.returncode == -signal.SIGINT and not list(root.glob("_versions/*.manifest"))
 
 
 def test_other_threads_run_while_a_call_waits_for_its_deadline(silent_s3):

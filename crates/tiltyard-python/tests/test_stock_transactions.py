@@ -67,9 +67,10 @@ def test_tables_are_created_and_overwritten(lake):
         tx.lancedb().create_table("c", rows(1, 2)).delete("id = 1")
         tx.lancedb().create_table("a", pa.table({"word": ["new"]}), mode="overwrite")
         tx.append("c", rows(3))
+        lance.write_dataset(rows(1), namespace_client=tx.namespace(), table_id=["e"])
         with pytest.raises(Exception, match="already exists"):
             tx.lancedb().create_table("b", rows(1))
-    assert ids(lake.lancedb().open_table("c")) == [2, 3]
+    assert ids(lake.lancedb().open_table("c")) == [2, 3] and ids(lake.table("e")) == [1]
     assert lake.lancedb().open_table("a").to_arrow().to_pydict() == {"word": ["new"]}
 
     with pytest.raises(tiltyard.AlreadyExistsError), lake.transaction() as tx:
@@ -144,11 +145,26 @@ def test_own_changes_follow_stock_calls_and_never_precede_them(lake):
         tx.lancedb().open_table("a").add(rows(7, x=[0]))
 
 
-@pytest.mark.parametrize("call", [lambda t: t.create_index("id", config=BTree()), lambda t: t.add_columns({"y": "x"})])
+def test_a_handle_at_another_version_is_a_conflict(lake):
+    read = lake.table("a")
+    lake.table("a").update({"x": "x + 100"})
+    with pytest.raises(tiltyard.ConflictError), lake.transaction(redo=False) as tx:
+        tx.lancedb().open_table("a").add(rows(4, x=[0]))
+        tx.update(read, {"x": 11}, "id = 1")
+
+
+REFUSED = {
+    "CreateIndex": lambda table: table.create_index("id", config=BTree()),
+    "Merge": lambda table: table.add_columns({"y": "x"}),
+    "tag": lambda table: table.tags.create("first", 1),
+}
+
+
+@pytest.mark.parametrize("call", REFUSED)
 def test_other_calls_fail_the_transaction_by_name(lake, root, call):
     before = files(root)
-    with pytest.raises(tiltyard.UnsupportedError, match="table a: .* (CreateIndex|Merge)"), lake.transaction() as tx:
-        call(tx.lancedb().open_table("a"))
+    with pytest.raises(tiltyard.UnsupportedError, match=f"table a: .* {call}"), lake.transaction() as tx:
+        REFUSED[call](tx.lancedb().open_table("a"))
     assert files(root) == before
 
 
@@ -163,7 +179,7 @@ def test_a_cleanup_inside_the_block_cannot_harm_the_table(lake, root):
 
 
 @pytest.mark.parametrize("commits", [False, True])
-def test_a_handle_is_refused_after_its_block(lake, commits):
+def test_a_handle_is_refused_after_its_block(lake, root, commits):
     tx = lake.transaction()
     a = tx.lancedb().open_table("a")
     a.add(rows(4, x=[0]))
@@ -174,6 +190,7 @@ def test_a_handle_is_refused_after_its_block(lake, commits):
     with pytest.raises(tiltyard.InvalidInputError, match="has ended"):
         tx.lancedb()
     assert ids(lake.lancedb().open_table("a")) == [1, 2, 3, *[4] * commits, 5]
+    assert not [path for path in files(root) if "workspaces" in path.parts]
 
 
 def test_a_table_that_was_created_again_meanwhile_is_left_alone(lake):

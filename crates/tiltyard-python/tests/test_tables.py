@@ -82,6 +82,9 @@ def test_errors_come_by_kind_and_survive_pickling(table):
     ]:
         with pytest.raises(tiltyard.InvalidInputError, match=words):
             call()
+    with pytest.raises(tiltyard.InvalidInputError) as raised:
+        tiltyard.open(table.location, storage_options="aws_secret_access_key=hush")
+    assert "hush" not in str(raised.value)
     with pytest.raises(tiltyard.UnsupportedError):
         tiltyard.open("ftp://127.0.0.1/t")
 
@@ -147,6 +150,14 @@ def test_threads_share_versions_through_a_group_writer(table):
         list(pool.map(lambda id: writer.append([{"id": id}], key=str(id)), [*range(4, 200), 7]))
     assert ids(table) == list(range(1, 200))
     assert table.version < 150
+
+
+def test_a_table_that_cannot_be_opened_is_repaired(table, root):
+    table.append(rows(4))
+    min(root.glob("t.lance/_versions/*.manifest")).write_bytes(b"")
+    with pytest.raises(tiltyard.CorruptError):
+        tiltyard.open(table.location)
+    assert tiltyard.verify(table.location, repair=True).latest_version == 1
 
 
 def test_doctor(root):

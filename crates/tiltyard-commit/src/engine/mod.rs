@@ -11,6 +11,7 @@
 mod displaced;
 mod exposed;
 mod fairness;
+mod foreign;
 mod joint;
 mod manifest;
 mod prepared;

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from . import _native
 from ._catalog import Catalog, connect
 from ._options import Options, Terms
-from ._paths import doctor, drop, write
+from ._paths import doctor, drop, verify, write
 from ._paths import open as open
 from ._reports import (
     CleanupReport,
@@ -91,6 +91,7 @@ __all__ = [
     "connect",
     "doctor",
     "drop",
+    "verify",
     "write",
 ]
 # `open` is left out, or `import *` would hide the built-in one.

@@ -1,5 +1,6 @@
 """Catalogs of named tables."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from . import _changes, _native
 from ._options import Connection, Location, Options, PerProcess, Terms, absolute, encode
 from ._paths import Mode, write_to
+from ._reports import Verification
 from ._rows import Rows
 from ._snapshot import Snapshot
 from ._table import Table
@@ -125,6 +127,10 @@ class Catalog:
     def drop_table(self, name: str) -> None:
         """Forgets a table's name and removes its files."""
         self._native().drop_table(name)
+
+    def verify(self, name: str, *, repair: bool = False) -> Verification:
+        """Like `Table.verify`, for a table that may be too damaged to open."""
+        return Verification._of(json.loads(self._native().place(name, False).verify(repair)))
 
     def _all_tables(self, namespace: str) -> list[str]:
         nested = (name for inner in self.list_namespaces(namespace) for name in self._all_tables(inner))

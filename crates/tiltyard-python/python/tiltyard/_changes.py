@@ -1,6 +1,6 @@
 """From the arguments of a write to native changes, for a table and for a transaction alike."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -8,11 +8,13 @@ import pyarrow as pa
 
 from ._native import Change, Params
 from ._reports import Fragments
-from ._rows import Rows, SchemaOf, source
+from ._rows import Rows, SchemaOf, Source, source
+from ._values import column_of
 from .errors import InvalidInputError
 
 Parameters: TypeAlias = Mapping[str, Any] | None
 Names: TypeAlias = str | Iterable[str]
+Take: TypeAlias = Callable[[Source], Source]
 
 
 def names(given: Names) -> list[str]:
@@ -26,25 +28,20 @@ def binder(params: Parameters) -> Callable[[str], str]:
     columns = {}
     for name, value in params.items():
         try:
-            columns[name] = pa.repeat(value, 1) if isinstance(value, pa.Scalar) else pa.array([_plain(value)])
+            columns[name] = _one_row(f"${name}", value)
         except (pa.ArrowException, OverflowError) as cause:
             raise InvalidInputError(f"the parameter ${name}: {cause}") from cause
-    return Params((pa.record_batch(columns), True)).bind
+    return Params(source(pa.table(columns))).bind
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, list | tuple | set | frozenset | range):
-        items = list(value)
-        return (
-            [Decimal(item) if isinstance(item, int) else item for item in items] if any(map(_is_wide, items)) else items
-        )
-    if isinstance(value, pa.Array | pa.ChunkedArray):
-        return _plain(value.to_pylist())
-    return Decimal(value) if isinstance(value, int) and _is_wide(value) else value
-
-
-def _is_wide(value: object) -> bool:
-    return isinstance(value, int) and not -(2**63) <= value < 2**63
+def _one_row(name: str, value: Any) -> pa.Array:
+    if isinstance(value, pa.Scalar):
+        return pa.repeat(value, 1)
+    if isinstance(value, Collection) and not isinstance(value, str | bytes | bytearray | Mapping):
+        items = column_of(name, value if hasattr(value, "__array__") else list(value))
+        items = items.combine_chunks() if isinstance(items, pa.ChunkedArray) else items
+        return pa.ListArray.from_arrays([0, len(items)], items)
+    return column_of(name, [Decimal(value) if isinstance(value, int) and value.bit_length() > 63 else value])
 
 
 def fragment_sets(rows: object) -> list[bytes] | None:
@@ -56,29 +53,18 @@ def fragment_sets(rows: object) -> list[bytes] | None:
     return None
 
 
-def append(rows: Rows | Fragments, schema_of: SchemaOf) -> list[Change]:
-    if (sets := fragment_sets(rows)) is not None:
-        return [Change.fragments(sets, False)]
-    assert not isinstance(rows, Fragments)
-    return [Change.append(source(rows, schema_of))]
+def append(rows: Rows | Fragments, schema_of: SchemaOf, take: Take = lambda rows: rows) -> list[Change]:
+    sets = fragment_sets(rows)
+    return [Change.append(take(source(rows, schema_of))) if sets is None else Change.fragments(sets, False)]
 
 
-def overwrite(rows: Rows | Fragments) -> list[Change]:
-    if (sets := fragment_sets(rows)) is not None:
-        return [Change.fragments(sets, True)]
-    assert not isinstance(rows, Fragments)
-    return [Change.overwrite(source(rows))]
+def overwrite(rows: Rows | Fragments, take: Take = lambda rows: rows) -> list[Change]:
+    sets = fragment_sets(rows)
+    return [Change.overwrite(take(source(rows))) if sets is None else Change.fragments(sets, True)]
 
 
-def check_uniform(rows: Rows) -> None:
-    """A key that only some rows have would be null in the others, and an upsert would wipe the stored values."""
-    if isinstance(rows, list | tuple) and len({frozenset(row) for row in rows if isinstance(row, Mapping)}) > 1:
-        raise InvalidInputError("the rows of an upsert must all have the same keys")
-
-
-def upsert(rows: Rows, on: Names, schema_of: SchemaOf) -> list[Change]:
-    check_uniform(rows)
-    return [Change.upsert(source(rows, schema_of), names(on))]
+def upsert(rows: Rows, on: Names, schema_of: SchemaOf, take: Take = lambda rows: rows) -> list[Change]:
+    return [Change.upsert(take(source(rows, schema_of, is_upsert=True)), names(on))]
 
 
 def delete(where: str, params: Parameters) -> list[Change]:

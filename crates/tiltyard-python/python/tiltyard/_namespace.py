@@ -81,10 +81,14 @@ class Namespace(spec.LanceNamespace):
         """A stock LanceDB connection to this namespace."""
         from lancedb.namespace import LanceNamespaceDBConnection
 
-        storage_options = self._storage_options() | (arguments.pop("storage_options", None) or {})
+        from ._lancedb import Connection
+
+        arguments["storage_options"] = self._storage_options() | (arguments.pop("storage_options", None) or {})
         if (properties := self._properties()) is not None:
             arguments |= {"namespace_client_impl": "tiltyard.Namespace", "namespace_client_properties": properties}
-        return LanceNamespaceDBConnection(self, storage_options=storage_options, **arguments)
+        if self._workspace or self._pinned is not None:
+            return LanceNamespaceDBConnection(self, **arguments)
+        return Connection(self._catalog.namespace, **arguments)
 
     def _properties(self) -> dict[str, str] | None:
         """What LanceDB rebuilds a pickled table from, if text can say all that this namespace is."""

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, cast
 
 from . import _native
-from .errors import UnsupportedError
+from .errors import InvalidInputError, UnsupportedError
 from .plugins import CommitLock, ManifestStore
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -98,6 +98,10 @@ class Connection:
     def _connect(self) -> _native.Options:
         settings = cast(dict[str, Any], dict(self.options))
         store, lock = settings.pop("store", None), settings.pop("lock", None)
+        storage = settings.get("storage_options") or {}
+        # Checked here, so that no message quotes a secret.
+        if not isinstance(storage, Mapping) or not all(isinstance(value, str) for value in storage.values()):
+            raise InvalidInputError("storage_options must be a dict whose values are all strings")
         return _native.Options(encode(settings), store, lock)
 
     def require_shared(self) -> None:

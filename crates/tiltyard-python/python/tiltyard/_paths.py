@@ -10,7 +10,7 @@ import pyarrow as pa
 from . import _changes, _native
 from ._handle import Origin
 from ._options import Connection, Location, Options, Terms, encode
-from ._reports import Diagnosis
+from ._reports import Diagnosis, Verification
 from ._rows import Capsule, Rows, source
 from ._table import Table
 from .errors import InvalidInputError, NotFoundError
@@ -57,6 +57,11 @@ def write(
 def drop(location: Location, **options: Unpack[Options]) -> None:
     """Removes the table at a path or URL, with all its versions."""
     _Path(Connection(location, options)).place().drop()
+
+
+def verify(location: Location, *, repair: bool = False, **options: Unpack[Options]) -> Verification:
+    """Like `Table.verify`, for a table that may be too damaged to open."""
+    return Verification._of(json.loads(_Path(Connection(location, options)).place().verify(repair)))
 
 
 def doctor(location: Location, **options: Unpack[Options]) -> Diagnosis:

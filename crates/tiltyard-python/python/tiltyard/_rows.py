@@ -1,7 +1,6 @@
-"""Brings whatever holds rows into the form of an Arrow stream."""
+"""Brings whatever holds rows into the form of Arrow batches. A stream is read on the caller's thread."""
 
 import itertools
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
+from ._values import fitted, table_of
 from .errors import InvalidInputError
 
 SPOOLED_IN_MEMORY = 64 << 20
@@ -21,6 +21,9 @@ class ArrowStream(Protocol):
 Rows: TypeAlias = ArrowStream | Mapping[str, Any] | Iterable[Any]
 """An Arrow stream (pyarrow, Polars, DuckDB, a scan), a pandas frame, a dict of columns, a list of dicts, a pyarrow
 schema for no rows, or an iterator of any of these."""
+
+Source: TypeAlias = tuple[pa.Table | pa.RecordBatch, Iterator[pa.RecordBatch] | None]
+"""Rows in memory, which give the schema, and those that are still to be read."""
 
 SchemaOf: TypeAlias = Callable[[], pa.Schema | None]
 
@@ -38,117 +41,82 @@ class Capsule:
         return self.capsule
 
 
-def source(rows: Rows, schema_of: SchemaOf = lambda: None) -> tuple[ArrowStream, bool]:
-    """The rows, and whether all of them are in memory. Python's own values take the types of the table's columns."""
-    stream = _stream(rows, schema_of)
-    return stream, isinstance(stream, pa.Table | pa.RecordBatch)
-
-
-def settled(rows: Rows, schema_of: SchemaOf) -> Any:
-    """The rows as they are now, for a commit that comes later. By then a frame may have been changed in place, and the
-    file or connection behind a stream closed. Arrow's tables never change, and are not copied."""
+def source(rows: Any, schema_of: SchemaOf = lambda: None, *, is_upsert: bool = False) -> Source:
+    """`schema_of` gives the table's columns, if the rows have to fit any."""
     if isinstance(rows, pa.Table | pa.RecordBatch):
-        return rows
-    reader = _reader(_stream(rows, schema_of))
-    spool = tempfile.SpooledTemporaryFile(SPOOLED_IN_MEMORY)
-    with pa.ipc.new_stream(spool, reader.schema) as writer:
-        for batch in reader:
+        return _importable(rows), None
+    if isinstance(rows, pa.Schema):
+        return pa.Table.from_batches([], rows), None
+    try:
+        if (untyped := table_of(rows, is_upsert)) is not None:
+            return _importable(fitted(untyped, schema_of())), None
+        if hasattr(rows, "__arrow_c_stream__"):
+            reader = rows if isinstance(rows, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(rows)
+            return pa.Table.from_batches([], reader.schema), map(_importable, reader)
+    except (pa.ArrowException, OverflowError) as cause:
+        raise InvalidInputError(f"the {type(rows).__name__} cannot be converted to Arrow rows: {cause}") from cause
+    if isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
+        return _chained(iter(rows), schema_of, is_upsert)
+    raise TypeError(f"{type(rows).__name__} holds no rows: give an Arrow stream, a data frame, or Python dicts")
+
+
+def settled(rows: Source) -> Source:
+    """A copy, for a commit that comes later. By then the array under a frame or a table may have been changed in place,
+    and the file or connection behind a stream closed."""
+    schema, spool = rows[0].schema, tempfile.SpooledTemporaryFile(SPOOLED_IN_MEMORY)
+    with pa.ipc.new_stream(spool, schema) as writer:
+        for batch in _batches(rows):
             writer.write_batch(batch)
+    is_small = spool.tell() <= SPOOLED_IN_MEMORY
     spool.seek(0)
 
     def read_back() -> Iterator[pa.RecordBatch]:
         with spool:
             yield from pa.ipc.open_stream(spool)
 
-    return pa.RecordBatchReader.from_batches(reader.schema, read_back())
+    return pa.Table.from_batches(read_back() if is_small else [], schema), None if is_small else read_back()
 
 
-def _reader(stream: ArrowStream) -> pa.RecordBatchReader:
-    return stream if isinstance(stream, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(stream)
+def in_memory(rows: Source) -> Source:
+    return rows if rows[1] is None else (pa.Table.from_batches(_batches(rows), rows[0].schema), None)
 
 
-def _stream(rows: Any, schema_of: SchemaOf) -> Any:
-    if isinstance(rows, pa.Table | pa.RecordBatch):
-        return rows
-    if isinstance(rows, pa.Schema):
-        return pa.Table.from_batches([], rows)
-    try:
-        if (untyped := _of_python_values(rows)) is not None:
-            return _with_types_of(untyped, schema_of())
-    except (pa.ArrowException, OverflowError) as cause:
-        raise InvalidInputError(f"the rows cannot be converted to Arrow: {cause}") from cause
-    if hasattr(rows, "__arrow_c_stream__"):
-        return rows
-    if isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
-        return _chained(iter(rows), schema_of)
-    raise TypeError(f"{type(rows).__name__} holds no rows: give an Arrow stream, a data frame, or Python dicts")
+def _batches(rows: Source) -> Iterator[pa.RecordBatch]:
+    first, rest = rows
+    return itertools.chain(first.to_batches() if isinstance(first, pa.Table) else [first], rest or [])
 
 
-def _of_python_values(rows: object) -> pa.Table | None:
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(rows, pandas.DataFrame):
-        # An index without a name only counts the rows.
-        is_data = any(name is not None for name in rows.index.names)
-        return pa.Table.from_pandas(
-            rows.reset_index() if is_data else rows, preserve_index=False
-        ).replace_schema_metadata()
-    if isinstance(rows, Mapping):
-        if any(isinstance(column, str | bytes) or not hasattr(column, "__len__") for column in rows.values()):
-            raise InvalidInputError("a dict gives each column's values as a list. Rows go in a list: [{...}]")
-        return pa.table(dict(rows))
-    if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
-        # `Table.from_pylist` would drop the keys that the first row lacks.
-        names = dict.fromkeys(itertools.chain.from_iterable(rows))
-        return pa.table({name: [row.get(name) for row in rows] for name in names})
-    return None
+def _chained(parts: Iterator[Any], schema_of: SchemaOf, is_upsert: bool) -> Source:
+    def convert(part: Any, schema_of: SchemaOf) -> Source:
+        if isinstance(part, Mapping):
+            raise InvalidInputError(
+                "a dict in an iterator could be a row or columns: yield [row], or pa.table(columns)"
+            )
+        return source(part, schema_of, is_upsert=is_upsert)
 
-
-def _chained(parts: Iterator[Any], schema_of: SchemaOf) -> Any:
-    first = next(parts, None)
-    if first is None:
-        return pa.table({})
-    head = _reader(_stream(first, schema_of))
+    filled = (part for part in parts if not isinstance(part, list | tuple) or part)
+    first = convert(next(filled, []), schema_of)
+    schema = first[0].schema
 
     def batches() -> Iterator[pa.RecordBatch]:
-        yield from head
-        for part in parts:
-            for batch in _reader(_stream(part, lambda: head.schema)):
-                if not batch.schema.equals(head.schema):
-                    raise InvalidInputError(f"a batch has other columns than the first:\n{batch.schema}")
-                yield batch
+        for part in itertools.chain([first], (convert(part, lambda: schema) for part in filled)):
+            for batch in _batches(part):
+                if sorted(batch.schema.names) != sorted(schema.names):
+                    raise InvalidInputError(f"the first batch has the columns {schema.names}, but not all the others")
+                # A copy, since a generator may fill the same array again while this batch waits to be encoded.
+                yield pa.concat_batches([batch.select(schema.names)])
 
-    return pa.RecordBatchReader.from_batches(head.schema, batches())
-
-
-def _with_types_of(rows: pa.Table, table: pa.Schema | None) -> pa.Table:
-    for position, given in enumerate(rows.schema):
-        if table is not None and (found := table.get_field_index(given.name)) >= 0:
-            wanted = table.field(found).type
-            if given.type != wanted and _is_same_kind(given.type, wanted):
-                rows = rows.set_column(position, given.name, rows.column(position).cast(wanted))
-    return rows
+    return pa.Table.from_batches([], schema), batches()
 
 
-def _is_same_kind(given: pa.DataType, wanted: pa.DataType) -> bool:
-    """Whether a cast only picks the width that Python's values lack. One that would lose more than a float's last
-    digits raises."""
-    types = pa.types
+def _importable(rows: Any) -> Any:
+    """Arrow's Rust library misreads a slice of a struct within a struct, so those are copied."""
+    if not any(map(_nests_structs, rows.schema.types)):
+        return rows
+    copies = [pa.concat_batches([batch]) for batch in _batches((rows, None))]
+    return pa.Table.from_batches(copies, rows.schema) if isinstance(rows, pa.Table) else copies[0]
 
-    def both(*tests: Callable[[pa.DataType], bool]) -> bool:
-        return all(any(test(side) for test in tests) for side in (given, wanted))
 
-    if both(types.is_list, types.is_large_list, types.is_fixed_size_list):
-        return _is_same_kind(given.value_type, wanted.value_type)
-    if both(types.is_struct):
-        pairs = list(zip(given, wanted, strict=False))
-        return len(given) == len(wanted) and all(a.name == b.name and _is_same_kind(a.type, b.type) for a, b in pairs)
-    if both(types.is_timestamp):
-        return (given.tz is None) == (wanted.tz is None)
-    return bool(
-        given == wanted
-        or types.is_null(given)
-        or both(types.is_integer, types.is_floating)
-        or both(types.is_decimal)
-        or both(types.is_duration)
-        or both(types.is_time)
-    )
+def _nests_structs(outer: pa.DataType) -> bool:
+    inner = [outer.field(position).type for position in range(outer.num_fields)]
+    return any(pa.types.is_struct(outer) and pa.types.is_struct(child) or _nests_structs(child) for child in inner)

@@ -1,6 +1,7 @@
 """Queries."""
 
 import json
+import threading
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -34,7 +35,7 @@ class Scan:
         return self._native().batches().schema()
 
     def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
-        return self._native().batches().stream()
+        return self._native().batches().stream(threading.current_thread() is threading.main_thread())
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return _each(self._native().batches())

@@ -30,6 +30,10 @@ class Snapshot(Mapping[str, Table]):
     def __len__(self) -> int:
         return len(self._tables)
 
+    # A mapping compares its values, which are new handles each time.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
     @property
     def versions(self) -> dict[str, int]:
         return {name: table.version for name, table in self._tables.items()}
@@ -42,7 +46,7 @@ class Snapshot(Mapping[str, Table]):
         """A table as a read-only pylance dataset."""
         import lance
 
-        return lance.dataset(namespace_client=self.namespace(), table_id=self._tables[name]._place().id())
+        return lance.dataset(namespace_client=self.namespace(), table_id=self._tables[name]._native().place().id())
 
     def namespace(self) -> "Namespace":
         """A read-only Lance namespace in which these versions are the latest."""

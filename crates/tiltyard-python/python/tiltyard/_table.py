@@ -12,7 +12,7 @@ from ._changes import Names, Parameters
 from ._handle import Handle
 from ._options import PerProcess, Seconds, Terms, encode, seconds
 from ._reports import CleanupReport, Compacted, Fragments, HistoryEntry, Index, Indexed, Outcome, Verification
-from ._rows import Capsule, Rows, source
+from ._rows import Capsule, Rows, in_memory, source
 from ._scan import Scan
 
 
@@ -30,7 +30,7 @@ class Table(Handle):
     @property
     def location(self) -> str:
         """The URL of the table's root."""
-        return self._place().url()
+        return self._native().place().url()
 
     @property
     def schema(self) -> pa.Schema:
@@ -248,7 +248,7 @@ class Table(Handle):
         return Verification._of(json.loads(self._place().verify(repair)))
 
     def _place(self) -> _native.Place:
-        return self._native().place()
+        return self._native().own_place()
 
     def _apply(
         self,
@@ -277,4 +277,5 @@ class GroupWriter:
 
     def append(self, rows: Rows, **terms: Unpack[Terms]) -> Outcome:
         """Returns once the rows are committed. Rows that do not fit fail this append and no other."""
-        return Outcome._of(json.loads(self._native().append(source(rows, lambda: self._table.schema), encode(terms))))
+        batch = in_memory(source(rows, lambda: self._table.schema))
+        return Outcome._of(json.loads(self._native().append(batch, encode(terms))))

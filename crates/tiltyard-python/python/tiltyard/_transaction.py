@@ -11,7 +11,7 @@ from . import _changes, _native
 from ._changes import Names, Parameters
 from ._paths import schema_at
 from ._reports import Fragments, Outcome
-from ._rows import Rows, settled
+from ._rows import Rows, Source, settled
 from ._scan import Scan
 from ._table import Table
 
@@ -33,6 +33,8 @@ class Transaction:
         self._catalog = catalog
         self._native = transaction
         self._namespace: Namespace | None = None
+        self._schemas: dict[str | Table, pa.Schema | None] = {}
+        self._first_rows: dict[str | Table, pa.Schema] = {}
         self._is_empty = True
         self._has_ended = False
         self.outcomes: dict[str, Outcome] = {}
@@ -45,14 +47,15 @@ class Transaction:
 
     def append(self, table: str | Table, rows: Rows | Fragments) -> None:
         """Adds rows, and creates the table if it is missing."""
-        self._apply(table, _changes.append(self._settled(rows, table), lambda: None))
+        self._apply(table, _changes.append(rows, lambda: self._schema(table), self._taker(table, rows)))
 
     def overwrite(self, table: str | Table, rows: Rows | Fragments) -> None:
-        self._apply(table, _changes.overwrite(self._settled(rows, None)))
+        self._schemas[table] = None
+        self._first_rows.pop(table, None)
+        self._apply(table, _changes.overwrite(rows, self._taker(table, rows)))
 
     def upsert(self, table: str | Table, rows: Rows, on: Names) -> None:
-        _changes.check_uniform(rows)
-        self._apply(table, _changes.upsert(self._settled(rows, table), on, lambda: None))
+        self._apply(table, _changes.upsert(rows, on, lambda: self._schema(table), self._taker(table, rows)))
 
     def delete(self, table: str | Table, where: str, *, params: Parameters = None) -> None:
         self._apply(table, _changes.delete(where, params))
@@ -132,14 +135,20 @@ class Transaction:
         self._native.apply(_target(table), changes)
         self._is_empty = self._is_empty and not changes
 
-    def _settled(self, rows: Any, table: str | Table | None) -> Any:
-        if isinstance(rows, Scan) or _changes.fragment_sets(rows) is not None:
-            return rows
-        if isinstance(rows, Table):
-            return rows.scan()
-        if isinstance(table, str):
-            return settled(rows, lambda: schema_at(self._catalog._native().place(table, True)))
-        return settled(rows, lambda: None if table is None else table.schema)
+    def _schema(self, table: str | Table) -> pa.Schema | None:
+        """The columns that the table will have by now, as far as they are known."""
+        if table not in self._schemas:
+            self._schemas[table] = (
+                table.schema if isinstance(table, Table) else schema_at(self._catalog._native().place(table, True))
+            )
+        return self._schemas[table] or self._first_rows.get(table)
+
+    def _taker(self, table: str | Table, given: object) -> _changes.Take:
+        def take(rows: Source) -> Source:
+            self._first_rows.setdefault(table, rows[0].schema)
+            return rows if isinstance(given, Scan | Table) else settled(rows)
+
+        return take
 
 
 def _target(table: str | Table) -> str | _native.Table:

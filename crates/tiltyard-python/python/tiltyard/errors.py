@@ -46,7 +46,7 @@ class OutcomeUnknownError(Error):
 
 
 class PartiallyAppliedError(Error):
-    """A writer that went around the catalog displaced part of a transaction. `Table.verify(repair=True)` settles it."""
+    """A writer that went around the catalog displaced part of a transaction. `Catalog.verify` can repair it."""
 
     applied: list[str]
     missing: list[str]

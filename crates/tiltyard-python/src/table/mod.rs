@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde_json::json;
 use tiltyard::commit::already_applied;
-use tiltyard::{Compaction, Dataset, Result};
+use tiltyard::{Compaction, Dataset, Error, Result};
 
 pub(crate) use indices::Indices;
 pub(crate) use place::Place;
@@ -66,6 +66,14 @@ impl Table {
 
     fn place(&self) -> PyResult<Place> {
         Ok(self.dataset()?.table().clone().into())
+    }
+
+    /// The same, unless another table is there by now. A damaged one must still be reached.
+    fn own_place(&self, py: Python<'_>) -> PyResult<Place> {
+        self.call(py, async |dataset| match dataset.table().latest_after(&dataset.snapshot()).await {
+            Err(replaced @ Error::Conflict(_)) => Err(replaced),
+            _ => Ok(dataset.table().clone().into()),
+        })
     }
 
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {

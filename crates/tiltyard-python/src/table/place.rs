@@ -16,12 +16,6 @@ use crate::runtime::{Owned, run};
 #[pyclass(frozen, module = "tiltyard._native")]
 pub(crate) struct Place(Owned<tiltyard::Table>);
 
-#[derive(FromPyObject)]
-enum Version {
-    Number(u64),
-    Tag(String),
-}
-
 impl From<tiltyard::Table> for Place {
     fn from(table: tiltyard::Table) -> Self {
         Self(Owned::new(table))
@@ -49,11 +43,12 @@ impl Place {
         Ok(self.0.get().or_raise()?.name().unwrap_or_default().parts().to_vec())
     }
 
-    fn open(&self, py: Python<'_>, version: Option<Version>) -> PyResult<Table> {
-        let at = version.map_or(At::Latest, |version| match version {
-            Version::Number(number) => At::Version(number),
-            Version::Tag(name) => At::Tag(name),
-        });
+    fn open(&self, py: Python<'_>, version: Option<Bound<'_, PyAny>>) -> PyResult<Table> {
+        let at = match version {
+            Some(version) => version.extract().map(At::Tag).or_else(|_| version.extract().map(At::Version)).ok(),
+            None => Some(At::Latest),
+        };
+        let at = at.ok_or_else(|| Error::invalid_input("a version is a number from 1 on, or a tag")).or_raise()?;
         self.call(py, async |table| Dataset::open_at(table, at).await).map(Table::from)
     }
 

@@ -57,8 +57,8 @@ pub(super) struct Staged {
     pub(super) version: u64,
     pub(super) bytes: Bytes,
     pub(super) action: Action,
-    /// The version that its writer's handle was at, if its transaction says so.
-    pub(super) read_version: Option<u64>,
+    pub(super) manifest: Manifest,
+    pub(super) transaction: Option<pb::Transaction>,
     path: Path,
 }
 
@@ -85,11 +85,11 @@ impl Staged {
         if manifest.version != version {
             return Err(invalid(format!("it holds version {}", manifest.version)));
         }
-        let record = transaction(storage, &manifest, budget).await?;
-        let (operation, read_version) = (record.as_ref().and_then(OperationKind::of), record.map(|it| it.read_version));
+        let transaction = transaction(storage, &manifest, budget).await?;
+        let operation = transaction.as_ref().and_then(OperationKind::of);
         let action =
             Action::Commit { version, operation, transaction_id: manifest.transaction_id().map(str::to_owned) };
-        Ok(Self { table, naming, version, bytes, action, read_version, path })
+        Ok(Self { table, naming, version, bytes, action, manifest, transaction, path })
     }
 
     /// Replaces the staged file, which has been published, with a receipt. If that fails, cleanup removes it later.

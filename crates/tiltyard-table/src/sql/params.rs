@@ -104,7 +104,7 @@ fn constant(values: &dyn Array, row: usize, depth: usize) -> Outcome<String> {
         _ if value.logical_null_count() > 0 => "NULL".into(),
         plain if plain.is_integer() || plain.is_decimal() || *plain == Boolean => shown()?,
         Float16 | Float32 | Float64 => match as_type(&Float64)?.as_primitive::<Float64Type>().value(0) {
-            float if float == 0.0 || PLAIN_FLOATS.contains(&float.abs()) => format!("{float:?}"),
+            float if float.to_bits() == 0 || PLAIN_FLOATS.contains(&float.abs()) => format!("{float:?}"),
             float => format!("CAST('{float:e}' AS double)"),
         },
         Utf8 | LargeUtf8 | Utf8View => quoted(&shown()?),

@@ -287,6 +287,9 @@ async fn by_table(
             });
         }
         let work = &mut all[position];
+        if let Some((adoption, dataset)) = work.staged.adoption().zip(dataset.as_ref()) {
+            adoption.check_same_base(&dataset.snapshot())?;
+        }
         work.datasets.extend(dataset);
         match step {
             Step::Change(change, commits) => {

@@ -43,12 +43,17 @@ impl Adoption {
     /// `None` if nothing has been committed to the copy.
     pub(super) async fn read(name: &Name, copy: PrivateCopy) -> Result<Option<Self>> {
         let first = copy.base.as_ref().map_or(0, Snapshot::version) + 1;
+        let refuse = |what: String| Error::unsupported(format!("table {name}: a transaction cannot hold {what}"));
+        let references = copy.folder.path("_refs")?;
+        let (latest, references) = futures::try_join!(copy.folder.latest_version(), copy.folder.list(&references))?;
+        if !references.is_empty() {
+            return Err(refuse("a tag or a branch: make it outside".into()));
+        }
         // A writer that goes around the catalog makes versions too, and a drop of the table removes them all.
-        let latest = copy.folder.latest_version().await?.unwrap_or(0).max(copy.acknowledged);
+        let latest = latest.unwrap_or(0).max(copy.acknowledged);
         if latest < first {
             return Ok(None);
         }
-        let refuse = |what: String| Error::unsupported(format!("table {name}: a transaction cannot hold {what}"));
         let (kinds, filters, counts, keys, upserted, moved) = Default::default();
         let last = copy.base.as_ref().map_or_else(|| Manifest::new(Default::default(), ""), |it| it.manifest().clone());
         let mut adoption = Self { copy, last, kinds, filters, counts, keys, upserted, moved };
@@ -64,8 +69,10 @@ impl Adoption {
             })?;
         }
         let mut own = adoption.last.clone();
-        own.reader_flags &= !flags::BASE_PATHS;
-        own.writer_flags &= !flags::BASE_PATHS;
+        if adoption.copy.base.is_some() {
+            own.reader_flags &= !flags::BASE_PATHS;
+            own.writer_flags &= !flags::BASE_PATHS;
+        }
         flags::check_writable(&own).map_err(|cause| refuse(format!("this table. {cause}")))?;
         Ok(Some(adoption))
     }
@@ -94,6 +101,9 @@ impl Adoption {
         let (before, after) = (live_rows(&self.last)?, live_rows(&next)?);
         let kind = OperationKind::of(&record);
         match record.operation {
+            Some(Recorded::Overwrite(overwrite)) if !overwrite.config_upsert_values.is_empty() => {
+                return Err(Error::unsupported("a new table's config: set that afterwards"));
+            }
             Some(Recorded::Overwrite(_)) => self.counts = RowCounts { inserted: after, ..RowCounts::default() },
             Some(Recorded::Append(_)) => self.counts.inserted += after.saturating_sub(before),
             Some(Recorded::Delete(delete)) => {
@@ -129,6 +139,17 @@ impl Adoption {
 
     pub(in crate::write) fn base(&self) -> Option<&Snapshot> {
         self.copy.base.as_ref()
+    }
+
+    /// The table's other changes are worked out on this work's version, so none may rest on another.
+    pub(in crate::write) fn check_same_base(&self, other: &Snapshot) -> Result<()> {
+        let identity = |version: &Snapshot| (version.version(), version.manifest().timestamp);
+        if self.base().map(identity) == Some(identity(other)) {
+            return Ok(());
+        }
+        let reason = "a handle in the transaction is at another version than LanceDB or pylance has opened";
+        let later = self.base().map_or(0, Snapshot::version).max(other.version());
+        Err(Conflict::retryable(self.copy.table.storage(), later, reason).over(Overlap::Version))
     }
 
     pub(in crate::write) fn started(&self) -> SystemTime {

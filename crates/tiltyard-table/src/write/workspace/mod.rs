@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
 use tiltyard_commit::{
     Attempt, Catalog, CommitHandler, Error, Name, Page, Properties, Proposal, Result, Snapshot, Storage, Subject,
@@ -86,7 +87,11 @@ impl Workspace {
 
     /// The folder of the table's copy, which is made on first use. With `is_new` there must be no such table.
     async fn folder_of(&self, name: &Name, is_new: bool) -> Result<Storage> {
-        let mut state = self.shared.open().await?;
+        let mut state = match self.shared.open().await {
+            Ok(state) => state,
+            // The handle that asks has most likely written files again.
+            Err(closed) => return self.remove().map(|()| Err(closed)).await,
+        };
         let copy = match state.copies.get(name) {
             Some(copy) if is_new && copy.folder.latest_version().await?.is_some() => None,
             Some(copy) => return Ok(copy.folder.clone()),
