@@ -86,11 +86,16 @@ struct Survey {
     archives: BTreeSet<Uuid>,
     /// Every version, if the table is a catalog's.
     opened: Vec<Opened>,
+    /// The numbers of the versions that stay.
+    kept: BTreeSet<u64>,
+    /// Whether a version that is being restored could not be read, so that any file may be needed.
+    has_blind_spot: bool,
 }
 
 impl Survey {
     fn keep(&mut self, version: &Snapshot) -> Result<()> {
         self.archives.extend(keys::archived(version.manifest())?.map(|(root, _)| root));
+        self.kept.insert(version.version());
         self.needed.add(version.manifest())
     }
 }
@@ -235,6 +240,8 @@ impl Table {
             let names = storage.names(&storage.versions_dir(), usize::MAX).await?;
             let listed = names.iter().filter_map(|name| parse_manifest_name(name));
             let mut slots: BTreeSet<Slot> = listed.map(|(naming, version)| Slot { version, naming }).collect();
+            // A drop heeds no pins, and may fail. A restore of a version that it took has a pin now, or has landed.
+            let (pinned, _) = retention::pins(storage).await?;
             // A listing beside another cleanup can miss a version. The latest, at least, must be counted.
             let latest = self.latest_after(head).await?;
             self.check_writable(&latest)?;
@@ -242,7 +249,7 @@ impl Table {
             slots.extend((head.version()..latest.version()).map(|version| Slot { version, ..head.slot() }));
 
             let mut complete = true;
-            let mut descendant = latest;
+            let mut descendant = latest.clone();
             let newest_first = slots.into_iter().rev().filter(|slot| !surveyed.contains(slot)).collect();
             let mut manifests = read_each(storage, newest_first);
             while let Some((slot, snapshot)) = manifests.try_next().await? {
@@ -272,6 +279,8 @@ impl Table {
                 }
             }
             if complete {
+                let is_unread = |version: u64| !is_doomed(version) && !survey.kept.contains(&version);
+                survey.has_blind_spot = pinned.into_iter().any(|pin| pin < latest.version() && is_unread(pin));
                 return Ok(survey);
             }
             if !backoff.wait().await {
@@ -295,13 +304,14 @@ impl Table {
             staying.extend(listed.iter().filter(|_| !survey.opened.is_empty()).map(|file| file.location.clone()));
             unneeded.extend(listed.into_iter().filter(|file| {
                 relative(&file.location, storage.root()).is_some_and(|name| {
-                    !survey.needed.contains(name)
+                    !survey.has_blind_spot
+                        && !survey.needed.contains(name)
                         && (survey.released.contains(name) || is_old(file) && looks_like_table_file(name))
                 })
             }));
         }
         let mut nodes = storage.list(&storage.join([OWN_DIR, KEY_ARCHIVE])).await?;
-        nodes.retain(is_old);
+        nodes.retain(|node| is_old(node) && !survey.has_blind_spot);
         if !nodes.is_empty() {
             let (needed, damage) = Archive::survey(storage, survey.archives.clone()).await?;
             let is_unneeded = |name: &str| name.parse().is_ok_and(|id| damage.is_empty() && !needed.contains(&id));
