@@ -18,7 +18,7 @@ pub(crate) const PINS: &str = "pins";
 /// Within it, the idempotency keys that have left the manifest.
 pub(crate) const KEY_ARCHIVE: &str = "keys";
 
-/// Within it, a note from each drop that is under way or was interrupted: `<table id>-<last version>`.
+/// Within it, a note from each drop whose table may still have files: `<table id>-<last version>`.
 pub(crate) const DROPS: &str = "drops";
 
 /// Ends the data files that are written for a table that does not exist yet.

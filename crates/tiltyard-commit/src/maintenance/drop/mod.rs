@@ -3,32 +3,23 @@
 //! A drop can be held up for any time, while someone else finishes it and a new table is created. So it makes sure that
 //! the table is still the same one after each listing, and deletes what a new table would name alike on condition.
 
-use std::collections::BTreeSet;
-use std::time::SystemTime;
+mod files;
 
-use futures::TryStreamExt;
+use std::collections::BTreeSet;
+
 use object_store::ObjectMeta;
 use object_store::path::Path;
-use tiltyard_format::Naming;
-use tiltyard_format::names::{
-    DATA_DIR, DELETIONS_DIR, TRANSACTIONS_DIR, VERSION_HINT, VERSIONS_DIR, parse_manifest_name, parse_staging_name,
-};
+use tiltyard_format::names::VERSIONS_DIR;
 
-use super::references::{References, is_uuid, looks_like_table_file};
+use self::files::{BRANCHES_DIR, is_needed_meanwhile, is_of_a_creation, is_within, marks_a_table, paths, take};
 use crate::head::{Purpose, all_slots, write_hint};
 use crate::protocol::guard::REMOVAL_DELAY;
 use crate::snapshot::Slot;
-use crate::storage::layout::{
-    DROPS, FAIRNESS_HINT, FIRST_FILE_SUFFIX, FLOORS, KEY_ARCHIVE, OWN_DIR, PINS, UNNAMED_FILE_GRACE,
-};
+use crate::storage::layout::{DROPS, FLOORS, OWN_DIR};
 use crate::storage::{is_same_file, relative};
 use crate::table::ancestry::check_same_table;
-use crate::table::history::read_each;
-use crate::table::tags::{BRANCHES, REFS_DIR, TAGS};
+use crate::table::tags::REFS_DIR;
 use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Storage, Table, commit_log};
-
-const BRANCHES_DIR: &str = "tree";
-const RESERVED: &str = ".lance-reserved";
 
 /// The table that a drop is of.
 struct Doomed {
@@ -37,9 +28,6 @@ struct Doomed {
     /// A damaged table can be dropped too.
     head: Result<Snapshot>,
 }
-
-/// The files at the table's place, by their paths from its root.
-type Listing = Vec<(String, ObjectMeta)>;
 
 impl Table {
     /// Removes the table: its versions, tags, branches and files, and its records in the manifest store. Files that
@@ -77,8 +65,6 @@ impl Table {
         // Only their refs show that these are branches.
         storage.delete_unchanged(&take(&mut files, |name| is_within(name, &[BRANCHES_DIR]))).await?;
         // What a new table must not inherit goes before the last version does.
-        let is_needed_meanwhile =
-            |name: &str| [KEY_ARCHIVE, DROPS, FLOORS, PINS].iter().any(|own| is_within(name, &[OWN_DIR, own]));
         let is_inherited =
             |name: &str| is_within(name, &[REFS_DIR]) || is_within(name, &[OWN_DIR]) && !is_needed_meanwhile(name);
         storage.delete_unchanged(&take(&mut files, is_inherited)).await?;
@@ -88,8 +74,7 @@ impl Table {
         let staged = paths(versions).into_iter().chain(record.map(|record| record.path)).filter(is_staged);
         storage.delete_all(&staged.collect::<Vec<_>>()).await?;
 
-        let (earlier_notes, mut notes) =
-            (paths(take(&mut files, |name| is_within(name, &[OWN_DIR, DROPS]))), Vec::new());
+        let (mut notes, mut has_listed_all) = (Vec::new(), true);
         let own = files.iter().map(|(name, _)| name.as_str()).filter(|name| is_of_a_creation(name));
         let own = own.collect::<Vec<_>>().join("\n");
         if let Some(doomed) = &doomed {
@@ -99,21 +84,15 @@ impl Table {
                 storage.env().clock().sleep(REMOVAL_DELAY).await;
                 self.remove_versions(doomed, &own, &mut notes).await?;
             }
-            // Writers may have added files since. Those of a new table are among them only once it has a version.
-            let mut now = self.list_files(Some(doomed)).await?;
-            if self.is_still(None).await? {
-                now.retain(|(name, _)| {
-                    !is_within(name, &[VERSIONS_DIR]) && (looks_like_table_file(name) || is_needed_meanwhile(name))
-                });
-                let known: BTreeSet<&String> = files.iter().map(|(name, _)| name).collect();
-                now.retain(|(name, _)| !known.contains(name));
-                files.extend(without_unclaimed_data(storage, now).await?);
-            } else if let Err(damage) = &doomed.head {
-                // There is no telling whether that is a new table, or needs these files.
-                return Err(damage.clone());
+            has_listed_all = self.add_late_files(doomed, &mut files).await?;
+            // What was in the way may be no new table, but one more late version.
+            if !has_listed_all {
+                self.remove_versions(doomed, &own, &mut notes).await?;
+                has_listed_all = self.add_late_files(doomed, &mut files).await?;
             }
         }
         storage.delete(&storage.hint_path()).await?;
+        let listed_notes = paths(take(&mut files, |name| is_within(name, &[OWN_DIR, DROPS])));
         let marks = take(&mut files, |name| !name.contains('/') || is_within(name, &[OWN_DIR, FLOORS]));
         let mut rest = Vec::from_iter(files.into_iter().map(|(_, file)| file.location).collect::<BTreeSet<_>>());
         rest.sort_by_key(|path| path.extension() == Some("txn"));
@@ -123,7 +102,10 @@ impl Table {
             self.remove_versions(doomed, &own, &mut notes).await?;
         }
         storage.delete_unchanged(&marks).await?;
-        storage.delete_all(&[earlier_notes, notes].concat()).await?;
+        // While any of the table's files may be left, only a note gives its strays away.
+        if has_listed_all {
+            storage.delete_all(&Vec::from_iter(BTreeSet::from_iter(notes.into_iter().chain(listed_notes)))).await?;
+        }
         storage.remove_leftovers(started, false).await?;
         storage.remove_empty_directories(storage.root()).await
     }
@@ -159,47 +141,6 @@ impl Table {
             Err(Error::Corrupt(_) | Error::Unsupported(_)) if is_in_place().await? => Ok(true),
             Err(error) => Err(error),
         }
-    }
-
-    /// The files to remove.
-    async fn list_files(&self, doomed: Option<&Doomed>) -> Result<Listing> {
-        let (storage, mut named) = (self.storage(), References::default());
-        if let Some(head) = doomed.and_then(|doomed| doomed.head.as_ref().ok()) {
-            _ = named.add(head.manifest());
-        }
-        let located = |file: ObjectMeta| Some((relative(&file.location, storage.root())?.to_owned(), file));
-        let mut files: Listing = storage.list(storage.root()).await?.into_iter().filter_map(located).collect();
-        let branches: Vec<String> = files.iter().filter_map(|(name, _)| branch_directory(name)).collect();
-        let is_of_a_branch = |name: &str| branches.iter().filter_map(|branch| name.strip_prefix(branch)).any(is_lances);
-        files.retain(|(name, _)| named.contains(name) || is_lances(name) || is_of_a_branch(name));
-
-        let cutoff = storage.env().clock().now().checked_sub(UNNAMED_FILE_GRACE).unwrap_or(SystemTime::UNIX_EPOCH);
-        let is_young = |file: &ObjectMeta| SystemTime::from(file.last_modified) >= cutoff;
-        let unclaimed =
-            files.iter().filter(|(name, file)| is_of_a_creation(name) && is_young(file) && !named.contains(name));
-        let mut spared: BTreeSet<String> = unclaimed.map(|(name, _)| name.clone()).collect();
-        for (_, note) in files.iter().filter(|(name, _)| is_within(name, &[OWN_DIR, DROPS])) {
-            let note = storage.read_if_present(&note.location).await?.unwrap_or((Default::default(), note.clone())).0;
-            String::from_utf8_lossy(&note).lines().for_each(|name| _ = spared.remove(name));
-        }
-        if doomed.is_some() {
-            let slots =
-                files.iter().filter_map(|(name, _)| Slot::of(name.strip_prefix(VERSIONS_DIR)?.strip_prefix('/')?));
-            claim_for_versions(storage, slots.collect(), &mut spared).await?;
-        }
-        // A creation that has ended up in this table must not come back by a late claim, without its files.
-        for (name, file) in files.iter().filter(|(name, _)| is_within(name, &[VERSIONS_DIR])) {
-            let first = Slot { version: 1, naming: Naming::V2 };
-            if spared.contains(name)
-                && let Ok(Some(staged)) = Snapshot::read_from(storage, first, file.location.clone()).await
-                && let Some(data) = staged.first_data_file(storage)?
-                && !relative(&data, storage.root()).is_some_and(|data| spared.contains(data))
-            {
-                spared.remove(name);
-            }
-        }
-        files.retain(|(name, _)| !spared.contains(name));
-        Ok(files)
     }
 
     async fn forget_records(&self, doomed: Option<&Doomed>) -> Result<()> {
@@ -267,86 +208,4 @@ async fn of_the_same_table(storage: &Storage, one: &ObjectMeta, others: Vec<Obje
         }
     }
     Ok(same)
-}
-
-/// Leaves out the data files that no transaction among `files` names. Another program may be creating a table with them.
-async fn without_unclaimed_data(storage: &Storage, mut files: Listing) -> Result<Listing> {
-    let mut records = String::new();
-    for (_, file) in files.iter().filter(|(name, _)| is_within(name, &[TRANSACTIONS_DIR])) {
-        let record = storage.read_if_present(&file.location).await?;
-        records.extend(record.iter().map(|(bytes, _)| String::from_utf8_lossy(bytes)));
-    }
-    let is_claimed = |file: &ObjectMeta| file.location.filename().is_some_and(|name| records.contains(name));
-    files.retain(|(name, file)| !is_within(name, &[DATA_DIR]) || is_claimed(file));
-    Ok(files)
-}
-
-/// Takes out of `files` those that one of these versions names. As a rule the oldest names them all.
-async fn claim_for_versions(storage: &Storage, slots: BTreeSet<Slot>, files: &mut BTreeSet<String>) -> Result<()> {
-    let (mut manifests, mut named) = (read_each(storage, slots.into_iter().collect()), References::default());
-    while !files.is_empty() {
-        match manifests.try_next().await {
-            Ok(Some((_, Some(version)))) => _ = named.add(version.manifest()),
-            Ok(Some((_, None))) | Err(Error::Corrupt(_) | Error::Unsupported(_)) => {}
-            Ok(None) => break,
-            Err(error) => return Err(error),
-        }
-        files.retain(|name| !named.contains(name));
-    }
-    Ok(())
-}
-
-fn take(files: &mut Listing, is_taken: impl Fn(&str) -> bool) -> Vec<ObjectMeta> {
-    files.extract_if(.., |(name, _)| is_taken(name)).map(|(_, file)| file).collect()
-}
-
-fn paths(files: Vec<ObjectMeta>) -> Vec<Path> {
-    files.into_iter().map(|file| file.location).collect()
-}
-
-fn is_within(relative: &str, directory: &[&str]) -> bool {
-    directory.iter().try_fold(relative, |rest, part| rest.strip_prefix(part)?.strip_prefix('/')).is_some()
-}
-
-/// Whether a file was written by a commit that found no table.
-fn is_of_a_creation(relative: &str) -> bool {
-    match relative.split_once('/') {
-        Some((DATA_DIR, name)) => name.ends_with(FIRST_FILE_SUFFIX),
-        Some((TRANSACTIONS_DIR, name)) => name.starts_with("0-"),
-        Some((VERSIONS_DIR, name)) => parse_staging_name(name).is_some_and(|(_, version)| version == 1),
-        _ => false,
-    }
-}
-
-/// Where the branch that this file names is kept, as a table of its own.
-fn branch_directory(relative: &str) -> Option<String> {
-    let name = relative.strip_prefix(&format!("{REFS_DIR}/{BRANCHES}/"))?.strip_suffix(".json")?;
-    Some(format!("{BRANCHES_DIR}/{}/", name.replace("%2F", "/")))
-}
-
-/// Whether only a table, whole or half dropped, has such a file. Other programs have a `data/` or a `1.manifest` too.
-fn marks_a_table(relative: &str) -> bool {
-    match relative.split_once('/') {
-        Some((VERSIONS_DIR, name)) => {
-            parse_staging_name(name).is_some() || matches!(parse_manifest_name(name), Some((Naming::V2, _)))
-        }
-        Some((TRANSACTIONS_DIR, _)) => looks_like_table_file(relative),
-        _ => relative == RESERVED || is_within(relative, &[OWN_DIR, DROPS]),
-    }
-}
-
-/// Whether Lance or Tiltyard writes a file of this name. People keep their own in any of a table's directories.
-fn is_lances(relative: &str) -> bool {
-    match relative.split('/').collect::<Vec<_>>().as_slice() {
-        [DATA_DIR | DELETIONS_DIR | TRANSACTIONS_DIR | VERSIONS_DIR, name] if name.starts_with(".tmp") => true,
-        [DATA_DIR, _, name] => name.ends_with(".blob"),
-        [VERSIONS_DIR, name] => {
-            parse_manifest_name(name).or(parse_staging_name(name)).is_some()
-                || [VERSION_HINT, FAIRNESS_HINT].contains(name)
-        }
-        [REFS_DIR, TAGS | BRANCHES, name] => name.ends_with(".json"),
-        ["_mem_wal", shard, _, ..] => is_uuid(shard),
-        [OWN_DIR, _, ..] | ["_latest.manifest" | RESERVED | ".lance-deregistered"] => true,
-        _ => looks_like_table_file(relative),
-    }
 }
