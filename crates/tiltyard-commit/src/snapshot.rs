@@ -182,10 +182,11 @@ impl Snapshot {
         self.manifest.transaction_id()?.parse().ok()
     }
 
-    /// The oldest of its data files.
+    /// The oldest of its data files, unless that lies in another table.
     pub(crate) fn first_data_file(&self, table: &Storage) -> Result<Option<Path>> {
         let oldest = self.manifest.fragments.iter().next().map(|fragment| fragment.decode()).transpose()?;
-        Ok(oldest.and_then(|fragment| Some(table.data_path(&fragment.files.first()?.path))))
+        let file = oldest.and_then(|fragment| fragment.files.into_iter().next());
+        Ok(file.filter(|file| file.base_id.is_none()).map(|file| table.data_path(&file.path)))
     }
 
     /// Files that stay for as long as this is the latest version, and that a drop removes.

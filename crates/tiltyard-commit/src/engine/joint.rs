@@ -92,7 +92,7 @@ pub(super) fn complete<'a>(table: &'a Table, record: &'a Record) -> BoxFuture<'a
         };
         let (staged, id) = (&displaced.manifest, displaced.id);
         let proposal = Proposal::new(storage, staged.naming(), record.version, displaced.bytes.clone());
-        let seen = Observed { head: displaced.base.clone(), previous: None, turn: None, at: storage.env().moment() };
+        let seen = Observed::of(displaced.base.clone(), storage.env().moment());
         let strict = table.clone().with_strict_guard(true);
         let candidate = Candidate::new(&strict, proposal, staged.clone(), &seen, true)?;
 

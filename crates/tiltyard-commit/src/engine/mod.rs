@@ -3,11 +3,12 @@
 //! | Step | Where |
 //! |-|-|
 //! | stage a job, and stage it again after a conflict | here, with [`staging`] |
-//! | rebase the plan onto the heads, and again after a lost race | [`rebase`], with [`table_commit`] and [`manifest`] |
+//! | rebase the plan onto the heads, and again after a lost race | [`rebase`], with [`table_commit`], [`creation`] and [`manifest`] |
 //! | send the manifests until it is known whether they landed | [`publish`], with [`verify`] |
 //! | finish a commit over several tables, whoever began it | [`joint`], with [`displaced`] |
 //! | delete the staged files that no version names | [`sweep`] |
 
+mod creation;
 mod displaced;
 mod exposed;
 mod fairness;

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::joint::{self, Completion};
 use super::verify::{Finding, untraceable, verify};
 use crate::env::Moment;
+use crate::fragments::share_a_file;
 use crate::handler::together;
 use crate::head::{Basis, Observed, write_hint};
 use crate::protocol::decide::{self, Sent, Standing, Verdict};
@@ -37,6 +38,17 @@ impl<'a> Candidate<'a> {
         seen: &Observed,
         is_joint: bool,
     ) -> Result<Self> {
+        if let Some(lost) = &seen.lost_file
+            && snapshot.first_data_file(table.storage())?.as_ref() == Some(lost)
+        {
+            return Err(Error::Corrupt(format!(
+                "the latest version of {} needs {}, which is missing, so nothing was committed. If the table was \
+                 dropped, that version arrived afterwards: drop it again. Otherwise put the file back, or overwrite \
+                 the table",
+                table.storage(),
+                table.storage().describe(lost)
+            )));
+        }
         let witnesses = if seen.head.is_none() { snapshot.witnesses(table.storage())? } else { Vec::new() };
         proposal.basis = Some(Basis { heads: table.heads.clone(), head: seen.head.clone(), witnesses });
         let (table, bounded) = (table.clone().without_deadline(), table.storage());
@@ -47,10 +59,11 @@ impl<'a> Candidate<'a> {
         self.snapshot.transaction_id().unwrap_or_default()
     }
 
-    /// Whether its first fragment is older than it is.
+    /// Whether it has its first fragment from its predecessor. A restore may have it from a later table in that place.
     pub(super) fn inherits_files(&self) -> bool {
-        let inherited = self.predecessor.as_ref().and_then(|before| before.manifest().max_fragment_id);
-        self.snapshot.manifest().fragments.iter().next().is_some_and(|first| Some(first.id()) <= inherited)
+        let Some(first) = self.snapshot.manifest().fragments.iter().next() else { return false };
+        let before = self.predecessor.as_ref().and_then(|before| before.manifest().fragments.get(first.id()));
+        before.is_some_and(|before| share_a_file(&before, &first).unwrap_or(false))
     }
 }
 
@@ -184,8 +197,7 @@ async fn announce(candidate: &Candidate<'_>, finding: Finding) -> Committed {
     let (storage, Finding { version, snapshot, later, has_looked, .. }) = (candidate.table.storage(), finding);
     if later.is_none() {
         if !has_looked {
-            let head = Some(snapshot.clone());
-            candidate.table.heads.remember(Observed { head, previous: None, turn: None, at: candidate.seen_at });
+            candidate.table.heads.remember(Observed::of(Some(snapshot.clone()), candidate.seen_at));
         }
         let hinted = async {
             write_hint(storage, version).await?;

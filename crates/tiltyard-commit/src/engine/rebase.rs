@@ -122,6 +122,11 @@ impl Commit {
     }
 
     async fn attempt(&mut self, heads: &mut [Observed]) -> Result<Race> {
+        if let ([part], [seen]) = (self.parts.as_slice(), &*heads)
+            && let Some(committed) = part.landed_late(seen)
+        {
+            return Ok(Race::Won(vec![committed]));
+        }
         match self.replay(heads).await {
             Ok(Some(committed)) => return Ok(Race::Won(committed)),
             Ok(None) => {}
@@ -164,7 +169,9 @@ impl Commit {
 
     /// The result of a commit whose keys or sequence numbers the tables have already.
     async fn replay(&self, heads: &mut [Observed]) -> Result<Option<Vec<Committed>>> {
-        if !replay::is_suspected(&self.terms(heads).await?).await? {
+        let terms = self.terms(heads).await?;
+        let mut known = self.parts.iter().zip(&*heads).filter_map(|(part, seen)| Some((part, seen.head.as_ref()?)));
+        if !known.any(|(part, head)| part.may_have_keys(head)) || !replay::is_suspected(&terms).await? {
             return Ok(None);
         }
         // A head that was read for a race may be an orphan. Read now, they all show a commit that one of them showed.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use uuid::Uuid;
 
 use super::Staging;
@@ -37,10 +37,43 @@ pub async fn already_applied(tables: &[Table], options: &CommitOptions) -> Resul
 
 /// The result of a job that need not be staged.
 pub(super) async fn on_latest(tables: &[Staging]) -> Result<Option<Vec<Committed>>> {
-    // Only the plan can tell whether a table without keys is written.
-    if !tables.iter().all(|staging| staging.options.runs_once()) {
+    if !are_all_keyed(tables) {
         return Ok(None);
     }
+    Ok(ask_latest(tables).await?.0)
+}
+
+/// Spares a job its work if the keys that its bases have still count: a restore may have rewound them.
+pub(super) async fn before_staging(tables: &mut [Staging]) -> Result<Option<Vec<Committed>>> {
+    if !are_all_keyed(tables) || !join_all(tables.iter().map(base_has_keys)).await.contains(&true) {
+        return Ok(None);
+    }
+    let (answer, heads) = ask_latest(tables).await?;
+    tables.iter_mut().zip(heads).for_each(|(staging, head)| staging.move_to(head));
+    Ok(answer)
+}
+
+/// Only the plan can tell whether a table without keys is written.
+fn are_all_keyed(tables: &[Staging]) -> bool {
+    tables.iter().all(|staging| staging.options.runs_once())
+}
+
+/// An error comes again when the commit looks at the head.
+async fn base_has_keys(staging: &Staging) -> bool {
+    let (Some(base), storage) = (staging.base(), staging.table.storage()) else { return false };
+    // Where requests are dear, the archive is read beside the commit's first ones, which saves a round trip.
+    if !storage.capabilities().cheap_requests {
+        return keys::recently_applied(base.manifest(), &staging.options).is_ok_and(|found| found != Applied::None);
+    }
+    let applied = staging.table.archive.applied(storage, base.manifest(), &staging.options).await;
+    if matches!(applied, Ok(Applied::None)) {
+        staging.lacks_keys.get_or_init(|| base.clone());
+    }
+    applied.is_ok_and(|found| found != Applied::None)
+}
+
+/// What the tables' latest versions say of the keys, and those versions.
+async fn ask_latest(tables: &[Staging]) -> Result<(Option<Vec<Committed>>, Vec<Option<Snapshot>>)> {
     try_join_all(tables.iter().map(|staging| staging.table.admit(Intent::Commit))).await?;
     let read = || try_join_all(tables.iter().map(Staging::latest));
     let mut heads = read().await?;
@@ -48,29 +81,7 @@ pub(super) async fn on_latest(tables: &[Staging]) -> Result<Option<Vec<Committed
         heads = read().await?;
     }
     let terms = tables.iter().zip(&heads).map(|(staging, head)| (&staging.table, &staging.options, head.as_ref()));
-    answer(&terms.collect::<Vec<_>>(), None).await
-}
-
-/// Spares a job its work if the keys that its bases have still count: a restore may have rewound them.
-pub(super) async fn before_staging(tables: &mut [Staging]) -> Result<Option<Vec<Committed>>> {
-    let mut is_suspected = false;
-    for staging in tables.iter() {
-        let (Some(base), storage) = (staging.base().map(Snapshot::manifest), staging.table.storage()) else { continue };
-        // Elsewhere the archive is read beside the commit's first requests, which saves a round trip.
-        let applied = match storage.capabilities().cheap_requests {
-            true => staging.table.archive.applied(storage, base, &staging.options).await,
-            false => keys::recently_applied(base, &staging.options),
-        };
-        is_suspected |= applied.is_ok_and(|applied| applied != Applied::None);
-    }
-    if !is_suspected || !tables.iter().all(|staging| staging.options.runs_once()) {
-        return Ok(None);
-    }
-    let answer = on_latest(tables).await?;
-    if answer.is_none() {
-        try_join_all(tables.iter_mut().map(Staging::refresh)).await?;
-    }
-    Ok(answer)
+    Ok((answer(&terms.collect::<Vec<_>>(), None).await?, heads))
 }
 
 /// The result of the commit `id`, unless its keys are new. All heads must have been read after any that had the keys.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -22,13 +22,22 @@ pub struct Staging {
     pub(super) options: CommitOptions,
     pub(super) files: StagedFiles,
     pub(super) reserved: Range<u64>,
+    /// A version that has none of the keys and sequence numbers of `options`.
+    pub(super) lacks_keys: OnceLock<Snapshot>,
 }
 
 impl Staging {
     /// Starts from the latest version of `table`, if it has one.
     pub fn new(table: Table) -> Self {
         let files = StagedFiles::new(table.storage());
-        Self { table, base: None, options: CommitOptions::default(), files, reserved: 0..0 }
+        Self {
+            table,
+            base: None,
+            options: CommitOptions::default(),
+            files,
+            reserved: 0..0,
+            lacks_keys: OnceLock::new(),
+        }
     }
 
     /// Starts from this version, or from there being no table.
@@ -83,11 +92,15 @@ impl Staging {
     /// Moves to the latest version, and tells whether that is another one. It is a conflict if it is another table's.
     pub(super) async fn refresh(&mut self) -> Result<bool> {
         let (known, latest) = (self.base().cloned(), self.table.latest_if_exists().await?);
-        (self.base, self.reserved) = (Some(latest), 0..0);
+        self.move_to(latest);
         if let Some(known) = &known {
             ancestry::check_same_table(self.table.storage(), known, self.existing()?).await?;
         }
         Ok(self.base().map(Snapshot::version) != known.as_ref().map(Snapshot::version))
+    }
+
+    pub(super) fn move_to(&mut self, base: Option<Snapshot>) {
+        (self.base, self.reserved, self.lacks_keys) = (Some(base), 0..0, OnceLock::new());
     }
 
     /// The latest version, without moving to it. It is a conflict if it is another table's.

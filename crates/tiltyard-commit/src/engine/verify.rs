@@ -2,7 +2,7 @@
 
 use super::publish::Candidate;
 use crate::fragments::share_a_file;
-use crate::head::{Observed, Purpose, all_slots, floor};
+use crate::head::{Observed, Purpose, all_slots, drop_notes, floor};
 use crate::protocol::decide::{self, Head, InSlot, Standing};
 use crate::protocol::guard;
 use crate::table::ancestry::{finished_as, in_history};
@@ -19,7 +19,7 @@ pub(super) struct Finding {
     pub(super) later: Option<Snapshot>,
     /// Whether the head was read again.
     pub(super) has_looked: bool,
-    /// Whether it has been an orphan where another program cleans up, which takes its files for an old version's.
+    /// Whether a drop or another program's cleanup may have taken its files for those of a version that it removes.
     pub(super) is_exposed: bool,
 }
 
@@ -77,7 +77,10 @@ pub(super) async fn verify(candidate: &Candidate<'_>, attempt: Attempt, in_doubt
         });
     }
     let may_have_been_orphan = slot == InSlot::Ours || slot == InSlot::Nothing && later.is_some();
-    let is_exposed = standing == Standing::Lost && may_have_been_orphan && floor::read(storage).await? <= version;
+    // A creation that seems to have lost may have been a table that is gone again, and can go on in the next one.
+    let is_exposed = standing == Standing::Lost
+        && (may_have_been_orphan && floor::read(storage).await? <= version
+            || candidate.predecessor.is_none() && !drop_notes(storage).await?.is_empty());
     Ok(Finding { standing, version, snapshot, later, has_looked: true, is_exposed })
 }
 

@@ -21,6 +21,15 @@ pub(crate) struct Observed {
     pub(crate) turn: Option<ObjectMeta>,
     /// No later version than `head` existed yet at this moment.
     pub(crate) at: Moment,
+    /// The first data file of `head`, if that is missing and the head may be a stray.
+    pub(crate) lost_file: Option<Path>,
+}
+
+impl Observed {
+    /// A head that is known without a search.
+    pub(crate) fn of(head: Option<Snapshot>, at: Moment) -> Self {
+        Self { head, previous: None, turn: None, at, lost_file: None }
+    }
 }
 
 /// The version that a proposal was built on.
@@ -86,7 +95,11 @@ impl HeadTracker {
             let at = storage.env().moment();
             let found = self.finder.find(storage, known.as_ref().map(Snapshot::slot)).await?;
             let found = if purpose == Purpose::Settle { found } else { found.of_one_history(storage)? };
-            let seen = |head| Observed { head, previous: found.previous.clone(), turn: found.turn.clone(), at };
+            let seen = |head| Observed {
+                previous: found.previous.clone(),
+                turn: found.turn.clone(),
+                ..Observed::of(head, at)
+            };
             let Some((slot, file)) = &found.newest else { break seen(None) };
 
             // Without matching ETags, being the newest both before and after it was read vouches for a manifest.
@@ -111,9 +124,9 @@ impl HeadTracker {
 
             if let Some(newest) = known.as_ref().filter(|_| !just_read) {
                 match stray::examine(storage, newest, &found, purpose == Purpose::Race).await? {
-                    Newest::Head => {
+                    Newest::Head { lost_file } => {
                         let next = next.filter(|next| table_id(next.manifest()) == table_id(newest.manifest()));
-                        break seen(next.filter(|_| storage.is_fresh(at)).or(known));
+                        break Observed { lost_file, ..seen(next.filter(|_| storage.is_fresh(at)).or(known)) };
                     }
                     Newest::Stray(below) => match stray::set_aside(storage, newest, file).await {
                         Err(error) if error.stops_writing() && purpose == Purpose::Read => break seen(below),

@@ -7,7 +7,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::find::{Found, list_slots};
-use crate::storage::layout::{DROPS, FIRST_FILE_SUFFIX, OWN_DIR};
+use crate::storage::layout::{DROPS, OWN_DIR};
 use crate::{Conflict, Overlap, Result, Snapshot, Storage, commit_log};
 
 /// How many strays in a row are looked past.
@@ -15,7 +15,8 @@ const MAX_RUN: usize = 8;
 
 /// What the newest manifest has turned out to be.
 pub(super) enum Newest {
-    Head,
+    /// With its first data file, if that is missing and no earlier version shows that this is mere damage.
+    Head { lost_file: Option<Path> },
     /// With the head of the table below it, if there is one.
     Stray(Option<Snapshot>),
     /// It is not the newest any more.
@@ -31,17 +32,21 @@ pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found,
         (None, has_earlier) => has_earlier || is_writer,
     };
     if !is_suspect {
-        return Ok(Newest::Head);
+        return Ok(Newest::Head { lost_file: None });
     }
     // In this order, since a drop takes its note away last.
     let follows_a_drop = found.has_earlier && follows_a_drop(storage, newest).await?;
     let witnesses = newest.witnesses(storage)?;
-    let present = storage.head_all(&witnesses).await?;
-    // A drop may have spared a creation's data file, and then only the transaction's file tells.
-    let may_be_spared = witnesses.last().is_some_and(|file| file.as_ref().ends_with(FIRST_FILE_SUFFIX));
-    let has_lost_files = present.iter().rev().take(1 + usize::from(may_be_spared)).any(Option::is_none);
-    if !follows_a_drop && !has_lost_files {
-        return Ok(Newest::Head);
+    let mut present = storage.head_all(&witnesses).await?;
+    // A creation that lost its race has taken its data files to the winner, whose drop may be about to remove them.
+    let mut is_abandoned = newest.version() == 1 && matches!(present.as_slice(), [None, Some(_)]);
+    if is_abandoned {
+        is_abandoned = !drop_notes(storage).await?.is_empty();
+        present = storage.head_all(&witnesses).await?;
+    }
+    // Either may have been spared by the drop, or have arrived after it.
+    if !follows_a_drop && present.iter().all(Option::is_some) {
+        return Ok(Newest::Head { lost_file: None });
     }
 
     let mut slots = list_slots(storage).await?;
@@ -49,27 +54,37 @@ pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found,
     if slots.pop() != Some(newest.slot()) {
         return Ok(Newest::Superseded);
     }
+    let mut has_a_past = false;
     let has_no_files = present.iter().all(Option::is_none);
     for slot in slots.iter().rev().take(MAX_RUN) {
         let Some(earlier) = Snapshot::read(storage, *slot).await? else { return Ok(Newest::Superseded) };
         // A version without an id may be from before the table got one, and then one missing file is only damage.
         let id = commit_log::table_id(earlier.manifest());
-        if id != commit_log::table_id(newest.manifest())
+        let is_same_table = id == commit_log::table_id(newest.manifest()) || newest.vouches_for(&earlier);
+        has_a_past |= is_same_table;
+        if !is_same_table
             && (id.is_some() || follows_a_drop || has_no_files)
-            && !newest.vouches_for(&earlier)
             && has_own_files(storage, &earlier, &witnesses).await?
         {
             return Ok(Newest::Stray(Some(earlier)));
         }
     }
-    let is_alone = slots.is_empty() && is_writer && newest.written_by_tiltyard() && has_no_files;
-    Ok(if is_alone { Newest::Stray(None) } else { Newest::Head })
+    if slots.is_empty() && is_writer && newest.written_by_tiltyard() && (has_no_files || is_abandoned) {
+        return Ok(Newest::Stray(None));
+    }
+    let is_lost = !has_a_past && newest.written_by_tiltyard() && present.last().is_some_and(Option::is_none);
+    Ok(Newest::Head { lost_file: newest.first_data_file(storage)?.filter(|_| is_lost) })
 }
 
-/// Whether a drop that has not ended has come to its table's last version, and this one was made no later than on that.
+/// The names of the notes that drops have left, since files of their tables may still be there.
+pub(crate) async fn drop_notes(storage: &Storage) -> Result<Vec<String>> {
+    storage.names(&storage.join([OWN_DIR, DROPS]), usize::MAX).await
+}
+
+/// Whether a drop has come to its table's last version, and this one was made no later than on that.
 async fn follows_a_drop(storage: &Storage, version: &Snapshot) -> Result<bool> {
     let Some(id) = commit_log::table_id(version.manifest()) else { return Ok(false) };
-    let notes = storage.names(&storage.join([OWN_DIR, DROPS]), usize::MAX).await?;
+    let notes = drop_notes(storage).await?;
     let mut lasts = notes.iter().filter_map(|note| note.strip_prefix(id)?.strip_prefix('-')?.parse::<u64>().ok());
     Ok(lasts.any(|last| version.version() - 1 <= last))
 }

@@ -184,7 +184,8 @@ pub(crate) async fn check_same_table(table: &Storage, known: &Snapshot, head: &S
     } else if id.is_some() && id == commit_log::table_id(head.manifest()) {
         true
     } else if let Some(stored) = Snapshot::read(table, known.slot()).await? {
-        stored.is_same_commit(known)
+        // A late copy of it may have landed in a slot that the new table's cleanup has emptied.
+        stored.is_same_commit(known) && !head.disowns(known)
     } else {
         shares_data(known, head)? || id.is_none() && known.manifest().fragments.is_empty()
     };

@@ -9,6 +9,7 @@ mod engine;
 mod histories;
 mod kit;
 mod layers;
+mod lives;
 mod outcomes;
 mod races;
 mod stale;

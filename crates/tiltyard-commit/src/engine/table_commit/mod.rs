@@ -1,38 +1,41 @@
-//! One table's part in a commit: what it knows of the head, and the files it has written.
+//! One table's part in a commit: what it knows of the head, and the version that it proposes on that.
 
-use std::borrow::Cow;
+mod files;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures::future::join_all;
 use futures::{StreamExt, stream};
 use object_store::PutPayload;
 use object_store::path::Path;
 use prost::Message;
-use tiltyard_format::names::{DETACHED_BIT, is_detached, transaction_file_name};
+use tiltyard_format::names::{DETACHED_BIT, is_detached};
 use tiltyard_format::pb::transaction::Operation as Recorded;
 use tiltyard_format::{Index, Manifest, Naming, WRITER_NAME, pb};
 use uuid::Uuid;
 
+use self::files::record_path;
+use super::creation::{Creation, change_for};
 use super::displaced::JointTerms;
 use super::manifest::apply::{apply, edit, keep_high_water_marks};
 use super::manifest::upgrade::upgraded;
 use super::manifest::{record, validate};
-use super::{StagedFiles, Staging, exposed, publish, replay, sweep};
+use super::{StagedFiles, Staging, publish, replay, sweep};
 use crate::commit_log::{LogEntry, fingerprint};
 use crate::conflict::Rebase;
 use crate::conflict::deletions::{Deletions, Merged};
-use crate::head::{Observed, Purpose, check_first_files};
+use crate::head::{Observed, Purpose};
 use crate::keys::archive::Digest;
+use crate::protocol::decide::Applied;
 use crate::storage::PARALLEL_READS;
 use crate::storage::layout::MAX_STAGED_AGE;
 use crate::table::{ancestry, retention};
-use crate::transaction::operation::{Change, IfExists};
+use crate::transaction::operation::Change;
 use crate::{
-    CommitOptions, Committed, Conflict, Error, Intent, Overlap, Proposal, Result, Snapshot, Storage, Subject, Table,
-    Transaction, commit_log, keys,
+    CommitOptions, Committed, Error, Intent, Proposal, Result, Snapshot, Storage, Table, Transaction, commit_log, keys,
 };
 
 /// Lance does not put a larger transaction inside the manifest either.
@@ -44,19 +47,20 @@ pub(super) struct TableCommit {
     id: Uuid,
     staged_at: SystemTime,
     rebase: Option<Rebase>,
-    /// The latest version that a creation has found in its way.
-    met: Option<Snapshot>,
+    creation: Creation,
+    /// A version that has none of the commit's keys and sequence numbers.
+    lacks_keys: OnceLock<Snapshot>,
     deletions: Deletions,
-    record_name: String,
+    record_path: Path,
     /// What the transaction's file holds, or will once the first round of requests is over.
     record: Option<Bytes>,
     /// The version being restored, which is pinned.
     restored: Option<Snapshot>,
     reserved: Range<u64>,
     files: StagedFiles,
-    /// The files that the version would name on any head.
-    named: BTreeSet<Path>,
-    /// Those that depend on the head: deletion files, and the archive of keys.
+    /// The data files and index directories that the operation brings.
+    written: BTreeSet<Path>,
+    /// The files that depend on the head: deletion files, and the archive of keys.
     rebased_files: Vec<Path>,
 }
 
@@ -73,17 +77,15 @@ impl TableCommit {
             JointTerms::note_in(&mut transaction);
         }
         let (storage, base) = (table.storage(), transaction.base.clone());
-        let record_name = transaction_file_name(base.as_ref().map_or(0, Snapshot::version), id);
-        let mut named = sweep::named_by(storage, &transaction.operation.0)?;
-        named.insert(storage.transaction_path(&record_name)?);
         let now = storage.env().clock().now();
         let mut part = Self {
             id,
             staged_at: transaction.staged_at.into_iter().chain(staging.files.oldest()).fold(now, SystemTime::min),
             deletions: Deletions::new(transaction.files.clone()),
-            record_name,
+            record_path: record_path(storage, base.as_ref(), id)?,
             rebase: base.map(Rebase::new),
-            met: None,
+            creation: Creation::default(),
+            lacks_keys: staging.lacks_keys.clone(),
             record: None,
             restored: match &transaction.operation.0 {
                 Change::Restore { instead, .. } => instead.as_ref().map(|(manifest, _)| manifest.clone()),
@@ -91,7 +93,7 @@ impl TableCommit {
             },
             reserved: staging.reserved.clone(),
             files: staging.files.clone(),
-            named,
+            written: sweep::named_by(storage, &transaction.operation.0)?,
             rebased_files: Vec::new(),
             table,
             transaction,
@@ -107,20 +109,29 @@ impl TableCommit {
     /// Everything that does not depend on the head, side by side.
     pub(super) async fn prepare(&self, intent: Intent) -> Result<()> {
         let record = self.record.iter().map(|record| self.register_record(record.clone()));
-        let files = self.transaction.attachments.iter().cloned().map(Ok).chain(record).collect::<Result<_>>()?;
-        // This only reads ahead what the look at the head's keys will most likely need.
-        let (table, options) = (&self.table, &self.transaction.options);
-        let keys =
-            self.transaction.base.iter().map(|base| table.archive.applied(table.storage(), base.manifest(), options));
-        let (admitted, uploaded, _) =
-            futures::join!(table.admit(intent), upload(table.storage(), files), join_all(keys));
+        let files = self.transaction.attachments.iter().cloned().chain(record).collect();
+        let (admitted, uploaded, ()) =
+            futures::join!(self.table.admit(intent), upload(self.storage(), files), self.look_up_keys());
         admitted.and(uploaded)
     }
 
-    fn register_record(&self, record: Bytes) -> Result<(Path, Bytes)> {
-        let path = self.storage().transaction_path(&self.record_name)?;
-        self.files.add(path.clone());
-        Ok((path, record))
+    /// The head is most likely the base, or shares its archive of keys. An error comes again if it matters.
+    async fn look_up_keys(&self) {
+        let Some(base) = self.transaction.base.as_ref().filter(|base| self.may_have_keys(base)) else { return };
+        let applied = self.table.archive.applied(self.storage(), base.manifest(), &self.transaction.options).await;
+        if matches!(applied, Ok(Applied::None)) {
+            self.lacks_keys.get_or_init(|| base.clone());
+        }
+    }
+
+    /// Whether it takes a look-up to tell that `version` has none of the commit's keys and sequence numbers.
+    pub(super) fn may_have_keys(&self, version: &Snapshot) -> bool {
+        self.transaction.options.runs_once() && !self.lacks_keys.get().is_some_and(|it| it.is_same_commit(version))
+    }
+
+    fn register_record(&self, record: Bytes) -> (Path, Bytes) {
+        self.files.add(self.record_path.clone());
+        (self.record_path.clone(), record)
     }
 
     /// Looks for the head. `guess` is the latest version that this commit has come across.
@@ -136,7 +147,12 @@ impl TableCommit {
                 return Ok(observed);
             }
         }
-        self.table.observe_decided().await
+        let decided = self.table.observe_decided().await?;
+        // Only a writer's look tells a stray that is on its own from a table.
+        if base.is_none() && decided.head.is_some() {
+            return self.table.observe(decided.head, Purpose::Race).await;
+        }
+        Ok(decided)
     }
 
     /// Checks that `head` is of the transaction's table, and can be built on.
@@ -153,9 +169,6 @@ impl TableCommit {
     pub(super) async fn propose(&mut self, head: Option<&Snapshot>) -> Result<(Proposal, Snapshot)> {
         let storage = self.storage().clone();
         self.check_terms(head)?;
-        if self.rebase.is_none() {
-            self.check_creation(head).await?;
-        }
         let unique = self.check_unique(head).await?;
         if let (Some(rebase), Some(head)) = (&mut self.rebase, head) {
             rebase.advance(&storage, head, &self.transaction.operation.0, &mut self.deletions).await?;
@@ -164,9 +177,7 @@ impl TableCommit {
             self.restored = Some(self.pin(*version).await?);
         }
 
-        if !self.files.exposed().is_disjoint(&self.named) {
-            self.replace_exposed_files(head.map_or(0, Snapshot::version)).await?;
-        }
+        self.secure_files(head).await?;
 
         let change = change_for(&storage, &self.transaction.operation.0, head)?;
         let before = self.starting_point(&change, head).await?;
@@ -188,53 +199,18 @@ impl TableCommit {
         self.rebased_files.iter().for_each(|path| self.files.add(path.clone()));
         let mut uploads = [merged.uploads, archived].concat();
         if self.record.replace(record.clone()).as_ref() != Some(&record) {
-            uploads.push(self.register_record(record)?);
+            uploads.push(self.register_record(record));
         }
         upload(&storage, uploads).await?;
+        if head.is_none() {
+            self.creation.proposed.extend(self.version_files());
+        }
 
         let naming = head.map_or(Naming::V2, Snapshot::naming);
         let (pieces, manifest) = manifest.into_stored()?;
         let proposal = Proposal::new(&storage, naming, manifest.version, PutPayload::from_iter(pieces));
         let snapshot = Snapshot::proposed(&storage, naming, manifest, proposal.size());
         Ok((proposal, snapshot))
-    }
-
-    /// For a commit that found no table: a table may come and go meanwhile, and its drop take our files.
-    async fn check_creation(&mut self, head: Option<&Snapshot>) -> Result<()> {
-        let storage = self.storage().clone();
-        let Some(head) = head else {
-            if self.met.is_some() {
-                return Err(
-                    Conflict::retryable(&storage, 1, "it was created and dropped meanwhile").over(Overlap::Table)
-                );
-            }
-            return check_first_files(&storage, &Vec::from_iter(self.named.iter().cloned())).await;
-        };
-        if let Some(met) = self.met.replace(head.clone()) {
-            ancestry::check_same_table(&storage, &met, head).await?;
-        }
-        check_first_files(&storage, &Vec::from_iter(sweep::named_by(&storage, &self.transaction.operation.0)?)).await?;
-        // A drop spares a creation's record, so that one could not give a stray away.
-        self.rename_record(head.version())
-    }
-
-    /// The last proposal has been an orphan that another program's cleanup may have seen.
-    pub(super) fn expose(&mut self) {
-        self.files.exposed().extend(self.named.iter().cloned());
-    }
-
-    async fn replace_exposed_files(&mut self, head: u64) -> Result<()> {
-        exposed::copy_files(&mut self.transaction.operation.0, &self.files, head).await?;
-        self.deletions = Deletions::new(self.transaction.files.clone());
-        self.rename_record(head)
-    }
-
-    /// Has the transaction's file written anew, as one on top of `head`.
-    fn rename_record(&mut self, head: u64) -> Result<()> {
-        (self.record, self.record_name) = (None, transaction_file_name(head, self.id));
-        self.named = sweep::named_by(self.storage(), &self.transaction.operation.0)?;
-        self.named.insert(self.storage().transaction_path(&self.record_name)?);
-        Ok(())
     }
 
     fn check_terms(&self, head: Option<&Snapshot>) -> Result<()> {
@@ -312,7 +288,7 @@ impl TableCommit {
         manifest.timestamp = Some(env.clock().now());
         let version = env!("CARGO_PKG_VERSION").into();
         manifest.writer = Some(pb::WriterVersion { library: WRITER_NAME.into(), version, ..Default::default() });
-        manifest.transaction_file.clone_from(&self.record_name);
+        manifest.transaction_file = self.record_path.filename().unwrap_or_default().to_owned();
         manifest.inline_transaction = (record.len() <= MAX_INLINE_TRANSACTION).then(|| record.clone());
         Ok(())
     }
@@ -348,31 +324,6 @@ impl TableCommit {
         match self.storage().fill(&proposal.path, &proposal.payload).await {
             Ok(_) => Ok(Committed { version: proposal.version, snapshot, already_applied: false }),
             Err(cause) => Err(publish::outcome_unknown(&self.table, self.id, proposal.version, cause)),
-        }
-    }
-
-    /// The last proposal has landed.
-    pub(super) fn hand_files_over(&self) {
-        self.files.hand_over(&self.named.iter().chain(&self.rebased_files).cloned().collect());
-    }
-}
-
-/// What a creation turns into when the table exists.
-fn change_for<'a>(table: &Storage, change: &'a Change, head: Option<&Snapshot>) -> Result<Cow<'a, Change>> {
-    let (Change::Overwrite { schema, file_version, fragments, if_exists }, Some(head)) = (change, head) else {
-        return Ok(Cow::Borrowed(change));
-    };
-    let existing = head.manifest();
-    match if_exists {
-        IfExists::Replace => Ok(Cow::Borrowed(change)),
-        IfExists::Fail => Err(Error::already_exists(Subject::Table, table)),
-        IfExists::Conflict => Err(Conflict::retryable(table, head.version(), "it created the table").into()),
-        IfExists::Append if existing.schema.fields == schema.fields && existing.file_version()? == *file_version => {
-            Ok(Cow::Owned(Change::Append { fragments: fragments.clone() }))
-        }
-        IfExists::Append => {
-            Err(Conflict::retryable(table, head.version(), "the table was created with another schema")
-                .over(Overlap::Schema))
         }
     }
 }
