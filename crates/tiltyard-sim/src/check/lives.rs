@@ -18,6 +18,8 @@ struct Life {
     history: History,
     /// When a client was first told that it had committed to it.
     acknowledged: Tick,
+    /// When a drop first left its note, just before it removes the latest manifest.
+    noted: Tick,
     ended: Tick,
 }
 
@@ -33,9 +35,15 @@ pub(super) fn check(scenario: &Scenario, log: &Log) -> Verdict {
     check_commits(scenario, log, &places)?;
     for read in log.reads.iter().filter(|read| read.version.is_none()) {
         for (position, table) in read.tables.iter().enumerate() {
-            let Some(life) = places[*table].iter().find(|life| life.spans(read.started, read.ended)) else { continue };
+            let lives = &places[*table];
+            let Some(nth) = lives.iter().position(|life| life.spans(read.started, read.ended)) else { continue };
+            let life = &lives[nth];
+            // A drop takes effect somewhere between its note and the removal. A reader that may not write cannot help
+            // that along, and goes straight to the next table.
+            let may_be_over = life.noted < read.ended && life.ended < Tick::MAX;
+            let is_later = |id: &String| lives[..nth].iter().all(|earlier| earlier.id != *id);
             let is_right = match &read.answer {
-                Ok(seen) => seen[position].life == life.id,
+                Ok(seen) => seen[position].life == life.id || may_be_over && is_later(&seen[position].life),
                 Err(error) => read.tables.len() > 1 || !error.is_not_found(Subject::Table),
             };
             require!(is_right, WholeSnapshots, "a reader of table {table} missed {}: {:?}", life.id, read.answer);
@@ -95,7 +103,13 @@ fn replay(log: &Log, table: usize) -> Verdict<Vec<Life>> {
         let Some(path) = change.path.as_ref().strip_prefix(&root) else { continue };
         let current = lives.last_mut().filter(|life| life.ended == Tick::MAX);
         match (manifest::version_at(path), &change.contents) {
-            (None, Some(bytes)) => drop(files.insert(path, bytes)),
+            (None, Some(bytes)) => {
+                files.insert(path, bytes);
+                let note = path.strip_prefix("_tiltyard/drops/");
+                if let Some(life) = current.filter(|life| note.is_some_and(|note| note.starts_with(&life.id))) {
+                    life.noted = life.noted.min(change.at);
+                }
+            }
             (None, None) => {
                 files.remove(path);
                 let is_kept =
@@ -134,7 +148,8 @@ fn replay(log: &Log, table: usize) -> Verdict<Vec<Life>> {
         if is_whole && (slots.len() == 1 || acknowledged.is_some()) && begun.insert(id.clone()) {
             let mut history = History::new(table);
             history.manifest_written(1, first, change.at, &files)?;
-            lives.push(Life { id, history, acknowledged: acknowledged.unwrap_or(Tick::MAX), ended: Tick::MAX });
+            let acknowledged = acknowledged.unwrap_or(Tick::MAX);
+            lives.push(Life { id, history, acknowledged, noted: Tick::MAX, ended: Tick::MAX });
         }
     }
     Ok(lives)
