@@ -89,9 +89,10 @@ impl World {
             .await
         });
         drop(runtime);
-        // Both hold on to the world.
+        // Effects hold on to the world, and so does any waker, through the runtime.
         let time = std::mem::take(&mut self.state().time);
-        drop(time);
+        let processes = std::mem::take(&mut self.state().processes);
+        drop((time, processes));
         Ok(result)
     }
 
