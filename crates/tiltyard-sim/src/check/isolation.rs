@@ -6,7 +6,7 @@ use tiltyard_commit::format::pb::transaction::Operation;
 
 use super::history::{History, Version};
 use super::{Evidence, Verdict, require};
-use crate::log::{Edit, Kind};
+use crate::log::{Edit, Kind, Tick};
 use crate::rows::Row;
 
 pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
@@ -27,7 +27,7 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
                         Some(Operation::Restore(base)) if is_repair => {
                             rows = history.get(base.version).map(|base| base.rows.clone()).unwrap_or_default();
                             apply(edit, &mut rows, history, version)?;
-                            rows.extend(appended(history, base.version + 1..number));
+                            rows.extend(appended(history, base.version + 1..number, version.landed));
                         }
                         _ => apply(edit, &mut rows, history, version)?,
                     }
@@ -43,9 +43,10 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
     Ok(())
 }
 
-/// The rows that those of `versions` have added which are appends.
-fn appended(history: &History, versions: Range<u64>) -> impl Iterator<Item = Row> {
-    let appends = versions.filter_map(|number| history.get(number));
+/// The rows that those of `versions` have added which are appends. A repair at `now` cannot tell that of one that has
+/// been cleaned up, and says that it has undone it.
+fn appended(history: &History, versions: Range<u64>, now: Tick) -> impl Iterator<Item = Row> {
+    let appends = versions.filter_map(|number| history.get(number)).filter(move |version| version.removed > now);
     let appends = appends.filter(|version| matches!(version.operation, Some(Operation::Append(_))));
     appends.flat_map(|version| version.rows.iter().filter(|row| version.calls.contains(&(row.call as usize))).copied())
 }
