@@ -90,7 +90,11 @@ impl Bug {
             Self::NoCheckAfterPut => scenario.tables_exist && scenario.has(Role::ForeignCleaner) && !scenario.on_disk,
             Self::VoidsDisplaced => scenario.displaces(),
             Self::ForgetsKeys => scenario.many_keys && !scenario.rewinds,
-            Self::UnconditionalDelete | Self::TrustsStrays | Self::TrustsFirstFiles => scenario.has(Role::Dropper),
+            Self::UnconditionalDelete => {
+                let delays = [Fault::Late, Fault::Echoed].iter().all(|fault| scenario.faults.contains_key(fault));
+                scenario.has(Role::Dropper) && delays && scenario.tables == 1
+            }
+            Self::TrustsStrays | Self::TrustsFirstFiles => scenario.has(Role::Dropper),
             Self::OverwritingFinalize => scenario.create_only == CreateOnly::Honoured && scenario.has(Role::Outsider),
             Self::SnapshotInOnePass => scenario.commits_together(),
             Self::ErrorReadAsAbsence => scenario.faults.contains_key(&Fault::Throttled),
