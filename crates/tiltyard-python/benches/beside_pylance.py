@@ -56,18 +56,28 @@ def through(namespace: str, **properties: str) -> Side:
     return create
 
 
+def acknowledged(append: Append) -> bool:
+    try:
+        append(ROWS)
+    except OSError as error:
+        if "after 20 retries" not in str(error):  # pylance gives up so under contention.
+            raise
+        return False
+    return True
+
+
 def seconds_per_append(side: Side, threads: int, times: int, parent: str | None) -> float:
     with tempfile.TemporaryDirectory(dir=parent) as name:
         folder = Path(name)
         appends = [side(folder) for _ in range(threads)]
         with ThreadPoolExecutor(threads) as pool:
             started = time.perf_counter()
-            list(pool.map(lambda append: [append(ROWS) for _ in range(times)], appends))
+            done = sum(pool.map(lambda append: sum(acknowledged(append) for _ in range(times)), appends))
             seconds = time.perf_counter() - started
         rows = lance.dataset(next(folder.glob("t.lance"))).count_rows()
-        if rows != len(ROWS) * (1 + threads * times):
-            raise RuntimeError(f"{rows} rows are in the table after {threads * times} appends")
-        return seconds / (threads * times)
+        if rows != len(ROWS) * (1 + done):
+            raise RuntimeError(f"{rows} rows are in the table after {done} appends")
+        return seconds / done
 
 
 def compare(label: str, sides: list[Side], threads: int, times: int, parent: str | None) -> None:

@@ -246,6 +246,7 @@ impl Table {
         // One that does not follow the head is of a dropped table.
         if !is_behind(&observed, record.version - 1)
             && let Some(staged) = Snapshot::read_from(storage, record.slot(storage)?, record.path.clone()).await?
+            && !observed.head.as_ref().is_some_and(|head| staged.disowns(head))
         {
             return Ok(Observed { head: Some(staged), ..observed });
         }

@@ -270,3 +270,29 @@ async fn cleanup_spares_the_files_of_a_restore_whose_version_an_interrupted_drop
     assert_eq!(restore.resume().await.unwrap().version, 4);
     assert_eq!(rows(&client).await, ["first", "2"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_does_not_put_a_dropped_tables_staged_version_on_top_of_the_new_table() {
+    let store = Arc::new(MemoryStore::default());
+    let connect = |client: &Client| client.other().with_handler(Arc::new(StoreHandler::new(store.clone())));
+    let (client, gate) = (connect(&Client::new()), Gate::new());
+    let first = create(&client, "old").await.unwrap().snapshot;
+    let (writer, reader) = (connect(&client), connect(&client));
+    let placing = || When::op(Op::Put).matching(|request| request.path.ends_with(".manifest"));
+    writer.store.inject(placing(), Fault::Pause(Gate::new()));
+    let commit = writer.commit(appending(&writer, &first, "staged"));
+    assert!(tokio::time::timeout(Duration::from_secs(1), commit).await.is_err());
+    let staged = files(&client, "_versions").await.into_iter().find(|path| path.as_ref().contains(".manifest-"));
+    let (staged, storage) = (staged.unwrap(), client.storage());
+    let bytes = storage.read(&staged).await.unwrap();
+    reader.store.inject(When::op(Op::List).once(), Fault::Pause(gate.clone()));
+    let replace = async {
+        gate.reached().await;
+        client.drop_table().await.unwrap();
+        create(&client, "new").await.unwrap();
+        storage.write(&staged, bytes).await.unwrap();
+        gate.open();
+    };
+
+    assert_eq!(tokio::join!(reader.latest(), replace).0.unwrap().version(), 1);
+}
