@@ -431,6 +431,22 @@ pub mod transaction {
         pub new_fragments: ::prost::alloc::vec::Vec<super::DataFragment>,
         #[prost(message, repeated, tag = "3")]
         pub groups: ::prost::alloc::vec::Vec<RewriteGroup>,
+        #[prost(message, repeated, tag = "4")]
+        pub rewritten_indices: ::prost::alloc::vec::Vec<RewrittenIndex>,
+    }
+    /// A segment that has made way for one with the rows' new addresses.
+    #[derive(Clone, PartialEq, ::prost::Message)]
+    pub struct RewrittenIndex {
+        #[prost(message, optional, tag = "1")]
+        pub old_id: ::core::option::Option<super::Uuid>,
+        #[prost(message, optional, tag = "2")]
+        pub new_id: ::core::option::Option<super::Uuid>,
+        #[prost(message, optional, tag = "3")]
+        pub new_index_details: ::core::option::Option<::prost_types::Any>,
+        #[prost(uint32, tag = "4")]
+        pub new_index_version: u32,
+        #[prost(message, repeated, tag = "5")]
+        pub new_index_files: ::prost::alloc::vec::Vec<super::IndexFile>,
     }
     #[derive(Clone, PartialEq, ::prost::Message)]
     pub struct RewriteGroup {

@@ -61,6 +61,12 @@ impl Index {
             .map_err(|error| Error::corrupt(format!("index {:?} has a bad fragment bitmap: {error}", self.name())))
     }
 
+    /// The `X` of its details' type, `/some.package.XIndexDetails`. The oldest segments have none.
+    pub fn kind(&self) -> Option<&str> {
+        let name = self.metadata.index_details.as_ref()?.type_url.rsplit(['.', '/']).next()?;
+        Some(name.strip_suffix("IndexDetails").unwrap_or(name))
+    }
+
     /// The same segment with other, or unknown, coverage.
     pub fn with_coverage(&self, coverage: Option<&RoaringBitmap>) -> Result<Self> {
         let mut field = Vec::new();

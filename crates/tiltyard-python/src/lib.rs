@@ -9,6 +9,7 @@ mod errors;
 mod json;
 mod options;
 mod plugins;
+mod progress;
 mod runtime;
 mod scan;
 mod table;

@@ -60,6 +60,8 @@ type Errand = Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>;
 
 enum Event {
     Errand(Errand),
+    /// An errand that the call does not wait for.
+    News(Errand),
     Ended,
 }
 
@@ -114,7 +116,9 @@ pub(crate) fn run<T: Send + 'static>(
     };
     let mut raised = None;
     loop {
+        let mut interruption = Ok(());
         match next(SIGNAL_CHECK) {
+            Ok(Event::News(news)) => interruption = news(py),
             Ok(Event::Errand(errand)) => {
                 let was_on_errand = IS_ON_ERRAND.replace(true);
                 raised = raised.or(errand(py).err());
@@ -123,10 +127,10 @@ pub(crate) fn run<T: Send + 'static>(
             Ok(Event::Ended) | Err(RecvTimeoutError::Disconnected) => break,
             Err(RecvTimeoutError::Timeout) => {}
         }
-        if let Err(signal) = py.check_signals() {
+        if let Err(signal) = interruption.and_then(|()| py.check_signals()) {
             task.abort();
             // The interpreter may be about to exit, and the task to give rows back to it.
-            while let Ok(Event::Errand(_)) = next(CANCELLING) {}
+            while let Ok(Event::Errand(_) | Event::News(_)) = next(CANCELLING) {}
             return Err(signal);
         }
     }
@@ -144,6 +148,11 @@ pub(crate) async fn on_caller<T: Send + 'static>(
     let errand = Event::Errand(Box::new(|py| errand(py).map(|value| _ = report.send(value))));
     _ = CALLER.try_with(|caller| caller.send(errand)).map_err(Error::internal)?;
     done.await.map_err(|_| Error::invalid_input("the rows raised an exception"))
+}
+
+/// Has the thread that is in [`run`] do this soon. If it raises, the call is cancelled as by a signal.
+pub(crate) fn tell_caller(news: impl FnOnce(Python<'_>) -> PyResult<()> + Send + 'static) {
+    _ = CALLER.try_with(|caller| caller.send(Event::News(Box::new(news))).is_ok());
 }
 
 /// Like [`run`], for another library's thread, which may not be able to get the GIL.

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde::Deserialize;
-use tiltyard::{Dataset, Result, RowStream};
+use tiltyard::{Approximate, Dataset, Result, RowStream};
 
 use crate::capsules::{export_schema, export_stream};
 use crate::errors::OrRaise;
@@ -68,10 +68,19 @@ impl Scan {
         py: Python<'py>,
         column: String,
         query: Vec<f32>,
-        metric: &str,
+        metric: Option<&str>,
+        effort: Option<(Option<usize>, Option<usize>)>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
-        let (scan, metric) = (self.get()?, metric.parse().or_raise()?);
-        let rows = run(py, async move { scan.nearest(&column, &query, metric).await })?;
+        let (scan, metric) = (self.get()?, metric.map(str::parse).transpose().or_raise()?);
+        let rows = run(py, async move {
+            let Some((probes, refine)) = effort else {
+                return scan.nearest(&column, &query, metric.unwrap_or_default()).await;
+            };
+            let effort = probes
+                .into_iter()
+                .fold(metric.into_iter().fold(Approximate::default(), Approximate::metric), Approximate::probes);
+            scan.nearest_approximate(&column, &query, refine.into_iter().fold(effort, Approximate::refine)).await
+        })?;
         export_stream(py, rows.schema(), [Ok(rows)])
     }
 }

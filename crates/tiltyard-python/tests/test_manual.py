@@ -7,7 +7,9 @@ from support import run_script
 REPOSITORY = Path(__file__).parents[3]
 
 
-@pytest.mark.parametrize("page", ["README.md", "crates/tiltyard-python/README.md", "docs/python.md", "docs/lancedb.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "crates/tiltyard-python/README.md", "docs/python.md", "docs/lancedb.md", "docs/indices.md"]
+)
 def test_the_examples_of_a_page_run_one_after_another(page, tmp_path):
     """Those marked `py` and not `python` need a cloud or a cluster."""
     examples = re.findall(r"```python\n(.*?)```", (REPOSITORY / page).read_text("utf-8"), re.DOTALL)

@@ -38,6 +38,10 @@ JOB = """
     table = lake.table("all")
     assert create_index(table, "id", workers=2).segments_added == 2
     assert table.scan(where="id = 7").explain()["fragments_scanned"] == 0 and table.count("id = 7") == 1
+    vectors = pa.FixedSizeListArray.from_arrays(pa.array(range(400), pa.float32()), 2)
+    points = lake.create_table("points", pa.table({"v": vectors}), max_rows_per_file=50)
+    assert create_index(points, "v", kind="ivf-pq", workers=2).segments_added == 2
+    assert points.scan().nearest("v", [9, 9], approximate=True) == points.scan().nearest("v", [9, 9])
     numbers.limit(3).write_datasink(TableSink(table, "overwrite"))
     print("rows:", lake.table("all").count())
     ray.shutdown()

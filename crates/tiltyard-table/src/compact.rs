@@ -7,15 +7,16 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use roaring::RoaringBitmap;
 use serde::Serialize;
-use tiltyard_commit::{CommitOptions, Error, Job, Operation, Result, Staging};
+use tiltyard_commit::{CommitOptions, Error, IndexUpdate, Job, Operation, Result, Staging};
 use tiltyard_format::Fragment;
 
 use crate::Dataset;
 use crate::fragment::row_counts;
+use crate::index::Remapper;
 use crate::progress::{Observer, Progress};
 use crate::scan::Plan;
 use crate::table_files::transaction;
-use crate::view::View;
+use crate::view::{Uncommitted, View};
 use crate::write::{DEFAULT_ROWS_PER_FILE, Scratch, check_writable, data_files};
 
 /// After this many conflicts, a fragment that other writers change is left as it is, so that they cannot starve us.
@@ -24,9 +25,10 @@ const PATIENCE: u32 = 2;
 
 /// A compaction that has not started, from [`Dataset::compact`]. Set options on it, then `.await` it.
 ///
-/// It streams, makes at most one version, and is safe beside writers: work on a fragment that they change is redone.
-/// Rewritten rows keep their order among themselves, and move behind the other rows. Fragments that an index covers are
-/// left as they are, since their rows would leave it.
+/// It streams, and is safe beside writers: work on a fragment that they change is redone. Indices are remapped in the
+/// same commit, after one that reserves the new fragments' ids. Fragments are merged where the same indices cover them.
+/// Their rows keep their order, and move behind the other rows. Fragments under an index of a kind that Tiltyard does
+/// not build are left as they are, since their rows would leave it.
 #[derive(Debug)]
 #[must_use = "a compaction does nothing until it is awaited"]
 pub struct Compaction {
@@ -51,7 +53,7 @@ pub struct Compacted {
     pub fragments_added: usize,
     /// The fragments that it left as they were because other writers kept changing them.
     pub fragments_skipped: usize,
-    /// The fragments that it would have rewritten, but left as they were because an index covers them.
+    /// The fragments that it would have rewritten, but left as they were because an index that it cannot remap covers them.
     pub fragments_indexed: usize,
     /// The rows that it rewrote.
     pub rows: u64,
@@ -62,6 +64,7 @@ struct Candidate {
     fragment: Fragment,
     live_rows: u64,
     is_wasteful: bool,
+    indices: Vec<usize>,
 }
 
 /// Fragments that become one.
@@ -116,7 +119,7 @@ impl Compaction {
         Self { rewrite_all, ..self }
     }
 
-    /// Whether to rewrite fragments that an index covers. Their rows then leave every index, until it is updated.
+    /// Whether to rewrite fragments under an index that cannot be remapped. Their rows leave it, until it is updated.
     pub fn rewrite_indexed(self, rewrite_indexed: bool) -> Self {
         Self { rewrite_indexed, ..self }
     }
@@ -156,17 +159,17 @@ impl Compaction {
 #[async_trait]
 impl Job for Work {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<tiltyard_commit::Plan> {
-        let (table, base) = (&tables[0], tables[0].existing()?);
-        check_writable(self.view.storage(), base)?;
-        let view = self.view.at(base)?;
-        let spared =
-            if self.asked.rewrite_indexed { RoaringBitmap::new() } else { view.manifest().indexed_fragments()? };
+        let table = &mut tables[0];
+        check_writable(self.view.storage(), table.existing()?)?;
+        let view = self.view.at(table.existing()?)?;
+        let indices = Remapper::new(&view).await?;
+        let spared = if self.asked.rewrite_indexed { RoaringBitmap::new() } else { indices.opaque.clone() };
         if self.scratch.is_some() {
-            self.keep_what_holds(&view, &spared)?;
+            self.keep_what_holds(&view, &spared, &indices)?;
         }
         self.view = view.clone();
 
-        let candidates = self.candidates().await?;
+        let candidates = self.candidates(&indices).await?;
         let groups = pack(candidates.iter().filter(|one| !is_among(&one.fragment, &spared)), self.max_group_rows);
         let wanted = pack(candidates.iter(), self.max_group_rows);
         self.outcome.fragments_indexed =
@@ -190,18 +193,43 @@ impl Job for Work {
         }
 
         self.done.sort_by_key(|group| group.old.first().map(Fragment::id));
+        let is_indexed = self.done.iter().flat_map(|group| &group.old).any(|old| !indices.covering(old).is_empty());
+        let remapped = if is_indexed { self.remap(table, &indices).await? } else { IndexUpdate::default() };
         let groups = self.done.iter().map(|group| (group.old.iter().map(Fragment::id).collect(), group.new.clone()));
         let files = data_files(&self.done.iter().flat_map(|group| group.new.clone()).collect::<Vec<_>>())?;
-        let rewrite = scratch
-            .attach(transaction(table.base(), Operation::rewrite(groups.collect()), view.cache()), &files)
-            .await?;
+        let rewrite =
+            transaction(table.base(), Operation::rewrite_and_reindex(groups.collect(), remapped), view.cache());
+        let rewrite = self.scratch.get_or_insert_with(|| Scratch::new(table.files())).attach(rewrite, &files).await?;
         Ok(tiltyard_commit::Plan::from_iter((!self.done.is_empty()).then_some(rewrite)))
     }
 }
 
 impl Work {
-    /// The fragments that may be worth rewriting and are not yet dealt with, in table order.
-    async fn candidates(&self) -> Result<Vec<Candidate>> {
+    /// Writes the segments as they are once the groups are committed, which takes the ids of the new fragments.
+    async fn remap(&self, table: &mut Staging, indices: &Remapper<'_>) -> Result<IndexUpdate> {
+        let Self { asked, view, done, .. } = self;
+        let count = done.iter().map(|group| group.new.len() as u32).sum();
+        let mut ids = table.reserve_fragment_ids(count).await?;
+        let mut numbered = Vec::new();
+        for group in done {
+            numbered
+                .push(group.new.iter().zip(&mut ids).map(|(new, id)| new.with_id(id)).collect::<Result<Vec<_>, _>>()?);
+        }
+        let mut manifest = view.manifest().clone();
+        manifest.fragments = numbered.iter().flatten().cloned().collect();
+        let unsent = self.scratch.as_ref().map(Scratch::unsent).unwrap_or_default();
+        let after = View::staged(
+            view.storage(),
+            Uncommitted { manifest, deleted: Default::default(), unsent },
+            view.schema(),
+            view.cache(),
+        );
+        let groups: Vec<_> = done.iter().zip(&numbered).map(|(group, new)| (&group.old[..], &new[..])).collect();
+        indices.carry(&groups, &after, table.files(), &asked.observer).await
+    }
+
+    /// The fragments that may be worth rewriting and are not yet dealt with, by their indices and in table order.
+    async fn candidates(&self, indices: &Remapper<'_>) -> Result<Vec<Candidate>> {
         let Self { asked, view, .. } = self;
         let done: HashSet<u64> = self.done.iter().flat_map(|group| &group.old).map(Fragment::id).collect();
         let mut candidates = Vec::new();
@@ -214,14 +242,15 @@ impl Work {
             let is_wasteful =
                 asked.rewrite_all || deleted > 0 && deleted as f64 >= asked.min_deleted_fraction * physical as f64;
             if live_rows < asked.target_rows || is_wasteful {
-                candidates.push(Candidate { fragment, live_rows, is_wasteful });
+                candidates.push(Candidate { indices: indices.covering(&fragment), fragment, live_rows, is_wasteful });
             }
         }
+        candidates.sort_by(|one, other| one.indices.cmp(&other.indices));
         Ok(candidates)
     }
 
     /// Forgets the groups that are no longer true of `latest`.
-    fn keep_what_holds(&mut self, latest: &View, spared: &RoaringBitmap) -> Result<()> {
+    fn keep_what_holds(&mut self, latest: &View, spared: &RoaringBitmap, indices: &Remapper<'_>) -> Result<()> {
         self.conflicts += 1;
         let now: HashMap<u64, Fragment> =
             latest.manifest().fragments.iter().map(|fragment| (fragment.id(), fragment)).collect();
@@ -238,15 +267,19 @@ impl Work {
             self.view.schema().is_part_of(latest.schema()) && self.view.file_version()? == latest.file_version()?;
         self.done
             .retain(|group| same_columns && !group.old.iter().any(|old| has_changed(old) || is_among(old, spared)));
+        self.done
+            .retain(|group| group.old.windows(2).all(|pair| indices.covering(&pair[0]) == indices.covering(&pair[1])));
         Ok(())
     }
 }
 
-/// Packs neighbours into groups of up to `max_rows`, and keeps those that are worth rewriting.
+/// Packs neighbours under the same indices into groups of up to `max_rows`, and keeps those that are worth rewriting.
 fn pack<'a>(candidates: impl Iterator<Item = &'a Candidate>, max_rows: u64) -> Vec<Group> {
-    let (mut groups, mut group) = (Vec::new(), Group::default());
+    let (mut groups, mut group, mut indices) = (Vec::new(), Group::default(), &[][..]);
     for candidate in candidates {
-        if group.rows + candidate.live_rows > max_rows {
+        if std::mem::replace(&mut indices, &candidate.indices) != candidate.indices
+            || group.rows + candidate.live_rows > max_rows
+        {
             groups.push(std::mem::take(&mut group));
         }
         group.old.push(candidate.fragment.clone());

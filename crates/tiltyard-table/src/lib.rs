@@ -30,7 +30,7 @@
 //! | commit to several tables at once | [`CatalogTransaction`] |
 //! | change rows within a [`Job`](tiltyard_commit::Job) of your own | [`Staged`] |
 //! | merge many tasks' appends into few versions | [`GroupWriter`] |
-//! | build and commit indices | [`BTree`], [`IndexJob`], [`Segment`] |
+//! | build and commit indices | [`NewIndex`], [`IndexJob`], [`Segment`] |
 //! | maintain a table | [`Compaction`], [`Verify`] |
 //!
 //! It needs a Tokio runtime. Any storage, commit handler or catalog that makes a [`Table`](tiltyard_commit::Table) works.
@@ -59,13 +59,16 @@ pub use codec::FileVersion;
 pub use compact::{Compacted, Compaction};
 pub use dataset::{At, Dataset};
 pub use group::GroupWriter;
-pub use index::{BTree, IndexJob, IndexSearch, IndexSummary, Indexed, Segment, SegmentSummary};
+pub use index::{
+    BTree, IndexJob, IndexKind, IndexSearch, IndexSummary, Indexed, NewIndex, Segment, SegmentSummary, VectorModel,
+};
 pub use progress::Progress;
-pub use scan::{Explanation, Metric, RowStream, Scan};
+pub use scan::{Approximate, Explanation, RowStream, Scan};
 #[doc(hidden)]
 pub use sql::coverage as sql_coverage;
 pub use sql::{MAX_SQL_BYTES, Param, Params};
 pub use table_files::table_files;
+pub use tiltyard_index::Metric;
 pub use verify::{Problem, Verification, Verify};
 pub use write::{
     CatalogTransaction, Change, FragmentSet, Outcome, RowCounts, Rows, Staged, TableOutcome, Target, Update, Write,

@@ -1,22 +1,25 @@
-//! `index`: BTREE indices, built at once or in parts.
+//! `index`: indices, built at once or in parts.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
-use tiltyard::{At, BTree, IndexSummary, Indexed, Segment};
+use tiltyard::{At, IndexKind, IndexSummary, Indexed, Metric, NewIndex, Segment};
 
 use crate::context::{Context, TableArg};
 use crate::exit;
-use crate::flags::VersionFlags;
 use crate::flags::input::{check_stdin, is_stdin};
+use crate::flags::{VersionFlags, metric};
 use crate::output::{self, counted, progress};
 
 #[derive(Subcommand)]
 pub(crate) enum Index {
-    /// Index a column, replacing its BTREE index of the same name
-    #[command(after_help = "Example:\n  tiltyard index create cities.lance population")]
+    /// Index a column, replacing its index of the same name and type
+    #[command(after_help = "Examples:
+  tiltyard index create cities.lance population
+  tiltyard index create cities.lance vector --kind ivf-pq --metric cosine")]
     Create {
         #[command(flatten)]
         table: TableArg,
@@ -28,7 +31,7 @@ pub(crate) enum Index {
     Update {
         #[command(flatten)]
         table: TableArg,
-        /// The index [default: every BTREE index]
+        /// The index [default: every one of a kind that Tiltyard builds]
         name: Option<String>,
     },
     /// Make an index one segment that covers every row, for faster lookups
@@ -38,6 +41,14 @@ pub(crate) enum Index {
         table: TableArg,
         /// The index
         name: String,
+    },
+    /// Train a vector index's model and print it, for `index build --model`
+    #[command(after_help = "Example:\n  tiltyard index train cities.lance vector --kind ivf-pq > model.json")]
+    Train {
+        #[command(flatten)]
+        table: TableArg,
+        #[command(flatten)]
+        index: Definition,
     },
     Build(Build),
     /// Publish the segments that `index build` printed, as one commit
@@ -77,11 +88,36 @@ pub(crate) struct Definition {
     /// The name of the index [default: COLUMN_idx]
     #[arg(long, value_name = "N")]
     name: Option<String>,
+    /// The kind of index
+    #[arg(long, default_value = "btree", ignore_case = true, value_parser = kind())]
+    kind: IndexKind,
+    /// How a vector index measures distance [default: l2]
+    #[arg(long, value_parser = metric())]
+    metric: Option<Metric>,
+    /// How many partitions a vector index has [default: the square root of the rows]
+    #[arg(long, value_name = "N")]
+    partitions: Option<usize>,
+    /// How many bytes ivf-pq makes of a vector [default: an eighth of its dimension]
+    #[arg(long, value_name = "N")]
+    sub_vectors: Option<usize>,
 }
 
-impl From<Definition> for BTree {
-    fn from(Definition { column, name }: Definition) -> Self {
-        name.into_iter().fold(Self::on(column), Self::name)
+fn kind() -> impl TypedValueParser<Value = IndexKind> {
+    let spelled = |name: &'static str, alias| PossibleValue::new(name).alias(alias);
+    let kinds = [
+        "btree".into(),
+        "bitmap".into(),
+        "zonemap".into(),
+        spelled("ivf-flat", "ivf_flat"),
+        spelled("ivf-pq", "ivf_pq"),
+    ];
+    PossibleValuesParser::new(kinds).try_map(|name| name.parse())
+}
+
+impl From<Definition> for NewIndex {
+    fn from(Definition { column, name, kind, metric, partitions, sub_vectors }: Definition) -> Self {
+        let index = metric.into_iter().fold(name.into_iter().fold(Self::new(column, kind), Self::name), Self::metric);
+        sub_vectors.into_iter().fold(partitions.into_iter().fold(index, Self::partitions), Self::sub_vectors)
     }
 }
 
@@ -92,6 +128,11 @@ impl Index {
             Self::Build(command) => return command.run(context).await,
             Self::List { table, version } => {
                 return list(context, &context.open(&table, version.at()).await?.indices()?);
+            }
+            Self::Train { table, index } => {
+                let model =
+                    open(&table).await?.train_index(index.into()).progress(progress::track("training", None)).await?;
+                return context.print.result(&model, serde_json::to_string(&model)?);
             }
             Self::Create { table, index } => open(&table).await?.create_index(index),
             Self::Update { table, name: Some(name) } => open(&table).await?.update_index(&name),
@@ -162,6 +203,9 @@ pub(crate) struct Build {
     /// Cover the fragments with these ids, which `show --json` lists
     #[arg(long, value_name = "IDS", value_delimiter = ',', conflicts_with = "part")]
     fragments: Vec<u32>,
+    /// A file that holds the output of `index train` [default: the index's model, or one trained on the whole table]
+    #[arg(long, value_name = "FILE")]
+    model: Option<PathBuf>,
     #[command(flatten)]
     version: VersionFlags,
 }
@@ -173,6 +217,13 @@ fn part(text: &str) -> Result<(u32, u32), &'static str> {
 
 impl Build {
     async fn run(self, context: &Context) -> Result<()> {
+        let mut index = NewIndex::from(self.index);
+        if let Some(file) = &self.model {
+            let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(file)?)?);
+            index = index.model(
+                read().with_context(|| format!("cannot read {} as the output of `index train`", file.display()))?,
+            );
+        }
         let dataset = context.open(&self.table, self.version.at()).await?;
         let mut fragments = if self.fragments.is_empty() { dataset.fragment_ids() } else { self.fragments };
         if let Some((part, parts)) = self.part {
@@ -183,8 +234,7 @@ impl Build {
         if fragments.is_empty() {
             output::message("note", "there is no fragment to index here");
         } else {
-            segments
-                .push(dataset.build_segment(self.index, fragments).progress(progress::track("indexing", None)).await?);
+            segments.push(dataset.build_segment(index, fragments).progress(progress::track("indexing", None)).await?);
         }
         context.print.result(&segments, serde_json::to_string(&segments)?)
     }

@@ -17,10 +17,13 @@ use crate::output::{counted, one_line, progress};
 
 /// Merge small fragments, and rewrite those with many deleted rows; safe beside writers
 #[derive(Args)]
-#[command(after_help = "Fragments that an index covers stay as they are. `tiltyard cleanup` frees the space.
+#[command(
+    after_help = "Indices are remapped. Fragments under one of another kind, such as full text, stay as they are.
+`tiltyard cleanup` frees the space.
 
 Example:
-  tiltyard compact cities.lance")]
+  tiltyard compact cities.lance"
+)]
 pub(crate) struct Compact {
     #[command(flatten)]
     table: TableArg,
@@ -30,10 +33,10 @@ pub(crate) struct Compact {
     /// Rewrite a fragment of any size once this share of its rows is deleted [default: 0.1]
     #[arg(long, value_name = "FRACTION")]
     min_deleted: Option<f64>,
-    /// Rewrite every fragment that no index covers, which also leaves out the values of dropped columns
+    /// Rewrite fragments of any size, which also leaves out the values of dropped columns
     #[arg(long, conflicts_with = "min_deleted")]
     all: bool,
-    /// Rewrite fragments that an index covers too; their rows leave every index until it is updated
+    /// Rewrite fragments under an index that cannot be remapped too; their rows leave it until it is updated
     #[arg(long)]
     rewrite_indexed: bool,
     #[command(flatten)]

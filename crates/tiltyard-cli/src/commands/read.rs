@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures::stream;
-use tiltyard::Metric;
+use tiltyard::{Approximate, Metric};
 
 use crate::context::{Context, TableArg};
-use crate::flags::{VersionFlags, filter};
+use crate::flags::{VersionFlags, filter, metric};
 use crate::output::{FormatFlags, progress};
 
 /// Which rows of which version to read.
@@ -90,7 +89,7 @@ impl Count {
     }
 }
 
-/// Print the rows whose vectors are nearest to a given one, by exact search
+/// Print the rows whose vectors are nearest to a given one
 #[derive(Args)]
 #[command(after_help = "Example:
   tiltyard nearest cities.lance --column vector --vector 48.1,11.6 --limit 3")]
@@ -106,10 +105,18 @@ pub(crate) struct Nearest {
     /// How many rows
     #[arg(long, value_name = "N", default_value_t = 10)]
     limit: u64,
-    /// How distance is measured; l2 is the square of the Euclidean distance
-    #[arg(long, default_value = "l2")]
-    #[arg(value_parser = PossibleValuesParser::new(["l2", "cosine", "dot"]).try_map(|name| name.parse::<Metric>()))]
-    metric: Metric,
+    /// How distance is measured; l2 is the square of the Euclidean distance [default: l2, or the index's]
+    #[arg(long, value_parser = metric())]
+    metric: Option<Metric>,
+    /// Use the column's vector index, which is faster and may miss some rows
+    #[arg(long)]
+    approximate: bool,
+    /// How many partitions are searched [default: 20]
+    #[arg(long, value_name = "N", requires = "approximate")]
+    probes: Option<usize>,
+    /// How many candidates are compared for each row [default: 10 with ivf-pq, and else 1]
+    #[arg(long, value_name = "N", requires = "approximate")]
+    refine: Option<usize>,
     /// Only these columns, and _distance
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     columns: Vec<String>,
@@ -127,7 +134,14 @@ impl Nearest {
         progress::begin("searching");
         let search = async {
             let scan = self.query.scan(context, self.columns).await?.limit(self.limit);
-            let batch = scan.nearest(&self.column, &self.vector, self.metric).await?;
+            let batch = if self.approximate {
+                let effort = self.metric.into_iter().fold(Approximate::default(), Approximate::metric);
+                let effort = self.probes.into_iter().fold(effort, Approximate::probes);
+                let effort = self.refine.into_iter().fold(effort, Approximate::refine);
+                scan.nearest_approximate(&self.column, &self.vector, effort).await?
+            } else {
+                scan.nearest(&self.column, &self.vector, self.metric.unwrap_or_default()).await?
+            };
             Ok((batch.schema(), stream::iter([Ok(batch)])))
         };
         self.format.print(context.print.json, search).await

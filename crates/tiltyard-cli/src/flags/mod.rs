@@ -7,6 +7,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tiltyard::{At, CommitOptions};
 
 /// Which version to read.
@@ -106,4 +107,8 @@ pub(crate) fn numbered(text: &str) -> Result<(String, u64), String> {
 /// Parses a length of time, such as `90s` or `1h 30m`.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 30s, 12h or 7d"))
+}
+
+pub(crate) fn metric() -> impl TypedValueParser<Value = tiltyard::Metric> {
+    PossibleValuesParser::new(["l2", "cosine", "dot"]).try_map(|name| name.parse())
 }

@@ -181,16 +181,14 @@ fn verify_finds_a_tag_that_leads_nowhere() {
 }
 
 #[test]
-fn compaction_leaves_indexed_fragments_alone_unless_told() {
+fn compaction_keeps_indices_whole() {
     let shell = fragments(3);
-    shell.ok("index create t id");
-    assert_eq!(shell.ok("compact t"), "nothing compacted; 3 fragments left alone to keep the indices whole\n");
-    assert!(shell.ok("compact t --all").contains("dropped columns in them; --rewrite-indexed"));
+    shell.ok("index create t id --kind BITMAP");
     shell.ok("bench t --writers 1 --appends 2");
     let done = shell.json("compact t");
-    assert_eq!((&done["fragments_removed"], &done["fragments_indexed"]), (&json!(2), &json!(3)));
-    assert_eq!(shell.json("index list t")[0]["segments"][0]["fragments"], json!([0, 1, 2]));
-    assert_eq!(shell.json("compact t --rewrite-indexed")["fragments_removed"], 4);
+    assert_eq!((&done["fragments_removed"], &done["fragments_indexed"]), (&json!(5), &json!(0)));
+    let index = &shell.json("index list t")[0];
+    assert_eq!((&index["segments"][0]["fragments"], &index["uncovered_fragments"]), (&json!([5]), &json!([6])));
 }
 
 #[test]

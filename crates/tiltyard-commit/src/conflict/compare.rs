@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tiltyard_format::names::deletion_file_path;
-use tiltyard_format::{Fragment, Manifest, pb};
+use tiltyard_format::{Fragment, Index, Manifest, pb};
 
 use super::deletions::Deletions;
-use super::indices::misfit;
+use super::indices::{is_unchanged, misfit, trimmed};
 use crate::fragments::{by_id, gained_files};
 use crate::transaction::operation::{Change, ConfigUpdate, Edits, IndexUpdate, RowsByFragment};
 use crate::{OperationKind, Overlap, Result, Snapshot, Storage};
@@ -68,11 +68,12 @@ impl Comparison<'_> {
                 }
                 Ok(None)
             }
-            Change::Rewrite { groups } => {
+            Change::Rewrite { groups, indices } => {
                 check!(self.new_rows_fit());
                 let rewritten = groups.iter().flat_map(|(old, _)| old.iter().copied()).collect();
                 check!(self.fragments_untouched(&rewritten));
-                self.fragments_not_indexed(&rewritten)
+                check!(self.fragments_not_indexed(&rewritten));
+                self.indices_unchanged(indices)
             }
             Change::AddColumns { fields, files } => {
                 check!(self.schema_unchanged());
@@ -80,7 +81,10 @@ impl Comparison<'_> {
             }
             Change::Project { .. } => self.schema_unchanged(),
             Change::UpdateConfig(update) => self.keys_untouched(update),
-            Change::CreateIndex(update) => self.segments_fit(update),
+            Change::CreateIndex(update) => {
+                check!(self.segments_fit(update));
+                self.replacements_cover(update)
+            }
         }
     }
 
@@ -185,13 +189,44 @@ impl Comparison<'_> {
         }
     }
 
-    /// Rewritten rows leave their indices, which the writer can have meant only of those that it saw.
+    /// Rewritten rows leave every segment that is not remapped, which the writer can have meant only of those that it saw.
     fn fragments_not_indexed(&self, ids: &BTreeSet<u64>) -> Result<Option<Clash>> {
         let (base, later) = self.manifests();
-        match (later.indexed_fragments()? - base.indexed_fragments()?).iter().find(|id| ids.contains(&u64::from(*id))) {
+        let mut unseen = later.clone();
+        unseen.indices.retain(|segment| !base.indices.iter().any(|seen| is_unchanged(seen, segment)));
+        match unseen.indexed_fragments()?.iter().find(|id| ids.contains(&u64::from(*id))) {
             Some(id) => redo(Overlap::Fragment(id.into()), format!("it indexed fragment {id}")),
             None => Ok(None),
         }
+    }
+
+    fn indices_unchanged(&self, update: &IndexUpdate) -> Result<Option<Clash>> {
+        let (base, later) = self.manifests();
+        for name in update.added.iter().chain(&update.removed).map(Index::name) {
+            let [before, after] =
+                [base, later].map(|it| Vec::from_iter(it.indices.iter().filter(|it| it.name() == name)));
+            if before.len() != after.len() || before.iter().zip(after).any(|(old, new)| !is_unchanged(old, new)) {
+                return redo(Overlap::Index(name.into()), format!("it changed the index {name:?}"));
+            }
+        }
+        self.segments_fit(update)
+    }
+
+    /// A replacement that has lost fragments to a compaction would uncover the rows that the old index has followed.
+    fn replacements_cover(&self, update: &IndexUpdate) -> Result<Option<Clash>> {
+        let (base, later) = self.manifests();
+        for segment in update.added.iter().filter(|segment| update.removes(segment)) {
+            let is_remapped = |other: &Index| {
+                other.name() == segment.name() && !base.indices.iter().any(|seen| is_unchanged(seen, other))
+            };
+            if later.indices.iter().any(is_remapped) && trimmed(segment, base, later)? != *segment {
+                return redo(
+                    Overlap::Index(segment.name().into()),
+                    format!("it remapped the index {:?}", segment.name()),
+                );
+            }
+        }
+        Ok(None)
     }
 
     fn fragments_with_new_data(&self) -> Result<Vec<Fragment>> {

@@ -3,9 +3,9 @@
 use roaring::RoaringBitmap;
 use tiltyard_format::{Index, Manifest};
 
-use crate::Result;
 use crate::fragments::{by_id, gained_files};
 use crate::transaction::operation::IndexUpdate;
+use crate::{Error, Result};
 
 /// In which index and why the new segments cannot stand beside each other and those that stay in `manifest`, if they cannot.
 pub(crate) fn misfit<'a>(update: &'a IndexUpdate, manifest: &Manifest) -> Result<Option<(&'a str, String)>> {
@@ -19,8 +19,7 @@ pub(crate) fn misfit<'a>(update: &'a IndexUpdate, manifest: &Manifest) -> Result
             if other.name() != name {
                 continue;
             }
-            let kind = |segment: &Index| segment.metadata().index_details.as_ref().map(|any| any.type_url.clone());
-            if other.metadata().fields != new.metadata().fields || kind(other).is_some_and(|url| Some(url) != kind(new))
+            if other.metadata().fields != new.metadata().fields || other.kind().is_some_and(|it| Some(it) != new.kind())
             {
                 return Ok(Some((name, format!("the index {name:?} is of another type or on other columns"))));
             }
@@ -34,6 +33,27 @@ pub(crate) fn misfit<'a>(update: &'a IndexUpdate, manifest: &Manifest) -> Result
         present.push(new);
     }
     Ok(None)
+}
+
+/// Whether two entries stand for the same files, covering the same fragments.
+pub(crate) fn is_unchanged(one: &Index, other: &Index) -> bool {
+    one.metadata().uuid == other.metadata().uuid && one.coverage().ok() == other.coverage().ok()
+}
+
+/// Makes a rewrite's `update`, whose segments may cover the `new` fragments and those of the segments that go.
+pub(crate) fn follow_rewrite(manifest: &mut Manifest, update: &IndexUpdate, mut new: RoaringBitmap) -> Result<()> {
+    for segment in &update.removed {
+        new |= segment.coverage()?.unwrap_or_default();
+    }
+    for segment in &update.added {
+        if let Some(id) = (segment.coverage()?.unwrap_or_default() - &new).min() {
+            let name = segment.name();
+            return Err(Error::invalid_input(format!("a segment of {name:?} covers fragment {id}, which is not new")));
+        }
+    }
+    manifest.indices.retain(|segment| !update.removes(segment));
+    manifest.indices.extend(update.added.iter().cloned());
+    Ok(())
 }
 
 /// `segment`, which describes `base`, without the fragments that are gone from `head` or whose indexed values changed.

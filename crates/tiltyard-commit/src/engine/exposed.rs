@@ -7,6 +7,7 @@ use object_store::ObjectStoreExt;
 use tiltyard_format::{Fragment, pb};
 
 use super::StagedFiles;
+use super::sweep::directory_of;
 use crate::transaction::operation::Change;
 use crate::{Conflict, Overlap, Result};
 
@@ -17,7 +18,15 @@ pub(super) async fn copy_files(change: &mut Change, files: &StagedFiles, head: u
         Change::Overwrite { fragments, .. } | Change::Append { fragments } | Change::Update { fragments, .. } => {
             new.extend(fragments);
         }
-        Change::Rewrite { groups } => new.extend(groups.iter_mut().flat_map(|(_, new)| new)),
+        Change::Rewrite { groups, indices } => {
+            for segment in &indices.added {
+                if files.exposed().contains(&directory_of(files.storage(), segment)?) {
+                    let reason = "another program's cleanup may remove the files of the remapped indices";
+                    return Err(Conflict::retryable(files.storage(), head, reason).over(Overlap::CleanedUp));
+                }
+            }
+            new.extend(groups.iter_mut().flat_map(|(_, new)| new));
+        }
         Change::AddColumns { files: columns, .. } => {
             for file in columns.values_mut().flatten() {
                 copy(file, files).await?;

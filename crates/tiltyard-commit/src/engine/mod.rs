@@ -64,6 +64,14 @@ pub fn run(job: &mut dyn Job, mut tables: Vec<Staging>) -> BoxFuture<'_, Result<
     })
 }
 
+/// Commits a step of another job, which keeps its turn.
+async fn run_within(table: &Table, transaction: Transaction) -> Result<Committed> {
+    let mut tables = [Staging::new(table.clone().without_deadline()).at(transaction.base.clone())];
+    let result = stage_until_committed(&mut vec![transaction], &mut tables).await;
+    tables[0].sweep(result.as_ref().err()).await;
+    result?.pop().ok_or_else(|| table.not_found())
+}
+
 async fn stage_until_committed(job: &mut dyn Job, tables: &mut [Staging]) -> Result<Vec<Committed>> {
     try_join_all(tables.iter_mut().map(Staging::pin)).await?;
     let (mut backoff, mut last_missing) = (None, None);

@@ -66,12 +66,17 @@ impl Staging {
         &self.files
     }
 
-    /// Sets ids aside, in a version of their own. The new fragments of this staging's plan get them, in order.
-    /// So the plan lands two versions after its base at the earliest, and cannot have an expected version.
+    /// Sets ids aside, which the new fragments of this staging's plan get, in order. That takes a version of its own,
+    /// unless the staging's terms rule out a rebase.
     pub async fn reserve_fragment_ids(&mut self, count: u32) -> Result<Range<u64>> {
+        if count == 0 || self.options.detached || self.options.expected_version.is_some() {
+            let next = self.existing()?.manifest().max_fragment_id.map_or(0, |highest| highest.saturating_add(1));
+            self.reserved = next..next.saturating_add(count.into());
+            return Ok(self.reserved.clone());
+        }
         let reservation = Transaction::new(Some(self.existing()?), Operation(Change::ReserveFragments { count }));
         // Ids that may have been set aside are only never used, and say nothing about the job's own outcome.
-        let committed = self.table.commit(reservation).await.map_err(|error| match error {
+        let committed = Box::pin(super::run_within(&self.table, reservation)).await.map_err(|error| match error {
             Error::OutcomeUnknown { cause, .. } => *cause,
             error => error,
         })?;

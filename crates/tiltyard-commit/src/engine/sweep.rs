@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use object_store::path::Path;
-use tiltyard_format::Fragment;
 use tiltyard_format::names::{INDICES_DIR, data_file_name};
+use tiltyard_format::{Fragment, Index};
 
 use crate::storage::layout::FIRST_FILE_SUFFIX;
 use crate::transaction::operation::Change;
@@ -109,13 +109,18 @@ pub(super) fn named_by(table: &Storage, change: &Change) -> Result<BTreeSet<Path
         Change::Overwrite { fragments, .. } | Change::Append { fragments } | Change::Update { fragments, .. } => {
             new.extend(fragments);
         }
-        Change::Rewrite { groups } => new.extend(groups.iter().flat_map(|(_, new)| new)),
+        Change::Rewrite { groups, indices } => {
+            new.extend(groups.iter().flat_map(|(_, new)| new));
+            for segment in &indices.added {
+                named.insert(directory_of(table, segment)?);
+            }
+        }
         Change::AddColumns { files, .. } => {
             named.extend(files.values().flatten().map(|file| table.data_path(&file.path)))
         }
         Change::CreateIndex(update) => {
             for segment in &update.added {
-                named.insert(table.join([INDICES_DIR, &segment.uuid()?.to_string()]));
+                named.insert(directory_of(table, segment)?);
             }
         }
         Change::Delete { .. }
@@ -128,4 +133,8 @@ pub(super) fn named_by(table: &Storage, change: &Change) -> Result<BTreeSet<Path
         named.extend(fragment.decode()?.files.iter().map(|file| table.data_path(&file.path)));
     }
     Ok(named)
+}
+
+pub(super) fn directory_of(table: &Storage, segment: &Index) -> Result<Path> {
+    Ok(table.join([INDICES_DIR, &segment.uuid()?.to_string()]))
 }

@@ -23,7 +23,7 @@ pub(crate) enum Change {
     Append { fragments: Vec<Fragment> },
     Delete { rows: RowsByFragment, predicate: String },
     Update { rows: RowsByFragment, fragments: Vec<Fragment>, keys: Vec<Arc<dyn KeyCheck>> },
-    Rewrite { groups: Vec<(Vec<u64>, Vec<Fragment>)> },
+    Rewrite { groups: Vec<(Vec<u64>, Vec<Fragment>)>, indices: IndexUpdate },
     AddColumns { fields: Vec<pb::Field>, files: BTreeMap<u64, Vec<pb::DataFile>> },
     Project { fields: Vec<pb::Field> },
     Restore { version: u64, instead: Option<(Snapshot, Vec<Fragment>)> },
@@ -85,7 +85,14 @@ impl Operation {
     /// Compaction: each group's fragments, given by id, make way for new ones with the same live rows. Indices no
     /// longer cover those rows.
     pub fn rewrite(groups: Vec<(Vec<u64>, Vec<Fragment>)>) -> Self {
-        Self(Change::Rewrite { groups })
+        Self::rewrite_and_reindex(groups, IndexUpdate::default())
+    }
+
+    /// Like [`Self::rewrite`], with segments that cover the new fragments under [the ids reserved for
+    /// them](crate::Staging::reserve_fragment_ids). It is a retryable conflict if another writer has changed one of
+    /// their indices.
+    pub fn rewrite_and_reindex(groups: Vec<(Vec<u64>, Vec<Fragment>)>, indices: IndexUpdate) -> Self {
+        Self(Change::Rewrite { groups, indices })
     }
 
     /// Sets the schema's fields, some of them new, and adds `files` that hold the new ones, by fragment id. With no
@@ -185,6 +192,8 @@ pub struct IndexUpdate {
     pub(crate) added: Vec<Index>,
     pub(crate) removed: Vec<Index>,
     pub(crate) cleared: Vec<String>,
+    /// Positions in `removed` and `added`.
+    pub(crate) remapped: Vec<(usize, usize)>,
 }
 
 impl IndexUpdate {
@@ -198,6 +207,12 @@ impl IndexUpdate {
     pub fn remove_segment(mut self, segment: Index) -> Self {
         self.removed.push(segment);
         self
+    }
+
+    /// Puts a copy of a segment, with the addresses that a rewrite gives its rows, in its place.
+    pub fn remap_segment(mut self, old: Index, new: Index) -> Self {
+        self.remapped.push((self.removed.len(), self.added.len()));
+        self.remove_segment(old).add_segment(new)
     }
 
     /// Removes whatever segments have this name when the commit lands. This drops an index, or, with new segments,

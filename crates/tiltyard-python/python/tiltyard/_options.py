@@ -13,6 +13,10 @@ from .plugins import CommitLock, ManifestStore
 
 Location: TypeAlias = str | os.PathLike[str]
 Seconds: TypeAlias = float | timedelta
+Metric: TypeAlias = Literal["l2", "cosine", "dot"]
+IndexKind: TypeAlias = Literal["btree", "bitmap", "zonemap", "ivf-flat", "ivf-pq"]
+Progress: TypeAlias = Callable[[int, int | None], object]
+"""Is called now and then with the rows done, and their total if that is known. Each pass counts from zero."""
 T = TypeVar("T")
 
 
@@ -42,6 +46,31 @@ class Terms(TypedDict, total=False):
     """Commit on top of exactly this version, or raise `ConflictError`. 0 means that there is no table."""
     message: str | None
     properties: Mapping[str, str] | None
+
+
+class IndexDefinition(TypedDict, total=False):
+    """What to build on a column."""
+
+    kind: IndexKind
+    """The default is `btree`."""
+    name: str | None
+    """The default is `<column>_idx`."""
+    metric: Metric | None
+    """Of a vector index. The default is `l2`."""
+    partitions: int | None
+    """Of a vector index. The default is the square root of the number of rows."""
+    sub_vectors: int | None
+    """How many bytes `ivf-pq` makes of a vector. It must divide the dimension, and is an eighth of it by default."""
+
+
+class IndexTerms(IndexDefinition, Terms):
+    """What to build, and the terms of its commit."""
+
+
+def split(arguments: IndexTerms) -> tuple[IndexDefinition, Terms]:
+    definition = {name: value for name, value in arguments.items() if name in IndexDefinition.__annotations__}
+    terms = {name: value for name, value in arguments.items() if name not in definition}
+    return cast(IndexDefinition, definition), cast(Terms, terms)
 
 
 def encode(arguments: Mapping[str, object]) -> str:

@@ -3,12 +3,14 @@
 import json
 import threading
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from . import _native
+from ._options import Metric
 from ._rows import Capsule
+from .errors import InvalidInputError
 
 if TYPE_CHECKING:
     from ._table import Table
@@ -48,11 +50,25 @@ class Scan:
     def count(self) -> int:
         return self._native().count()
 
-    def nearest(self, column: str, vector: Iterable[float], metric: Literal["l2", "cosine", "dot"] = "l2") -> pa.Table:
-        """The rows nearest to `vector`, with a column `_distance`: as many as the limit says, or ten. It is exact."""
-        return pa.RecordBatchReader.from_stream(
-            Capsule(self._native().nearest(column, list(vector), metric))
-        ).read_all()
+    def nearest(
+        self,
+        column: str,
+        vector: Iterable[float],
+        metric: Metric | None = None,
+        *,
+        approximate: bool = False,
+        probes: int | None = None,
+        refine: int | None = None,
+    ) -> pa.Table:
+        """The rows nearest to `vector`, with a column `_distance`: as many as the limit says, or ten.
+
+        It is exact, and by `l2` unless told otherwise. With `approximate` it uses the column's vector index and its
+        metric: it searches `probes` partitions, and compares `refine` candidates for each row.
+        """
+        if not approximate and (probes, refine) != (None, None):
+            raise InvalidInputError("probes and refine need approximate=True")
+        found = self._native().nearest(column, list(vector), metric, (probes, refine) if approximate else None)
+        return pa.RecordBatchReader.from_stream(Capsule(found)).read_all()
 
     def explain(self) -> dict[str, Any]:
         """How the rows would be found."""

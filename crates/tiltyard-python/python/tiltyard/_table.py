@@ -10,7 +10,7 @@ import pyarrow as pa
 from . import _changes, _native
 from ._changes import Names, Parameters
 from ._handle import Handle
-from ._options import PerProcess, Seconds, Terms, encode, seconds
+from ._options import IndexDefinition, IndexTerms, PerProcess, Progress, Seconds, Terms, encode, seconds, split
 from ._reports import CleanupReport, Compacted, Fragments, HistoryEntry, Index, Indexed, Outcome, Verification
 from ._rows import Capsule, Rows, in_memory, source
 from ._scan import Scan
@@ -195,24 +195,45 @@ class Table(Handle):
     def indices(self) -> list[Index]:
         return [Index._of(index) for index in json.loads(self._native().indices().list())]
 
-    def create_index(self, column: str, *, name: str | None = None, **terms: Unpack[Terms]) -> Indexed:
-        """Builds a BTREE over all rows. It replaces one of the same name and column."""
-        return Indexed(**json.loads(self._native().indices().create(column, name, encode(terms))))
+    def create_index(
+        self, column: str, *, progress: Progress | None = None, **arguments: Unpack[IndexTerms]
+    ) -> Indexed:
+        """Builds an index over all rows. It replaces one of the same name, column and type."""
+        definition, terms = split(arguments)
+        index = encode({"column": column, **definition})
+        return Indexed(**json.loads(self._native().indices().create(index, progress, encode(terms))))
 
-    def update_indices(self, name: str | None = None, **terms: Unpack[Terms]) -> Indexed:
+    def update_indices(
+        self, name: str | None = None, *, progress: Progress | None = None, **terms: Unpack[Terms]
+    ) -> Indexed:
         """Adds a segment for the fragments that an index, or each one, does not cover."""
-        return Indexed(**json.loads(self._native().indices().update(name, encode(terms))))
+        return Indexed(**json.loads(self._native().indices().update(name, progress, encode(terms))))
 
-    def merge_index(self, name: str, **terms: Unpack[Terms]) -> Indexed:
+    def merge_index(self, name: str, *, progress: Progress | None = None, **terms: Unpack[Terms]) -> Indexed:
         """Makes one segment of an index's several."""
-        return Indexed(**json.loads(self._native().indices().merge(name, encode(terms))))
+        return Indexed(**json.loads(self._native().indices().merge(name, progress, encode(terms))))
 
     def drop_index(self, name: str, **terms: Unpack[Terms]) -> Indexed:
         return Indexed(**json.loads(self._native().indices().drop(name, encode(terms))))
 
-    def build_segment(self, column: str, fragments: Iterable[int], *, name: str | None = None) -> bytes:
+    def train_index(
+        self, column: str, *, progress: Progress | None = None, **definition: Unpack[IndexDefinition]
+    ) -> bytes:
+        """Trains the model of a vector index, for the workers of a distributed build to share."""
+        return self._native().indices().train(encode({"column": column, **definition}), progress)
+
+    def build_segment(
+        self,
+        column: str,
+        fragments: Iterable[int],
+        *,
+        model: bytes | None = None,
+        progress: Progress | None = None,
+        **definition: Unpack[IndexDefinition],
+    ) -> bytes:
         """Indexes some fragments without committing: the workers' half of a distributed build."""
-        return self._native().indices().build_segment(column, name, list(fragments))
+        index = encode({"column": column, **definition})
+        return self._native().indices().build_segment(index, model, list(fragments), progress)
 
     def commit_segments(self, segments: Iterable[bytes], *, replace: bool = False, **terms: Unpack[Terms]) -> Indexed:
         """Adds the segments to their index, or with `replace` makes them all of it."""
@@ -227,16 +248,17 @@ class Table(Handle):
         min_deleted_fraction: float | None = None,
         rewrite_all: bool = False,
         rewrite_indexed: bool = False,
+        progress: Progress | None = None,
         **terms: Unpack[Terms],
     ) -> Compacted:
-        """Rewrites small fragments into larger ones, and those with many deleted rows without them."""
+        """Merges small fragments, and rewrites those with many deleted rows without them. Indices are kept."""
         goal = {
             "target_rows": target_rows,
             "min_deleted_fraction": min_deleted_fraction,
             "rewrite_all": rewrite_all,
             "rewrite_indexed": rewrite_indexed,
         }
-        return Compacted(**json.loads(self._native().compact(encode(goal), encode(terms))))
+        return Compacted(**json.loads(self._native().compact(encode(goal), progress, encode(terms))))
 
     def cleanup(self, older_than: Seconds | None = None, *, keep_last: int = 1, dry_run: bool = False) -> CleanupReport:
         """Removes the versions that were replaced more than `older_than` ago, 7 days by default, and their files."""

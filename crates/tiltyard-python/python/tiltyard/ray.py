@@ -12,7 +12,7 @@ from ray.data import Datasink
 from ray.data.block import BlockAccessor
 
 from ._catalog import Catalog
-from ._options import Terms
+from ._options import IndexDefinition, IndexTerms, Terms, split
 from ._reports import Fragments, Indexed, Outcome
 from ._table import Table
 from .errors import InvalidInputError
@@ -96,20 +96,26 @@ class CatalogSink(_Sink):
         self.outcomes = transaction.outcomes
 
 
-def create_index(
-    table: Table, column: str, *, name: str | None = None, workers: int = 4, **terms: Unpack[Terms]
-) -> Indexed:
-    """Builds a BTREE in one segment per worker, and commits them as one version, in place of any index of that name."""
+def create_index(table: Table, column: str, *, workers: int = 4, **arguments: Unpack[IndexTerms]) -> Indexed:
+    """Builds an index in one segment per worker, and commits them as one version, in place of any index of that name.
+
+    The driver trains the model of a vector index.
+    """
     if workers < 1:
         raise InvalidInputError("an index needs at least one worker")
     fragments = table.fragment_ids()
     if not fragments:
-        return table.create_index(column, name=name, **terms)
+        return table.create_index(column, **arguments)
+    definition, terms = split(arguments)
+    has_model = definition.get("kind", "").lower().startswith("ivf")
+    model = ray.put(table.train_index(column, **definition) if has_model else None)
     build = ray.remote(_build_segment)
     shares = [fragments[first::workers] for first in range(min(workers, len(fragments)))]
-    segments = ray.get([build.remote(table, column, share, name) for share in shares])
+    segments = ray.get([build.remote(table, column, share, model, definition) for share in shares])
     return table.commit_segments(segments, replace=True, **terms)
 
 
-def _build_segment(table: Table, column: str, fragments: list[int], name: str | None) -> bytes:
-    return table.build_segment(column, fragments, name=name)
+def _build_segment(
+    table: Table, column: str, fragments: list[int], model: bytes | None, definition: IndexDefinition
+) -> bytes:
+    return table.build_segment(column, fragments, model=model, **definition)

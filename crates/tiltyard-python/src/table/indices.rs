@@ -1,12 +1,16 @@
 //! A table's indices.
 
 use pyo3::prelude::*;
-use tiltyard::{BTree, IndexJob, Indexed, Result, Segment};
+use serde::Deserialize;
+use tiltyard::{IndexJob, Indexed, NewIndex, Result, Segment, VectorModel};
 
 use super::Table;
 use crate::errors::OrRaise;
-use crate::json::{Terms, report};
+use crate::json::{Terms, parse, report};
+use crate::progress::reporter;
 use crate::runtime::run;
+
+type Callback = Option<Py<PyAny>>;
 
 #[pyclass(frozen, module = "tiltyard._native")]
 pub(crate) struct Indices(pub(super) Table);
@@ -17,31 +21,39 @@ impl Indices {
         self.0.dataset()?.indices().and_then(report).or_raise()
     }
 
-    fn create(&self, py: Python<'_>, column: String, name: Option<String>, terms: &str) -> PyResult<String> {
-        commit(py, self.0.dataset()?.create_index(btree(column, name)), terms)
+    fn create(&self, py: Python<'_>, index: &str, progress: Callback, terms: &str) -> PyResult<String> {
+        commit(py, self.0.dataset()?.create_index(define(index).or_raise()?), progress, terms)
     }
 
-    fn update(&self, py: Python<'_>, name: Option<&str>, terms: &str) -> PyResult<String> {
+    fn update(&self, py: Python<'_>, name: Option<&str>, progress: Callback, terms: &str) -> PyResult<String> {
         let dataset = self.0.dataset()?;
-        commit(py, name.map_or_else(|| dataset.update_indices(), |name| dataset.update_index(name)), terms)
+        commit(py, name.map_or_else(|| dataset.update_indices(), |name| dataset.update_index(name)), progress, terms)
     }
 
-    fn merge(&self, py: Python<'_>, name: &str, terms: &str) -> PyResult<String> {
-        commit(py, self.0.dataset()?.merge_index(name), terms)
+    fn merge(&self, py: Python<'_>, name: &str, progress: Callback, terms: &str) -> PyResult<String> {
+        commit(py, self.0.dataset()?.merge_index(name), progress, terms)
     }
 
     fn drop(&self, py: Python<'_>, name: &str, terms: &str) -> PyResult<String> {
-        commit(py, self.0.dataset()?.drop_index(name), terms)
+        commit(py, self.0.dataset()?.drop_index(name), None, terms)
+    }
+
+    fn train(&self, py: Python<'_>, index: &str, progress: Callback) -> PyResult<Vec<u8>> {
+        let job = self.0.dataset()?.train_index(define(index).or_raise()?).progress(reporter(progress));
+        run(py, async { Ok(job.await?.to_bytes()) })
     }
 
     fn build_segment(
         &self,
         py: Python<'_>,
-        column: String,
-        name: Option<String>,
+        index: &str,
+        model: Option<&[u8]>,
         fragments: Vec<u32>,
+        progress: Callback,
     ) -> PyResult<Vec<u8>> {
-        let job = self.0.dataset()?.build_segment(btree(column, name), fragments);
+        let model = model.map(VectorModel::from_bytes).transpose().or_raise()?;
+        let index = model.into_iter().fold(define(index).or_raise()?, NewIndex::model);
+        let job = self.0.dataset()?.build_segment(index, fragments).progress(reporter(progress));
         run(py, async { Ok(job.await?.to_bytes()) })
     }
 
@@ -49,15 +61,31 @@ impl Indices {
         let segments =
             segments.iter().map(|bytes| Segment::from_bytes(bytes)).collect::<Result<Vec<_>>>().or_raise()?;
         let dataset = self.0.dataset()?;
-        commit(py, if replace { dataset.replace_segments(segments) } else { dataset.commit_segments(segments) }, terms)
+        let job = if replace { dataset.replace_segments(segments) } else { dataset.commit_segments(segments) };
+        commit(py, job, None, terms)
     }
 }
 
-fn btree(column: String, name: Option<String>) -> BTree {
-    name.into_iter().fold(BTree::on(column), BTree::name)
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Definition {
+    column: String,
+    kind: Option<String>,
+    name: Option<String>,
+    metric: Option<String>,
+    partitions: Option<usize>,
+    sub_vectors: Option<usize>,
 }
 
-fn commit(py: Python<'_>, job: IndexJob<Indexed>, terms: &str) -> PyResult<String> {
-    let job = job.options(Terms::options(terms).or_raise()?);
+fn define(json: &str) -> Result<NewIndex> {
+    let Definition { column, kind, name, metric, partitions, sub_vectors } = parse(json)?;
+    let index = NewIndex::new(column, kind.map(|kind| kind.parse()).transpose()?.unwrap_or_default());
+    let index = metric.map(|metric| metric.parse()).transpose()?.into_iter().fold(index, NewIndex::metric);
+    let index = partitions.into_iter().fold(name.into_iter().fold(index, NewIndex::name), NewIndex::partitions);
+    Ok(sub_vectors.into_iter().fold(index, NewIndex::sub_vectors))
+}
+
+fn commit(py: Python<'_>, job: IndexJob<Indexed>, progress: Callback, terms: &str) -> PyResult<String> {
+    let job = job.options(Terms::options(terms).or_raise()?).progress(reporter(progress));
     run(py, async { report(job.await?) })
 }

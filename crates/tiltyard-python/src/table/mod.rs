@@ -16,6 +16,7 @@ use crate::capsules::{Source, export_schema};
 use crate::change::Change;
 use crate::errors::OrRaise;
 use crate::json::{Layout, Terms, parse, report};
+use crate::progress::reporter;
 use crate::runtime::{Owned, run};
 use crate::scan::Scan;
 
@@ -127,9 +128,9 @@ impl Table {
         })
     }
 
-    fn compact(&self, py: Python<'_>, goal: &str, terms: &str) -> PyResult<String> {
+    fn compact(&self, py: Python<'_>, goal: &str, progress: Option<Py<PyAny>>, terms: &str) -> PyResult<String> {
         let (goal, options): (CompactionGoal, _) = (parse(goal).or_raise()?, Terms::options(terms).or_raise()?);
-        let mut compaction = self.dataset()?.compact().options(options);
+        let mut compaction = self.dataset()?.compact().options(options).progress(reporter(progress));
         compaction = goal.target_rows.into_iter().fold(compaction, Compaction::target_rows);
         compaction = goal.min_deleted_fraction.into_iter().fold(compaction, Compaction::min_deleted_fraction);
         compaction = compaction.rewrite_all(goal.rewrite_all).rewrite_indexed(goal.rewrite_indexed);

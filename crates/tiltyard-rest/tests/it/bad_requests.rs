@@ -59,7 +59,7 @@ async fn malformed_requests_are_invalid_input() {
         Reply::to(rig.request(Method::POST, &format!("/v1/{route}")).body(body.to_owned())).await.fails(400, 13, words);
     }
     assert!(exchange(&rig, b"\x16\x03\x01 not HTTP\r\n\r\n").await.starts_with("HTTP/1.1 400"));
-    rig.create(&rig.stage("t", 2).await).await.ok();
+    rig.create(&rig.stage_next("t").await).await.ok();
 }
 
 #[tokio::test]

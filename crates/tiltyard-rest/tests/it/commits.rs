@@ -65,7 +65,8 @@ async fn only_the_next_version_can_be_created() {
     for version in [1, 2, 4, i64::MAX as u64] {
         rig.create(&rig.stage("t", version).await).await.fails(409, 14, "not the next one");
     }
-    rig.create(&rig.stage("t", 3).await).await.ok();
+    rig.create(&rig.stage("t", 3).await).await.fails(400, 13, "dropped and created again");
+    rig.create(&rig.stage_next("t").await).await.ok();
 }
 
 #[tokio::test]

@@ -151,6 +151,14 @@ impl Rig {
         self.stage_bytes(table, version, manifest(version).encode().unwrap().into()).await
     }
 
+    /// A version that follows from the table's latest.
+    pub(crate) async fn stage_next(&self, table: &str) -> Value {
+        let head = self.catalog.plan_table(&name(table)).await.unwrap().latest().await.unwrap();
+        let mut next = manifest(head.version() + 1);
+        (next.fragments, next.max_fragment_id) = (head.manifest().fragments.clone(), head.manifest().max_fragment_id);
+        self.stage_bytes(table, next.version, next.encode().unwrap().into()).await
+    }
+
     pub(crate) async fn stage_bytes(&self, table: &str, version: u64, bytes: Vec<u8>) -> Value {
         let files = self.files(table).await;
         let path = files.staging_path(Naming::V2, version);

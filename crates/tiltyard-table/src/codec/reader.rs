@@ -7,6 +7,7 @@ use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
+use bytes::Bytes;
 use futures::{TryFutureExt, TryStreamExt};
 use lance_core::cache::LanceCache;
 use lance_core::datatypes::Schema as LanceSchema;
@@ -76,6 +77,18 @@ impl FileReader {
     pub(crate) async fn read_columns(&self, rows: Selection, allowance: &Allowance) -> Result<RecordBatch> {
         let whole = || Ok(versions::reader_projection_from_whole_schema(self.decoder.schema(), self.decoder.version()));
         self.read(whole, &rows, allowance).await
+    }
+
+    /// Reads one column of a file whose columns are not nested.
+    pub(crate) async fn read_column(&self, column: u32, rows: Selection) -> Result<RecordBatch> {
+        let field = self.decoder.schema().fields.get(column as usize);
+        let field = field.ok_or_else(|| self.source.corrupt(format!("it has no column {column}")))?;
+        let schema = LanceSchema { fields: vec![field.clone()], metadata: Default::default() };
+        self.read_fields(&schema, &[(field.id.unsigned_abs(), column)].into(), &rows, &Allowance::unlimited()).await
+    }
+
+    pub(crate) async fn read_buffer(&self, number: u32) -> Result<Bytes> {
+        self.source.decode(async |source| self.decoder.with_scheduler(source).read_global_buffer(number).await).await
     }
 
     /// Reads `fields`, whose ids `columns` maps to positions in the file. The names in the file play no part.

@@ -118,6 +118,14 @@ impl FileWriter {
         }
     }
 
+    /// Adds a global buffer, and returns its number.
+    pub(crate) async fn add_buffer(&mut self, bytes: Bytes) -> Result<u32> {
+        let Encoder::Current(encoder) = &mut self.encoder else {
+            return Err(unencodable(self.version, "it has no buffers"));
+        };
+        encode(self.version, encoder.add_global_buffer(bytes)).await
+    }
+
     pub(crate) fn rows(&self) -> u64 {
         self.rows
     }

@@ -1,65 +1,167 @@
-//! Where a BTREE segment's two files are, and how they are opened.
+//! A segment's directory as `tiltyard-index` sees it: the table's storage, through the codec.
 
 use std::error::Error as StdError;
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use object_store::path::Path;
-use tiltyard_commit::{Error, Result, Storage, Subject};
-use tiltyard_format::Index;
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use bytes::Bytes;
+use tiltyard_commit::{Error, Result, StagedFiles, Storage, Subject};
 use tiltyard_format::names::INDICES_DIR;
+use tiltyard_format::{Index, pb};
+use tiltyard_index::Files;
 use uuid::Uuid;
 
-use crate::codec::FileReader;
-
-/// Every key with its row's address, in order.
-pub(super) const DATA_FILE: &str = "page_data.lance";
-/// The first and last key of each page of [`DATA_FILE`].
-pub(super) const LOOKUP_FILE: &str = "page_lookup.lance";
-/// In the lookup's metadata: the rows per page.
-pub(super) const PAGE_ROWS_KEY: &str = "batch_size";
-/// In the lookup's metadata: whether the pages are spread over several data files.
-pub(super) const PARTITIONED_KEY: &str = "range_partitioned";
-/// The page size that we write unless keys are long, and that applies where the lookup names none.
-pub(super) const PAGE_ROWS: usize = 4096;
+use crate::codec::{Allowance, FileReader, FileVersion, FileWriter, Selection};
+use crate::scan::unworkable;
+use crate::schema::TableSchema;
+use crate::view::View;
 
 /// The directory of one segment.
-pub(super) fn directory(table: &Storage, id: Uuid) -> Result<Storage> {
-    table.child(&format!("{INDICES_DIR}/{id}"))
+#[derive(Clone)]
+pub(super) struct Directory {
+    pub(super) storage: Storage,
+    pub(super) id: Uuid,
+    /// Those that the manifest lists, or that have been written.
+    files: Arc<Mutex<Vec<pb::IndexFile>>>,
+    /// Only a new segment can be written to.
+    output: Option<(StagedFiles, FileVersion)>,
 }
 
-/// An open lookup file, and the data file that goes with it.
-pub(super) struct Pair {
-    /// `None` for files in format 0.1, which older releases of Lance wrote.
-    pub(super) lookup: Option<FileReader>,
-    pub(super) lookup_name: String,
-    pub(super) data_path: Path,
-    pub(super) data_size: Option<u64>,
+impl Directory {
+    pub(super) fn of(table: &Storage, segment: &Index) -> Result<Self> {
+        Self::new(table, segment.uuid()?, segment.metadata().files.clone())
+    }
+
+    pub(super) fn create(view: &View, staged: &StagedFiles) -> Result<Self> {
+        // Version 0.1 cannot store every null.
+        let version = Some(view.file_version()?).filter(|it| *it != FileVersion::Legacy).unwrap_or(FileVersion::V2_0);
+        let empty = Self::new(view.storage(), view.storage().env().uuid(), Vec::new())?;
+        Ok(Self { output: Some((staged.clone(), version)), ..empty })
+    }
+
+    fn new(table: &Storage, id: Uuid, files: Vec<pb::IndexFile>) -> Result<Self> {
+        Ok(Self {
+            storage: table.child(&format!("{INDICES_DIR}/{id}"))?,
+            id,
+            files: Arc::new(files.into()),
+            output: None,
+        })
+    }
+
+    pub(super) fn files(&self) -> Vec<pb::IndexFile> {
+        self.files.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
 }
 
-impl Pair {
-    pub(super) async fn open(table: &Storage, segment: &Index) -> Result<Self> {
-        let directory = directory(table, segment.uuid()?)?;
-        match Self::open_with_prefix(&directory, segment, "").await {
-            // Only absence sends us to the part files. Next to a lookup that exists, they are leftovers.
-            Err(error) if is_absence(&error) => match only_part(&directory).await? {
-                Some(prefix) => Self::open_with_prefix(&directory, segment, &prefix).await,
-                None => Err(error),
-            },
-            other => other,
+impl fmt::Display for Directory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.storage.fmt(f)
+    }
+}
+
+#[async_trait]
+impl Files for Directory {
+    async fn open(&self, name: &str) -> Result<Option<Box<dyn tiltyard_index::FileReader>>> {
+        let listed = self.files().into_iter().find(|file| file.path == name && file.size_bytes > 0);
+        let path = self.storage.path(name)?;
+        let name = self.storage.describe(&path);
+        match FileReader::open(&self.storage, path.clone(), listed.map(|file| file.size_bytes)).await {
+            Err(Error::Corrupt(_)) if self.storage.read(&path).await.is_ok_and(|bytes| is_legacy_file(&bytes)) => {
+                Ok(None)
+            }
+            Err(error) if is_absence(&error) => Err(Error::not_found(Subject::File, name)),
+            opened => Ok(Some(Box::new(Reader { file: opened?, name }))),
         }
     }
 
-    async fn open_with_prefix(directory: &Storage, segment: &Index, prefix: &str) -> Result<Self> {
-        let locate = |name: &str| {
-            let name = format!("{prefix}{name}");
-            let listed = segment.metadata().files.iter().find(|file| file.path == name && file.size_bytes > 0);
-            directory.path(&name).map(|path| (path, listed.map(|file| file.size_bytes)))
-        };
-        let ((path, size), (data_path, data_size)) = (locate(LOOKUP_FILE)?, locate(DATA_FILE)?);
-        let lookup = match FileReader::open(directory, path.clone(), size).await {
-            Err(Error::Corrupt(_)) if directory.read(&path).await.is_ok_and(|bytes| is_legacy_file(&bytes)) => None,
-            opened => Some(opened?),
-        };
-        Ok(Self { lookup, lookup_name: directory.describe(&path), data_path, data_size })
+    async fn names(&self) -> Result<Vec<String>> {
+        let files = self.storage.list(self.storage.root()).await?;
+        Ok(files.iter().filter_map(|file| file.location.filename().map(str::to_owned)).collect())
+    }
+
+    fn create(&self, name: &str, columns: Vec<Field>) -> Result<Box<dyn tiltyard_index::FileWriter>> {
+        let (staged, version) = self.output.as_ref().ok_or_else(|| Error::internal("a segment cannot be changed"))?;
+        let (path, schema) = (self.storage.path(name)?, TableSchema::with_any_names(0, &Schema::new(columns))?);
+        staged.add(path.clone());
+        let file = FileWriter::new(&self.storage, path, &schema, *version)?;
+        Ok(Box::new(Writer { file, schema: schema.arrow().clone(), name: name.to_owned(), directory: self.clone() }))
+    }
+}
+
+struct Reader {
+    file: FileReader,
+    name: String,
+}
+
+#[async_trait]
+impl tiltyard_index::FileReader for Reader {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn schema(&self) -> Schema {
+        self.file.arrow_schema()
+    }
+
+    fn rows(&self) -> u64 {
+        self.file.rows()
+    }
+
+    fn size(&self) -> u64 {
+        self.file.size()
+    }
+
+    async fn read(&self, rows: Range<u64>) -> Result<RecordBatch> {
+        self.file.read_columns(Selection::Range(rows), &Allowance::unlimited()).await
+    }
+
+    async fn read_if_small(&self, rows: Range<u64>) -> Result<Option<RecordBatch>> {
+        let rows = Selection::Range(rows);
+        let allowance = Allowance::for_parts(rows.len());
+        Ok(allowance.settle(self.file.read_columns(rows, &allowance).await)?.ok())
+    }
+
+    async fn read_column(&self, column: usize, rows: Range<u64>) -> Result<ArrayRef> {
+        Ok(self.file.read_column(column as u32, Selection::Range(rows)).await?.column(0).clone())
+    }
+
+    async fn buffer(&self, number: u32) -> Result<Bytes> {
+        self.file.read_buffer(number).await
+    }
+}
+
+struct Writer {
+    file: FileWriter,
+    schema: SchemaRef,
+    name: String,
+    directory: Directory,
+}
+
+#[async_trait]
+impl tiltyard_index::FileWriter for Writer {
+    async fn write(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
+        let rows = RecordBatch::try_new(self.schema.clone(), columns).map_err(unworkable)?;
+        if rows.num_rows() == 0 { Ok(()) } else { self.file.write(&rows).await }
+    }
+
+    fn add_metadata(&mut self, key: &str, value: &str) {
+        self.file.add_metadata(key, value);
+    }
+
+    async fn add_buffer(&mut self, bytes: Bytes) -> Result<u32> {
+        self.file.add_buffer(bytes).await
+    }
+
+    async fn finish(self: Box<Self>) -> Result<()> {
+        let mut file = self.file.finish().await?;
+        file.upload(&self.directory.storage).await?;
+        let listed = pb::IndexFile { path: self.name, size_bytes: file.size };
+        self.directory.files.lock().unwrap_or_else(PoisonError::into_inner).push(listed);
+        Ok(())
     }
 }
 
@@ -86,26 +188,5 @@ fn says_not_found(error: &(dyn StdError + 'static)) -> bool {
         Some(object_store::Error::NotFound { .. }) => true,
         Some(object_store::Error::Generic { .. }) | None => error.source().is_some_and(says_not_found),
         Some(_) => false,
-    }
-}
-
-/// The `part_<id>_` that the one pair of part files starts with, or `None` if there is no part file at all.
-async fn only_part(directory: &Storage) -> Result<Option<String>> {
-    let files = directory.list(directory.root()).await?;
-    let prefixes = |suffix: &str| {
-        let names = files.iter().filter_map(|file| file.location.filename()?.strip_suffix(suffix));
-        let mut prefixes: Vec<_> = names.filter(|name| name.starts_with("part_") && name.ends_with('_')).collect();
-        prefixes.sort_unstable();
-        prefixes
-    };
-    match (prefixes(LOOKUP_FILE).as_slice(), prefixes(DATA_FILE).as_slice()) {
-        ([], []) => Ok(None),
-        ([lookup], [data]) if lookup == data => Ok(Some((*lookup).to_owned())),
-        (lookups, data) => Err(Error::corrupt(
-            format!("the index segment {directory}"),
-            format!(
-                "without {LOOKUP_FILE} it needs one pair of part files, but has lookups {lookups:?} and data {data:?}"
-            ),
-        )),
     }
 }

@@ -7,9 +7,10 @@ use roaring::RoaringBitmap;
 use serde::Serialize;
 use tiltyard_commit::{Error, Result, Subject};
 use tiltyard_format::{Fragment, Index, Manifest, flags};
+use tiltyard_index::{Family, Ivf};
 
-use super::btree::Tree;
-use super::entry::is_key_type;
+use super::build::Blueprint;
+use super::cache::Opened;
 use crate::sql::ColumnPath;
 use crate::view::View;
 
@@ -22,7 +23,7 @@ const DEFERRED_REMAP: &str = "__lance_frag_reuse";
 pub struct IndexSummary {
     /// The name that its segments share.
     pub name: String,
-    /// `BTree`, or Lance's name for another type, such as `Bitmap` or `Vector`. Old tables may say `Unknown`.
+    /// Lance's name for its type, such as `BTree`, `Bitmap`, `ZoneMap` or `Vector`. Old tables may say `Unknown`.
     pub kind: String,
     /// The indexed columns.
     pub columns: Vec<String>,
@@ -46,6 +47,10 @@ pub struct SegmentSummary {
     pub bytes: Option<u64>,
 }
 
+pub(super) fn deferred_remap(manifest: &Manifest) -> Option<&Index> {
+    manifest.indices.iter().find(|segment| segment.name() == DEFERRED_REMAP)
+}
+
 /// The ids of a version's fragments.
 pub(super) fn fragment_ids(manifest: &Manifest) -> RoaringBitmap {
     manifest.fragments.iter().filter_map(|fragment| u32::try_from(fragment.id()).ok()).collect()
@@ -67,7 +72,7 @@ pub(super) struct Named<'a> {
 /// A segment whose answers are right for `fragments`, all of which exist.
 pub(super) struct Trusted<'a> {
     pub(super) segment: &'a Index,
-    pub(super) tree: Arc<Tree>,
+    pub(super) opened: Arc<Opened>,
     pub(super) fragments: RoaringBitmap,
 }
 
@@ -81,6 +86,11 @@ impl<'a> Named<'a> {
         by_name.into_iter().map(|(name, segments)| Self { view, name, segments }).collect()
     }
 
+    /// The index that `segment` would be alone.
+    pub(super) fn of(view: &'a View, segment: &'a Index) -> Self {
+        Self { view, name: segment.name(), segments: vec![segment] }
+    }
+
     pub(super) fn find(view: &'a View, name: &str) -> Option<Self> {
         Self::all(view).into_iter().find(|index| index.name == name)
     }
@@ -90,17 +100,41 @@ impl<'a> Named<'a> {
             .ok_or_else(|| Error::not_found(Subject::Index, format!("`{name}` of {}", view.storage())))
     }
 
-    /// The key column, if this is a BTREE of a sort that we can search and extend.
-    pub(super) fn btree_column(&self) -> Option<ColumnPath> {
+    /// The key column and the family, unless the manifest shows that we cannot search and extend this index.
+    pub(super) fn key(&self) -> Option<(ColumnPath, Family)> {
         let first = self.segments.first()?;
+        let ours = family(first)?;
         let has_addresses = self.view.manifest().reader_flags & flags::STABLE_ROW_IDS == 0;
-        let is_uniform = self.segments.iter().all(|segment| is_plain_btree(segment) && is_same_kind(segment, first));
+        let is_uniform =
+            self.segments.iter().all(|segment| family(segment) == Some(ours) && is_same_kind(segment, first));
         match first.metadata().fields[..] {
             [field] if has_addresses && is_uniform => {
-                column(self.view, field).filter(|key| is_key_type(key.data_type()))
+                column(self.view, field).filter(|key| ours.takes(key.data_type())).map(|key| (key, ours))
             }
             _ => None,
         }
+    }
+
+    /// The model of its newest segment, if this is a vector index that we can read.
+    pub(super) async fn model(&self) -> Result<Option<Arc<Ivf>>> {
+        let Some((newest, (key, Family::Vector))) = self.segments.last().zip(self.key()) else { return Ok(None) };
+        Ok(self.open_for(newest, &key).await?.and_then(|opened| Some(opened.vectors()?.model().clone())))
+    }
+
+    /// What writes further segments, unless its kind is beyond us.
+    pub(super) async fn extension(&self) -> Result<Option<Blueprint>> {
+        let Some((key, family)) = self.key() else { return Ok(None) };
+        let kind = self.model().await?.map(|model| model as _).or(family.kind());
+        let (name, sibling) = (self.name.to_owned(), self.segments.last().copied().cloned());
+        Ok(kind.map(|kind| Blueprint { name, key, kind, sibling }))
+    }
+
+    async fn open_for(&self, segment: &Index, key: &ColumnPath) -> Result<Option<Arc<Opened>>> {
+        let opened = self.view.cache().indices.open(self.view.storage(), segment).await?;
+        Ok(opened.filter(|opened| match opened.vectors() {
+            Some(vectors) => vectors.model().fits(key.data_type()),
+            None => opened.content.key_type() == key.data_type(),
+        }))
     }
 
     /// The existing fragments that `segment` claims, unless that is unknown or came from a writer that got it wrong.
@@ -115,7 +149,7 @@ impl<'a> Named<'a> {
         self.segments.iter().try_fold(RoaringBitmap::new(), add)
     }
 
-    /// Opens the segments that can answer for `key`, the [`Self::btree_column`].
+    /// Opens the segments that can answer for `key`, the column of [`Self::key`].
     pub(super) async fn trusted(&self, key: &ColumnPath, live: &RoaringBitmap) -> Result<Vec<Trusted<'a>>> {
         let mut claims = Vec::new();
         for &segment in &self.segments {
@@ -135,17 +169,16 @@ impl<'a> Named<'a> {
         fragments: RoaringBitmap,
         key: &ColumnPath,
     ) -> Result<Option<Trusted<'a>>> {
-        let remap = self.view.manifest().indices.iter().find(|other| other.name() == DEFERRED_REMAP);
+        let remap = deferred_remap(self.view.manifest());
         if remap.is_some_and(|remap| segment.metadata().dataset_version <= remap.metadata().dataset_version) {
             return Ok(None);
         }
-        let tree = self.view.cache().indices.open(self.view.storage(), segment).await?;
-        let Some(tree) = tree.filter(|tree| tree.key_type() == key.data_type()) else { return Ok(None) };
+        let Some(opened) = self.open_for(segment, key).await? else { return Ok(None) };
         // A segment built while that compaction ran is newer than the record, and stale all the same.
-        if remap.is_some() && !fragments.is_subset(tree.fragments().await?) {
+        if remap.is_some() && !fragments.is_subset(opened.fragments().await?) {
             return Ok(None);
         }
-        Ok(Some(Trusted { segment, tree, fragments }))
+        Ok(Some(Trusted { segment, opened, fragments }))
     }
 
     pub(super) fn summary(&self, live: &RoaringBitmap) -> Result<IndexSummary> {
@@ -165,7 +198,7 @@ impl<'a> Named<'a> {
         };
         Ok(IndexSummary {
             name: self.name.to_owned(),
-            kind: first.and_then(|segment| kind(segment)).unwrap_or("Unknown").to_owned(),
+            kind: first.and_then(|segment| segment.kind()).unwrap_or("Unknown").to_owned(),
             columns: first.into_iter().flat_map(|segment| &segment.metadata().fields).map(name_of).collect(),
             segments: self.segments.iter().map(segment).collect::<Result<_>>()?,
             uncovered_fragments: (live - self.claimed(live)?).iter().collect(),
@@ -173,23 +206,16 @@ impl<'a> Named<'a> {
     }
 }
 
-/// The `X` of the details' type, `/some.package.XIndexDetails`.
-pub(super) fn kind(segment: &Index) -> Option<&str> {
-    let name = segment.metadata().index_details.as_ref()?.type_url.rsplit(['.', '/']).next()?;
-    Some(name.strip_suffix("IndexDetails").unwrap_or(name))
-}
-
 /// Whether two segments can be parts of one index.
 pub(super) fn is_same_kind(one: &Index, other: &Index) -> bool {
-    kind(one) == kind(other) && one.metadata().fields == other.metadata().fields
+    one.kind() == other.kind() && one.metadata().fields == other.metadata().fields
 }
 
-pub(super) fn is_plain_btree(segment: &Index) -> bool {
+/// `None` for a segment that the manifest shows to be beyond us.
+pub(super) fn family(segment: &Index) -> Option<Family> {
     let metadata = segment.metadata();
-    kind(segment) == Some("BTree")
-        && metadata.index_version.unwrap_or(0) == 0
-        && metadata.base_id.is_none()
-        && metadata.covering_fields.is_empty()
+    let is_plain = metadata.base_id.is_none() && metadata.covering_fields.is_empty();
+    Family::of(segment.kind()?, metadata.index_version.unwrap_or(0)).filter(|_| is_plain)
 }
 
 /// The column with this field id, if it is reached through structs alone.

@@ -3,23 +3,21 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, DynComparator, make_comparator};
-use arrow::compute::{SortOptions, cast};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
+pub(super) use tiltyard_index::Cut;
+use tiltyard_index::Probe;
 
 use crate::sql::{Comparison, Key};
 
-/// A place in the order of keys, between two of them.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Cut<K> {
-    Before(K),
-    After(K),
-    End,
+/// Keys of one type are totally ordered, and a [`KeySet`] holds one type.
+trait Order {
+    fn order(&self, other: &Self) -> Ordering;
 }
 
-impl Cut<Key> {
-    /// Keys of one type are totally ordered, and a [`KeySet`] holds one type.
+impl Order for Cut<Key> {
     fn order(&self, other: &Self) -> Ordering {
         match (self, other) {
             (Self::End, Self::End) => Ordering::Equal,
@@ -111,78 +109,28 @@ fn nans() -> [Range<Cut<Key>>; 2] {
     [Cut::After(Key::Null)..Cut::Before(Key::Float(f64::NEG_INFINITY)), Cut::After(Key::Float(f64::INFINITY))..Cut::End]
 }
 
-/// Ranges of keys, ready to be compared with pages.
-pub(super) struct Probe {
-    keys: ArrayRef,
-    /// Each cut holds a position in `keys`.
-    ranges: Vec<Range<Cut<usize>>>,
-}
-
-impl Probe {
-    pub(super) fn new<'a>(set: &'a KeySet, key_type: &DataType) -> Result<Self, ArrowError> {
-        let mut keys = Vec::new();
-        let mut intern = |cut: &'a Cut<Key>| {
-            let position = keys.len();
-            let (cut, key) = match cut {
-                Cut::Before(key) => (Cut::Before(position), key),
-                Cut::After(key) => (Cut::After(position), key),
-                Cut::End => return Cut::End,
-            };
-            keys.push(key);
-            cut
+/// The set, ready to be compared with keys of this type.
+pub(super) fn probe<'a>(set: &'a KeySet, key_type: &DataType) -> Result<Probe, ArrowError> {
+    let mut keys = Vec::new();
+    let mut intern = |cut: &'a Cut<Key>| {
+        let position = keys.len();
+        let (cut, key) = match cut {
+            Cut::Before(key) => (Cut::Before(position), key),
+            Cut::After(key) => (Cut::After(position), key),
+            Cut::End => return Cut::End,
         };
-        let ranges = set.0.iter().map(|range| intern(&range.start)..intern(&range.end)).collect();
-        Ok(Self { keys: Key::array(&keys, key_type).map_err(ArrowError::CastError)?, ranges })
-    }
-
-    /// The keys that equal these, in any order. Each is searched for once, however often it is given.
-    pub(super) fn points(keys: ArrayRef) -> Result<Self, ArrowError> {
-        if keys.data_type().is_floating() {
-            let floats = cast(&keys, &DataType::Float64)?;
-            let floats = floats.as_primitive::<Float64Type>().iter().flatten().map(Key::Float);
-            return Self::new(&KeySet::equal_to(floats), keys.data_type());
-        }
-        let compare = comparator(&keys, &keys)?;
-        let mut distinct: Vec<usize> = (0..keys.len()).collect();
-        distinct.sort_unstable_by(|one, other| compare(*one, *other));
-        distinct.dedup_by(|one, other| compare(*one, *other).is_eq());
-        Ok(Self { ranges: distinct.into_iter().map(|key| Cut::Before(key)..Cut::After(key)).collect(), keys })
-    }
-
-    pub(super) fn ranges(&self) -> &[Range<Cut<usize>>] {
-        &self.ranges
-    }
-
-    /// Prepares to find this probe's cuts among the ascending values `sorted`.
-    pub(super) fn against(&self, sorted: &ArrayRef) -> Result<Ruler, ArrowError> {
-        Ok(Ruler { len: sorted.len(), compare: comparator(sorted, &self.keys)? })
-    }
+        keys.push(key);
+        cut
+    };
+    let ranges = set.0.iter().map(|range| intern(&range.start)..intern(&range.end)).collect();
+    Ok(Probe::new(Key::array(&keys, key_type).map_err(ArrowError::CastError)?, ranges))
 }
 
-/// Finds the cuts of a [`Probe`] in one sorted array.
-pub(super) struct Ruler {
-    len: usize,
-    compare: DynComparator,
-}
-
-impl Ruler {
-    /// How many of the values lie before `cut`.
-    pub(super) fn position(&self, cut: &Cut<usize>) -> usize {
-        let (mut low, mut high) = (0, self.len);
-        while low < high {
-            let middle = low.midpoint(high);
-            let is_before = match *cut {
-                Cut::Before(key) => (self.compare)(middle, key).is_lt(),
-                Cut::After(key) => (self.compare)(middle, key).is_le(),
-                Cut::End => true,
-            };
-            (low, high) = if is_before { (middle + 1, high) } else { (low, middle) };
-        }
-        low
+/// The keys that equal these in SQL.
+pub(super) fn probe_for(keys: ArrayRef) -> Result<Probe, ArrowError> {
+    if !keys.data_type().is_floating() {
+        return Probe::points(keys);
     }
-}
-
-/// Compares a position in `left` with one in `right`, in the order of a BTREE.
-pub(super) fn comparator(left: &dyn Array, right: &dyn Array) -> Result<DynComparator, ArrowError> {
-    make_comparator(left, right, SortOptions { descending: false, nulls_first: true })
+    let floats = cast(&keys, &DataType::Float64)?;
+    probe(&KeySet::equal_to(floats.as_primitive::<Float64Type>().iter().flatten().map(Key::Float)), keys.data_type())
 }

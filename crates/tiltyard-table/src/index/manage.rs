@@ -8,7 +8,7 @@ use super::inventory::{Named, fragment_ids};
 use super::job::Settings;
 use super::publish::{Edit, publish};
 use super::upkeep::{Goal, Keep};
-use super::{BTree, IndexJob, IndexSummary, Indexed, Segment};
+use super::{IndexJob, IndexSummary, Indexed, NewIndex, Segment, VectorModel};
 use crate::Dataset;
 use crate::write::check_writable;
 
@@ -25,7 +25,7 @@ impl Dataset {
         fragment_ids(self.view().manifest()).iter().collect()
     }
 
-    /// Builds a BTREE index over all rows and commits it. It replaces a BTREE of the same name and column.
+    /// Builds an index over all rows and commits it. It replaces one of the same name, column and type.
     ///
     /// ```
     /// # use std::sync::Arc;
@@ -42,27 +42,39 @@ impl Dataset {
     /// assert_eq!(scan.explain().await?.searches[0].pages_read, 1);
     /// # Ok(()) }
     /// ```
-    pub fn create_index(&self, index: impl Into<BTree>) -> IndexJob<Indexed> {
+    pub fn create_index(&self, index: impl Into<NewIndex>) -> IndexJob<Indexed> {
         self.pursue(Goal::Create(index.into()))
     }
 
-    /// Builds one segment of a BTREE index over these fragments, without committing it.
+    /// Trains the model of a vector index, for the workers of a build to [share](NewIndex::model).
+    pub fn train_index(&self, index: NewIndex) -> IndexJob<VectorModel> {
+        IndexJob::new(self, |dataset, settings| async move {
+            let view = dataset.view();
+            index.trained(&settings.builder, &view, &index.resolve(&view)?.1).await
+        })
+    }
+
+    /// Builds one segment of an index over these fragments, without committing it.
+    ///
+    /// A vector index that is given no model takes that of the index of its name, if it fits the parameters. Otherwise it
+    /// trains one on the whole table, and so the same one as every worker on this version.
     pub fn build_segment(
         &self,
-        index: impl Into<BTree>,
+        index: impl Into<NewIndex>,
         fragments: impl IntoIterator<Item = u32>,
     ) -> IndexJob<Segment> {
         let (index, fragments) = (index.into(), RoaringBitmap::from_iter(fragments));
         IndexJob::new(self, |dataset, settings| async move {
             let (base, view) = dataset.current();
             check_writable(view.storage(), &base)?;
-            let (name, key) = index.resolve(&view)?;
+            let (name, _) = index.resolve(&view)?;
             if let Some(unknown) = (&fragments - fragment_ids(view.manifest())).min() {
                 let (version, table) = (view.manifest().version, view.storage());
                 return Err(Error::invalid_input(format!("version {version} of {table} has no fragment {unknown}")));
             }
+            let index = index.continuing(&view, &name).await?.blueprint(&settings.builder, &view).await?;
             let files = StagedFiles::new(view.storage());
-            files.unless_failed(settings.builder.build(&view, &files, &name, &key, &fragments).await).await
+            files.unless_failed(settings.builder.build(&view, &files, &index, &fragments).await).await
         })
     }
 
@@ -88,17 +100,18 @@ impl Dataset {
         IndexJob::new(self, move |dataset, settings| publish_given(dataset, segments, Edit::Replace, settings))
     }
 
-    /// Brings a BTREE index to full coverage with one new segment, and removes the segments that answer for nothing.
+    /// Brings an index to full coverage with one new segment, and removes the segments that answer for nothing. A vector
+    /// index keeps its model.
     pub fn update_index(&self, name: &str) -> IndexJob<Indexed> {
         self.pursue(Goal::Complete { name: Some(name.to_owned()), keep: Keep::UsableSegments })
     }
 
-    /// [`Self::update_index`] for every BTREE index, in one version. Other types are left as they are.
+    /// [`Self::update_index`] for every index of [a kind that we build](crate::IndexKind), in one version.
     pub fn update_indices(&self) -> IndexJob<Indexed> {
         self.pursue(Goal::Complete { name: None, keep: Keep::UsableSegments })
     }
 
-    /// Makes a BTREE index one segment with full coverage, so that a lookup reads one page instead of one per segment.
+    /// Makes an index one segment with full coverage, so that a lookup reads one page instead of one per segment.
     pub fn merge_index(&self, name: &str) -> IndexJob<Indexed> {
         self.pursue(Goal::Complete { name: Some(name.to_owned()), keep: Keep::OnlyAWholeSegment })
     }

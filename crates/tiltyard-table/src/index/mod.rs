@@ -1,16 +1,16 @@
-//! Segmented BTREE indices, and commits of other builders' indices.
+//! Segmented indices on a table. Their files are the business of `tiltyard-index`.
 //!
 //! | Job | Modules |
 //! |-|-|
-//! | What users call | [`manage`], [`job`] |
-//! | Building | [`upkeep`], [`build`], [`sort`], [`entry`] |
+//! | What users call | [`manage`], [`definition`], [`job`] |
+//! | Building | [`upkeep`], [`build`], [`remap`] |
 //! | Committing | [`segment`], [`publish`] |
 //! | Choosing segments and keys | [`inventory`], [`query`], [`keys`] |
-//! | Reading | [`search`], [`btree`], [`files`], [`inspect`] |
+//! | Reading | [`search`], [`vectors`], [`cache`], [`files`], [`inspect`] |
 
-mod btree;
 mod build;
-mod entry;
+mod cache;
+mod definition;
 mod files;
 mod inspect;
 mod inventory;
@@ -19,16 +19,20 @@ mod keys;
 mod manage;
 mod publish;
 mod query;
+mod remap;
 mod search;
 mod segment;
-mod sort;
 mod upkeep;
+mod vectors;
 
-pub(crate) use btree::Cache;
+pub(crate) use cache::Cache;
+pub use definition::{BTree, IndexKind, NewIndex, VectorModel};
 pub(crate) use inspect::{coverage, verify};
 pub use inventory::{IndexSummary, SegmentSummary};
-pub use job::{BTree, IndexJob};
+pub use job::IndexJob;
 pub use publish::Indexed;
+pub(crate) use remap::Remapper;
 pub use search::IndexSearch;
 pub(crate) use search::{Hits, by_filter, by_keys};
 pub use segment::Segment;
+pub(crate) use vectors::VectorIndex;

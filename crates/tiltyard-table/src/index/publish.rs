@@ -7,12 +7,13 @@ use tiltyard_commit::{
     Conflict, Error, IndexUpdate, Job, Operation, Overlap, Plan, Result, Snapshot, Staging, Transaction,
 };
 use tiltyard_format::Index;
+use tiltyard_index::{Family, Ivf};
 
 use super::Segment;
 use super::build::Builder;
-use super::inventory::{Named, fragment_ids, is_same_kind};
+use super::inventory::{Named, family, fragment_ids, is_same_kind};
 use super::job::Settings;
-use super::upkeep::Goal;
+use super::upkeep::{Goal, catch_up};
 use crate::Dataset;
 use crate::table_files::transaction;
 use crate::view::View;
@@ -91,6 +92,11 @@ impl Job for Publication {
         if let Some(goal) = &self.goal {
             (self.edits, self.goal) = (goal.build(&self.builder, view, table.files()).await?, None);
         }
+        for edit in &mut self.edits {
+            if let Edit::Replace(segments) = edit {
+                catch_up(&self.builder, view, table.files(), segments).await?;
+            }
+        }
         let (update, outcome) = Default::default();
         let mut draft = Draft { view, live: fragment_ids(view.manifest()), update, outcome };
         for edit in &self.edits {
@@ -129,6 +135,13 @@ impl Draft<'_> {
         let Some(first) = segments.first() else { return Ok(()) };
         let name = first.name();
         check_siblings(first, segments)?;
+        for segment in &segments[1..] {
+            if !self.models_are(Ivf::goes_with, &segment.index, &first.index).await? {
+                return Err(Error::invalid_input(format!(
+                    "the new segments of `{name}` differ in metric or compression"
+                )));
+            }
+        }
         let existing = Named::find(self.view, name);
         let present = existing.as_ref().map_or(&[][..], |index| &index.segments);
         let (old, new): (Vec<_>, Vec<_>) =
@@ -143,9 +156,10 @@ impl Draft<'_> {
                     continue;
                 }
                 let claim = existing.as_ref().map(|index| index.claim(segment, &self.live)).transpose()?.flatten();
-                let fits = claim.filter(|_| can_share_a_name(segment, &first.index));
-                taken |= fits.ok_or_else(|| {
-                    let cause = "is of another column, type or format, or its coverage is unknown";
+                let fits = can_share_a_name(segment, &first.index)
+                    && self.models_are(Ivf::goes_with, segment, &first.index).await?;
+                taken |= claim.filter(|_| fits).ok_or_else(|| {
+                    let cause = "is of another column, type, metric or format, or its coverage is unknown";
                     Error::invalid_input(format!("index `{name}` {cause}: replace it, or choose another name"))
                 })?;
             }
@@ -169,7 +183,14 @@ impl Draft<'_> {
         let (going, staying): (Vec<&Index>, Vec<&Index>) =
             index.segments.iter().partition(|segment| removed.iter().any(|gone| is_same(gone, segment)));
         let mut coverage = RoaringBitmap::new();
-        if let Some(added) = added.filter(|added| index.segments.iter().all(|it| can_share_a_name(it, &added.index))) {
+        if let Some(added) = added {
+            let mut has_its_model = false;
+            for segment in &index.segments {
+                has_its_model = has_its_model || self.models_are(Ivf::eq, segment, &added.index).await?;
+            }
+            if !has_its_model || !index.segments.iter().all(|it| can_share_a_name(it, &added.index)) {
+                return Ok(());
+            }
             coverage = added.valid_in(self.view).await?.unwrap_or_default();
             for segment in &staying {
                 coverage -= index.claim(segment, &self.live)?.unwrap_or_default();
@@ -182,6 +203,19 @@ impl Draft<'_> {
             going.into_iter().for_each(|segment| self.remove(segment));
         }
         Ok(())
+    }
+
+    /// Compares the models of two segments, if they have any that we can read.
+    async fn models_are(&self, alike: fn(&Ivf, &Ivf) -> bool, one: &Index, other: &Index) -> Result<bool> {
+        if family(one) != Some(Family::Vector) {
+            return Ok(true);
+        }
+        let open = |segment| self.view.cache().indices.open(self.view.storage(), segment);
+        let (one, other) = futures::try_join!(open(one), open(other))?;
+        Ok(match (one.as_ref().and_then(|it| it.vectors()), other.as_ref().and_then(|it| it.vectors())) {
+            (Some(one), Some(other)) => alike(one.model(), other.model()),
+            (one, other) => one.is_none() && other.is_none(),
+        })
     }
 
     fn add(&mut self, segment: &Segment, coverage: &RoaringBitmap) -> Result<()> {

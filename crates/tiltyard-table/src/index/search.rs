@@ -8,9 +8,10 @@ use futures::future::{BoxFuture, try_join_all};
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::Serialize;
 use tiltyard_commit::Result;
+use tiltyard_index::{Family, Probe};
 
 use super::inventory::{Named, fragment_ids};
-use super::keys::Probe;
+use super::keys::{probe, probe_for};
 use super::query::{Query, analyze};
 use crate::scan::unworkable;
 use crate::sql::{ColumnPath, Predicate};
@@ -31,7 +32,7 @@ pub struct IndexSearch {
     pub segments: usize,
     /// The pages whose keys were examined, from storage or from the cache.
     pub pages_read: usize,
-    /// The pages in those segments.
+    /// The pages in those segments. Those of a BITMAP are its values, and those of a ZONEMAP its zones.
     pub pages: usize,
 }
 
@@ -84,41 +85,44 @@ pub(crate) async fn by_filter(view: &View, filter: &Predicate) -> Result<Option<
     Ok(searcher.answer(&analysis.query).await?.map(|hits| Hits { exact: hits.exact && analysis.exact, ..hits }))
 }
 
-/// The rows whose top-level `column` holds one of `keys`, or `None` if no index helps.
+/// The rows whose top-level `column` may hold one of `keys`, or `None` if no index helps.
 pub(crate) async fn by_keys(view: &View, column: &str, keys: &ArrayRef) -> Result<Option<Hits>> {
     let Some(searcher) = Searcher::new(view, &[column.to_owned()])? else { return Ok(None) };
     let is_the_column = |key: &ColumnPath| key.names().eq([column]) && key.data_type() == keys.data_type();
     match searcher.indices.values().find(|(key, _)| is_the_column(key)) {
-        Some((key, index)) => searcher.probe(key, index, &Probe::points(keys.clone()).map_err(unworkable)?).await,
+        Some((key, index)) => searcher.probe(key, index, &probe_for(keys.clone()).map_err(unworkable)?).await,
         None => Ok(None),
     }
 }
 
 struct Searcher<'a> {
-    view: &'a View,
     live: RoaringBitmap,
     /// By column, as its path displays.
     indices: HashMap<String, (ColumnPath, Named<'a>)>,
 }
 
 impl<'a> Searcher<'a> {
-    /// Picks, for each key within the top-level `columns`, the index that covers the most.
+    /// Picks, for each key within the top-level `columns`, the index that covers the most, and of equals the most exact.
     fn new(view: &'a View, columns: &[String]) -> Result<Option<Self>> {
-        let btrees = Named::all(view).into_iter().filter_map(|index| Some((index.btree_column()?, index)));
-        let relevant: Vec<_> = btrees.filter(|(key, _)| columns.iter().any(|column| column == key.root())).collect();
+        let mut relevant: Vec<_> =
+            Named::all(view).into_iter().filter_map(|index| Some((index.key()?, index))).collect();
+        relevant.retain(|((key, family), _)| {
+            *family != Family::Vector && columns.iter().any(|column| column == key.root())
+        });
+        relevant.sort_by_key(|((_, family), _)| *family);
         if relevant.is_empty() {
             return Ok(None);
         }
         let live = fragment_ids(view.manifest());
         let mut indices: HashMap<String, (ColumnPath, Named)> = HashMap::new();
-        for (key, index) in relevant {
+        for ((key, _), index) in relevant {
             let column = key.to_string();
             match indices.get(&column) {
                 Some((_, rival)) if rival.claimed(&live)?.len() >= index.claimed(&live)?.len() => {}
                 _ => drop(indices.insert(column, (key, index))),
             }
         }
-        Ok(Some(Self { view, live, indices }))
+        Ok(Some(Self { live, indices }))
     }
 
     fn answer<'q>(&'q self, query: &'q Query) -> BoxFuture<'q, Result<Option<Hits>>> {
@@ -127,7 +131,7 @@ impl<'a> Searcher<'a> {
                 Query::All(parts) | Query::Any(parts) => parts,
                 Query::Keys { column, keys } => {
                     let Some((key, index)) = self.indices.get(column) else { return Ok(None) };
-                    return self.probe(key, index, &Probe::new(keys, key.data_type()).map_err(unworkable)?).await;
+                    return self.probe(key, index, &probe(keys, key.data_type()).map_err(unworkable)?).await;
                 }
             };
             let (is_and, mut complete) = (matches!(query, Query::All(_)), true);
@@ -147,25 +151,31 @@ impl<'a> Searcher<'a> {
     }
 
     async fn probe(&self, key: &ColumnPath, index: &Named<'_>, probe: &Probe) -> Result<Option<Hits>> {
-        let segments = index.trusted(key, &self.live).await?;
-        let wanted = segments.iter().map(|segment| segment.tree.locate(probe)).collect::<Result<Vec<_>>>()?;
+        let trusted = index.trusted(key, &self.live).await?;
+        let segments: Vec<_> = trusted.iter().filter_map(|it| Some((it.opened.keys()?, &it.fragments))).collect();
+        let wanted = segments.iter().map(|(keys, _)| keys.locate(probe)).collect::<Result<Vec<_>>>()?;
         let search = IndexSearch {
             index: index.name.to_owned(),
             column: key.to_string(),
             segments: segments.len(),
             pages_read: wanted.iter().map(|pages| pages.len()).sum(),
-            pages: segments.iter().map(|segment| segment.tree.pages()).sum(),
+            pages: segments.iter().map(|(keys, _)| keys.pages()).sum(),
         };
         if segments.is_empty() || search.pages_read > (search.pages / 2).max(ALWAYS_WORTHWHILE_PAGES) {
             return Ok(None);
         }
         let mut searching = Vec::new();
         let mut covered = RoaringBitmap::new();
-        for (segment, wanted) in segments.iter().zip(&wanted) {
-            searching.push(segment.tree.search(&self.view.cache().indices, probe, wanted, &segment.fragments));
-            covered |= &segment.fragments;
+        for ((keys, fragments), wanted) in segments.iter().zip(&wanted) {
+            searching.push(keys.find(probe, wanted, fragments));
+            covered |= *fragments;
         }
         let rows = try_join_all(searching).await?.into_iter().fold(RoaringTreemap::new(), |all, rows| all | rows);
-        Ok(Some(Hits { covered, rows, exact: true, searches: vec![search] }))
+        Ok(Some(Hits {
+            covered,
+            rows,
+            exact: segments.iter().all(|(keys, _)| keys.is_exact()),
+            searches: vec![search],
+        }))
     }
 }

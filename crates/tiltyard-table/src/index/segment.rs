@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tiltyard_commit::{Error, Result, Storage};
 use tiltyard_format::{Fragment, Index, Manifest, pb};
 
-use super::files;
+use super::files::Directory;
 use super::inventory::fragments_among;
 use crate::fragment::read_deletions;
 use crate::view::View;
@@ -160,7 +160,7 @@ impl Segment {
 
     /// Makes sure that the segment's files are in `table`, whole.
     pub(super) async fn check_files(&self, table: &Storage) -> Result<()> {
-        let directory = files::directory(table, self.index.uuid()?)?;
+        let directory = Directory::of(table, &self.index)?.storage;
         let missing = |what: String| {
             let name = self.name();
             Error::invalid_input(format!(

@@ -1,5 +1,6 @@
 //! Reading rows.
 
+mod approximate;
 mod explain;
 mod nearest;
 mod plan;
@@ -18,11 +19,12 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use tiltyard_commit::{Error, Result};
+use tiltyard_index::Metric;
 
 use crate::sql::{ColumnPath, Predicate};
 use crate::view::View;
+pub use approximate::Approximate;
 pub use explain::Explanation;
-pub use nearest::Metric;
 pub(crate) use plan::{Morsel, Plan, unworkable};
 pub(crate) use width::{batch_bytes, fixed_width, leading_rows, least_row_bytes, row_bytes, used_bytes};
 
@@ -68,6 +70,7 @@ impl Scan {
     }
 
     /// Whether indices may answer the filter, which they do by default. The rows are the same either way.
+    /// Without them an approximate search is exact.
     pub fn use_indices(self, use_indices: bool) -> Self {
         Self { use_indices, ..self }
     }
@@ -119,15 +122,31 @@ impl Scan {
     /// The search is exact: it compares every row that passes the filter. It returns as many rows as the limit says,
     /// or ten. Rows whose vector is null, or holds a null or NaN, are left out.
     pub async fn nearest(&self, column: &str, query: &[f32], metric: Metric) -> Result<RecordBatch> {
+        let search = nearest::Search::new(column_path(&self.view, column)?, query, metric, self.neighbours())?;
+        self.rows_of(async { search.run(vec![self.plan().await?]).await }).await
+    }
+
+    /// Like [`Self::nearest`], but through the column's vector index, which is much faster and may miss some rows.
+    ///
+    /// The filter is applied first, the distances are exact, and fragments that the index does not cover are scanned.
+    pub async fn nearest_approximate(&self, column: &str, query: &[f32], effort: Approximate) -> Result<RecordBatch> {
+        let column = column_path(&self.view, column)?;
+        self.rows_of(async { effort.run(self.plan().await?, column, query, self.neighbours(), self.use_indices).await })
+            .await
+    }
+
+    fn neighbours(&self) -> usize {
+        usize::try_from(self.limit.unwrap_or(DEFAULT_NEIGHBOURS)).unwrap_or(usize::MAX)
+    }
+
+    async fn rows_of(&self, search: impl Future<Output = Result<Vec<nearest::Neighbour>>>) -> Result<RecordBatch> {
         let output = Output::new(&self.view, self.columns.as_deref())?;
         if output.schema.fields().find(DISTANCE_COLUMN).is_some() {
             let clash =
                 format!("the search adds a column `{DISTANCE_COLUMN}`, so leave the table's own out of its columns");
             return Err(Error::invalid_input(clash));
         }
-        let limit = usize::try_from(self.limit.unwrap_or(DEFAULT_NEIGHBOURS)).unwrap_or(usize::MAX);
-        let search = nearest::Search::new(column_path(&self.view, column)?, query, metric, limit)?;
-        let (distances, addresses): (Vec<_>, Vec<_>) = search.run(self.plan().await?).await?.into_iter().unzip();
+        let (distances, addresses): (Vec<_>, Vec<_>) = search.await?.into_iter().unzip();
 
         let mut fields = output.schema.fields().to_vec();
         let mut columns = Vec::new();

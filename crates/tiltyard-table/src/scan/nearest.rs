@@ -1,58 +1,24 @@
 //! Exact nearest-neighbour search, by comparing the query with every vector.
 
-use std::fmt;
-use std::str::FromStr;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Float32Type, Float64Type};
 use futures::TryStreamExt;
 use tiltyard_commit::{Error, Result};
+use tiltyard_index::{ExactQuery, Metric};
 
 use super::plan::{Morsel, Plan};
 use crate::fragment::address;
 use crate::sql::ColumnPath;
-
-/// How far apart two vectors are. The values are those that Lance reports.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Metric {
-    /// The square of the Euclidean distance.
-    #[default]
-    L2,
-    /// One minus the cosine of the angle between them.
-    Cosine,
-    /// One minus their dot product.
-    Dot,
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::L2 => "l2",
-            Self::Cosine => "cosine",
-            Self::Dot => "dot",
-        })
-    }
-}
-
-impl FromStr for Metric {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let known = [Self::L2, Self::Cosine, Self::Dot].into_iter().find(|m| m.to_string().eq_ignore_ascii_case(name));
-        known.ok_or_else(|| Error::invalid_input(format!("unknown metric {name:?}; use l2, cosine or dot")))
-    }
-}
 
 /// A row's distance from the query, and its address.
 pub(super) type Neighbour = (f64, u64);
 
 pub(super) struct Search {
     column: ColumnPath,
-    query: Vec<f64>,
-    query_norm: f64,
-    metric: Metric,
+    query: ExactQuery,
     limit: usize,
     /// The column's type as fixed-size lists of 32 or 64-bit floats.
     compared_as: DataType,
@@ -80,25 +46,24 @@ impl Search {
             Ok(size @ 1..) if query.iter().all(|number| number.is_finite()) => size,
             _ => return invalid("the query must be one or more finite numbers".into()),
         };
-        let query: Vec<f64> = query.iter().copied().map(f64::from).collect();
-        let query_norm = sum(&query, &query, |a, b| a * b).sqrt();
-        if metric == Metric::Cosine && query_norm == 0.0 {
+        if metric == Metric::Cosine && query.iter().all(|number| *number == 0.0) {
             return invalid("a query of zeros has no direction".into());
         }
         let compared_as = DataType::FixedSizeList(Field::new_list_field(item, true).into(), size);
-        Ok(Self { column, query, query_norm, metric, limit, compared_as })
+        Ok(Self { column, query: ExactQuery::new(query, metric), limit, compared_as })
     }
 
-    /// The nearest rows of `plan`, nearest first. Ties go to the earlier row.
-    pub(super) async fn run(self, plan: Plan) -> Result<Vec<Neighbour>> {
-        let limit = self.limit;
-        // A null list becomes a vector of the query's length too.
-        let plan = plan.widening_to(super::fixed_width(&self.compared_as).unwrap_or(0));
-        let mut found = plan.columns([self.column.root()])?.map(move |morsel| self.nearest_in(&morsel));
-        let mut nearest = Vec::new();
-        while let Some(more) = found.try_next().await? {
-            nearest.extend(more);
-            keep_nearest(&mut nearest, limit);
+    /// The nearest rows of `plans`, nearest first. Ties go to the earlier row.
+    pub(super) async fn run(self, plans: Vec<Plan>) -> Result<Vec<Neighbour>> {
+        let (this, mut nearest) = (Arc::new(self), Vec::new());
+        for plan in plans {
+            // A null list becomes a vector of the query's length too.
+            let (plan, search) = (plan.widening_to(super::fixed_width(&this.compared_as).unwrap_or(0)), this.clone());
+            let mut found = plan.columns([this.column.root()])?.map(move |morsel| search.nearest_in(&morsel));
+            while let Some(more) = found.try_next().await? {
+                nearest.extend(more);
+                keep_nearest(&mut nearest, this.limit);
+            }
         }
         nearest.sort_by(closer);
         Ok(nearest)
@@ -119,7 +84,7 @@ impl Search {
             _ => self.distances::<Float64Type>(vectors.values()),
         };
         let is_whole = |row: usize| {
-            let size = self.query.len();
+            let size = self.query.dimension();
             let gaps = vectors.values().nulls().filter(|nulls| nulls.null_count() > 0);
             vectors.is_valid(row) && gaps.is_none_or(|gaps| gaps.slice(row * size, size).null_count() == 0)
         };
@@ -133,26 +98,9 @@ impl Search {
     }
 
     fn distances<T: ArrowPrimitiveType<Native: Into<f64>>>(&self, numbers: &ArrayRef) -> Vec<f64> {
-        let distance = |vector: &[T::Native]| match self.metric {
-            Metric::L2 => sum(vector, &self.query, |a, b| (a - b) * (a - b)),
-            Metric::Dot => 1.0 - sum(vector, &self.query, |a, b| a * b),
-            Metric::Cosine => {
-                let norms = sum(vector, &self.query, |a, _| a * a).sqrt() * self.query_norm;
-                1.0 - sum(vector, &self.query, |a, b| a * b) / norms
-            }
-        };
-        numbers.as_primitive::<T>().values().chunks_exact(self.query.len()).map(distance).collect()
+        let distance = |vector| self.query.distance(vector);
+        numbers.as_primitive::<T>().values().chunks_exact(self.query.dimension()).map(distance).collect()
     }
-}
-
-/// Adds up `term` over pairs of numbers, in eight running sums so that it compiles to vector instructions.
-fn sum<T: Copy + Into<f64>>(vector: &[T], query: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
-    let ((vector, vector_rest), (query, query_rest)) = (vector.as_chunks::<8>(), query.as_chunks::<8>());
-    let mut sums = [0.0; 8];
-    for (vector, query) in vector.iter().zip(query) {
-        sums = std::array::from_fn(|lane| sums[lane] + term(vector[lane].into(), query[lane]));
-    }
-    sums.into_iter().chain(vector_rest.iter().zip(query_rest).map(|(a, b)| term((*a).into(), *b))).sum()
 }
 
 fn closer(a: &Neighbour, b: &Neighbour) -> std::cmp::Ordering {

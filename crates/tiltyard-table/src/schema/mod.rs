@@ -38,9 +38,14 @@ impl TableSchema {
 
     pub(crate) fn numbered_from(first_id: i32, schema: &Schema) -> Result<Self> {
         check_new_fields(schema.fields(), "", 1)?;
+        schema.fields().iter().try_for_each(|field| check_new_name(field.name()))?;
+        Self::with_any_names(first_id, schema)
+    }
+
+    /// For files of Lance's own, which may use the names that it reserves.
+    pub(crate) fn with_any_names(first_id: i32, schema: &Schema) -> Result<Self> {
         let invalid = |error| Error::invalid_input(format!("the schema cannot be stored: {}", describe(&error)));
         let convert = |field: &Arc<Field>| {
-            check_new_name(field.name())?;
             LanceField::try_from(field.as_ref()).map_err(|error| {
                 Error::invalid_input(format!("column `{}` cannot be stored: {}", field.name(), describe(&error)))
             })

@@ -33,10 +33,13 @@ pub(crate) fn apply(
             substitute(manifest, deleted);
             add(manifest, fragments, &mut reserved)?;
         }
-        // Index bitmaps keep the old ids, so the new fragments count as not indexed.
-        Change::Rewrite { groups } => {
+        // The bitmaps of other segments keep the old ids, so there the new fragments count as not indexed.
+        Change::Rewrite { groups, indices: update } => {
             substitute(manifest, &groups.iter().flat_map(|(old, _)| old).map(|id| (*id, None)).collect());
+            let kept = manifest.fragments.len();
             groups.iter().try_for_each(|(_, new)| add(manifest, new, &mut reserved))?;
+            let added = manifest.fragments.iter().skip(kept).filter_map(|new| u32::try_from(new.id()).ok()).collect();
+            indices::follow_rewrite(manifest, update, added)?;
         }
         Change::AddColumns { fields, files } => set_fields(manifest, fields, files)?,
         Change::Project { fields } => set_fields(manifest, fields, &BTreeMap::new())?,

@@ -64,7 +64,7 @@ pub(crate) fn once_applied(
             new_fragments: unnumbered(fragments)?,
             ..Default::default()
         }),
-        Change::Rewrite { groups } => {
+        Change::Rewrite { groups, indices } => {
             let before = by_id(head, |_| true);
             let mut added = next.fragments.iter().filter(|fragment| !before.contains_key(&fragment.id()));
             let groups = groups.iter().map(|(old, new)| {
@@ -73,7 +73,20 @@ pub(crate) fn once_applied(
                     new_fragments: decoded(added.by_ref().take(new.len()))?,
                 })
             });
-            Recorded::Rewrite(record::Rewrite { groups: groups.collect::<Result<_>>()?, ..Default::default() })
+            let rewritten = |&(old, new): &(usize, usize)| {
+                let (old, new) = (&indices.removed[old], &indices.added[new]);
+                let pb::IndexMetadata { uuid, index_details, index_version, files, .. } = new.metadata().clone();
+                record::RewrittenIndex {
+                    old_id: old.metadata().uuid.clone(),
+                    new_id: uuid,
+                    new_index_details: index_details,
+                    new_index_version: index_version.unwrap_or(0).unsigned_abs(),
+                    new_index_files: files,
+                }
+            };
+            let (groups, rewritten_indices) =
+                (groups.collect::<Result<_>>()?, indices.remapped.iter().map(rewritten).collect());
+            Recorded::Rewrite(record::Rewrite { groups, rewritten_indices, ..Default::default() })
         }
         Change::AddColumns { fields, .. } => Recorded::Merge(record::Merge {
             fragments: decoded(next.fragments.iter())?,

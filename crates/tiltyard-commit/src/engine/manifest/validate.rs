@@ -61,7 +61,8 @@ fn change(change: &Change, base: &Manifest) -> Result<()> {
         Change::Append { fragments } => new_fragments(fragments),
         Change::Delete { rows, .. } => existing_fragments(rows.keys(), base),
         Change::Update { rows, fragments, .. } => existing_fragments(rows.keys(), base).and(new_fragments(fragments)),
-        Change::Rewrite { groups } => {
+        Change::Rewrite { groups, indices } => {
+            segments(indices, base, u64::MAX)?;
             existing_fragments(groups.iter().flat_map(|(old, _)| old), base)?;
             groups.iter().try_for_each(|(_, new)| new_fragments(new))
         }
@@ -69,7 +70,9 @@ fn change(change: &Change, base: &Manifest) -> Result<()> {
         Change::Project { fields } => new_schema(fields, base, None),
         Change::Restore { .. } | Change::ReserveFragments { .. } => Ok(()),
         Change::UpdateConfig(update) => config(update, base),
-        Change::CreateIndex(update) => segments(update, base),
+        Change::CreateIndex(update) => {
+            segments(update, base, base.max_fragment_id.map_or(0, |id| id.saturating_add(1)))
+        }
     }
 }
 
@@ -142,7 +145,8 @@ fn config(update: &ConfigUpdate, base: &Manifest) -> Result<()> {
     }
 }
 
-fn segments(update: &IndexUpdate, base: &Manifest) -> Result<()> {
+/// New segments may cover fragments whose ids are below `id_limit`.
+fn segments(update: &IndexUpdate, base: &Manifest, id_limit: u64) -> Result<()> {
     for removed in &update.removed {
         if !base.indices.iter().any(|segment| segment.metadata().uuid == removed.metadata().uuid) {
             return Err(Error::not_found(Subject::Index, format_args!("segment {}", removed.uuid()?)));
@@ -168,7 +172,7 @@ fn segments(update: &IndexUpdate, base: &Manifest) -> Result<()> {
             return invalid(format!("a segment of the index {name:?} does not say which fragments it covers"));
         };
         // A later fragment with that id would count as indexed.
-        if coverage.max().map(u64::from) > base.max_fragment_id {
+        if coverage.max().is_some_and(|id| u64::from(id) >= id_limit) {
             return invalid(format!("a segment of the index {name:?} covers a fragment that the table never had"));
         }
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use tiltyard_commit::{CommitOptions, Error, Storage, Subject, Table};
 use tiltyard_table::arrow::array::{ArrayRef, Int64Array, RecordBatch, StructArray};
 use tiltyard_table::arrow::datatypes::{DataType, Field};
-use tiltyard_table::{BTree, Change, Dataset, Rows, Segment, Update};
+use tiltyard_table::{BTree, Change, Dataset, IndexKind, NewIndex, Rows, Segment, Update};
 use tiltyard_testkit::{Fault, FaultyStore, When};
 
 use super::{agreed, index_files, key_of, layout, rows, small_table};
@@ -52,7 +52,7 @@ async fn deletes_updates_and_upserts_read_only_the_fragments_that_the_index_name
 }
 
 #[tokio::test]
-async fn update_covers_only_what_is_new_and_mends_a_compaction() {
+async fn update_covers_only_what_is_new_and_a_compaction_keeps_it() {
     let (_, dataset) = small_table(2).await;
     dataset.create_index("key").await.unwrap();
     dataset.create_index(BTree::on("name").name("by name")).await.unwrap();
@@ -68,10 +68,8 @@ async fn update_covers_only_what_is_new_and_mends_a_compaction() {
     assert_eq!(layout(&dataset, "key_idx"), [vec![0, 1, 2]]);
     assert_eq!(dataset.merge_index("key_idx").await.unwrap().version, None);
 
-    dataset.compact().rewrite_indexed(true).await.unwrap();
-    let (found, plan) = agreed(&dataset, "name = 'n250'").await;
-    assert_eq!((found, plan.fragments_scanned), (vec![250], 1));
-    dataset.update_indices().await.unwrap();
+    assert_eq!(dataset.compact().await.unwrap().fragments_added, 1);
+    assert_eq!(layout(&dataset, "key_idx"), [dataset.fragment_ids()]);
     assert_eq!(layout(&dataset, "by name"), [dataset.fragment_ids()]);
     let (found, plan) = agreed(&dataset, "name LIKE 'n25%'").await;
     assert_eq!((found.len(), plan.fragments_scanned), (11, 0));
@@ -80,6 +78,27 @@ async fn update_covers_only_what_is_new_and_mends_a_compaction() {
     assert_eq!(dataset.indices().unwrap().len(), 1);
     assert!(dataset.drop_index("by name").await.unwrap_err().is_not_found(Subject::Index));
     assert!(dataset.update_index("by name").await.unwrap_err().is_not_found(Subject::Index));
+}
+
+#[tokio::test]
+async fn a_compaction_on_an_expected_version_remaps_in_that_one_commit() {
+    let (_, dataset) = small_table(2).await;
+    dataset.create_index(NewIndex::new("id", IndexKind::ZoneMap)).await.unwrap();
+    let compacted = dataset.compact().options(CommitOptions::default().expect_version(2)).await.unwrap();
+    assert_eq!((compacted.version, layout(&dataset, "id_idx")), (Some(3), vec![vec![2]]));
+    assert_eq!(agreed(&dataset, "id = 150").await.0, [150]);
+}
+
+#[tokio::test]
+async fn a_zone_map_reads_only_the_zones_that_can_match() {
+    let dataset = Dataset::create(Table::new(Storage::memory()), rows(0..20_000)).await.unwrap();
+    dataset.create_index(NewIndex::new("id", IndexKind::ZoneMap)).await.unwrap();
+    for (filter, zones) in [("id = 8191", 1), ("id BETWEEN 8191 AND 8192", 2), ("id >= 16384", 1), ("id < 0", 0)] {
+        let search = agreed(&dataset, filter).await.1.searches.remove(0);
+        assert_eq!((search.pages_read, search.pages), (zones, 3), "{filter}");
+    }
+    let upserted = dataset.upsert(rows(19_999..20_001), ["id"]).await.unwrap().rows;
+    assert_eq!((upserted.inserted, upserted.updated, dataset.count().await.unwrap()), (1, 1, 20_001));
 }
 
 #[tokio::test]
@@ -190,7 +209,7 @@ async fn an_index_of_an_empty_table_fills_up_later() {
     let reports = Arc::new(Mutex::new(Vec::new()));
     let log = reports.clone();
     dataset.update_indices().progress(move |at| log.lock().unwrap().push((at.done, at.total))).await.unwrap();
-    assert_eq!(*reports.lock().unwrap(), [0, 10, 0, 10].map(|done| (done, Some(10))));
+    assert_eq!(*reports.lock().unwrap(), [0, 10].map(|done| (done, Some(10))));
     assert_eq!(layout(&dataset, "id_idx"), [[0]]);
 }
 

@@ -1,4 +1,4 @@
-//! BTREE indices.
+//! Indices on keys. The Python package's tests have more, and vector indices, with pylance as their judge.
 
 mod agreement;
 mod loader;

@@ -17,7 +17,7 @@ async fn they_are_not_searched_until_they_are_built_again() {
         if records_its_type {
             dataset.update_index("id_idx").await.unwrap();
         } else {
-            fails(dataset.update_index("id_idx").await, &["id_idx", "not a BTREE"]);
+            fails(dataset.update_index("id_idx").await, &["id_idx", "not of a kind"]);
             dataset.create_index("id").await.unwrap();
         }
         assert_eq!(layout(&dataset, "id_idx"), [[0, 1, 2]]);

@@ -244,9 +244,9 @@ async fn another_builders_index_is_committed_through_us() {
     let index = &dataset.indices().unwrap()[0];
     assert_eq!((index.kind.as_str(), index.uncovered_fragments.as_slice()), ("Bitmap", &[2][..]));
     assert_eq!(shared.pylance_finds("name IN ('n5', 'n250')"), json!([5, 250]));
-    assert_eq!(agreed(&dataset, "name = 'n5'").await.1.searches, []);
-    assert_eq!(dataset.update_indices().await.unwrap().version, None);
-    assert!(dataset.update_index("name_idx").await.unwrap_err().to_string().contains("not a BTREE"));
+    assert_eq!(agreed(&dataset, "name = 'n5'").await.1.searches.len(), 1);
+    assert_eq!(dataset.update_indices().await.unwrap().fragments_indexed, 1);
+    assert_eq!(shared.pylance_finds("name IN ('n5', 'n250')"), json!([5, 250]));
 }
 
 #[tokio::test]

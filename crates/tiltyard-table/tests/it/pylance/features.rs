@@ -47,8 +47,8 @@ async fn vector_text_and_bitmap_indices_stay_right_through_our_changes() {
     pylance(&directory, &with_indices);
     dataset.compact().rewrite_indexed(true).await.unwrap();
     clean(dataset.table()).await;
-    assert_eq!(fragment_count(&dataset), 1);
-    // No index covers the one fragment, so pylance is free to plan without them.
+    assert_eq!(fragment_count(&dataset), 2, "one that the remapped indices cover, and the updated rows");
+    // The full-text index covers neither, so pylance is free to plan without it.
     pylance(&directory, compare);
     pylance(&directory, "table.optimize.optimize_indices()");
     pylance(&directory, &with_indices);

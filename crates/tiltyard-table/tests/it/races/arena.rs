@@ -135,6 +135,14 @@ impl Arena {
     async fn judge(&mut self, op: &Op, [base, started]: [u64; 2], result: Result<()>) {
         self.story.push(format!("end after {}: {op:?} -> {result:?}", self.head()));
         let dataset = Dataset::open(self.client().1).await.unwrap();
+        while matches!(op, Op::Compact) && dataset.version() > self.head() {
+            let next = dataset.checkout(self.head() + 1).await.unwrap().snapshot();
+            if !only_reserves_ids(self.snapshots.last().unwrap(), &next) {
+                break;
+            }
+            self.states.push(self.state(self.head()).clone());
+            self.snapshots.push(next);
+        }
         // An operation is rebased from where it started, or redone on a later head.
         let options = [self.head(), started, base].map(|seen| State::after(&self.states, self.state(seen), op));
         if let Err(error) = result {
@@ -226,6 +234,12 @@ impl Arena {
     fn story(&self) -> String {
         self.story.join("\n")
     }
+}
+
+fn only_reserves_ids(before: &Snapshot, after: &Snapshot) -> bool {
+    let (before, after) = (before.manifest(), after.manifest());
+    before.fragments.iter().eq(after.fragments.iter())
+        && (&before.schema, &before.indices) == (&after.schema, &after.indices)
 }
 
 async fn perform(dataset: Dataset, op: Op) -> Result<()> {

@@ -1,11 +1,11 @@
 //! Index commits against other writers. Each racer has its own handle, at the version that they all start from.
 
 use tiltyard_commit::Error;
-use tiltyard_table::{Change, Update};
+use tiltyard_table::{Change, Dataset, IndexKind, NewIndex, Update};
 use tiltyard_testkit::{Fault, Gate, Op, When};
 
 use crate::index::{agreed, index_files, layout, rows, small_table};
-use crate::support::{files, reopen};
+use crate::support::{files, reopen, table_in};
 
 #[tokio::test]
 async fn three_index_commits_from_one_version_leave_two_indices() {
@@ -77,14 +77,82 @@ async fn a_segment_that_loses_the_race_for_a_fragment_is_refused() {
 }
 
 #[tokio::test]
-async fn a_compaction_that_an_index_overtakes_leaves_the_indexed_fragments_alone() {
+async fn a_compaction_that_an_index_overtakes_remaps_it() {
     let (store, compactor) = small_table(4).await;
     let rival = reopen(&store).await;
     rival.commit_segments([rival.build_segment("key", [0, 1]).await.unwrap()]).await.unwrap();
     let compacted = compactor.compact().await.unwrap();
+    assert_eq!((compacted.fragments_removed, compacted.fragments_indexed), (4, 0));
+    assert_eq!((compactor.fragment_ids(), layout(&compactor, "key_idx")), (vec![4, 5], vec![vec![4]]));
+    assert_eq!(files(compactor.table(), "data/").await.len(), 6, "the first attempt's file is left");
+    assert_eq!(agreed(&compactor, "key >= 0").await.0.len(), 400);
+}
+
+#[tokio::test]
+async fn a_remap_is_redone_for_whatever_has_become_of_its_indices() {
+    for (rival_does, names) in [("drop", 0), ("replace", 1), ("add", 2), ("delete", 1), ("append", 1)] {
+        let (store, compactor) = small_table(3).await;
+        compactor.create_index("key").await.unwrap();
+        let (rival, gate) = (reopen(&store).await, Gate::new());
+        store.inject(When::op(Op::Put).path("_indices").once(), Fault::Pause(gate.clone()));
+        let compaction = tokio::spawn(compactor.compact().into_future());
+        gate.reached().await;
+        match rival_does {
+            "drop" => drop(rival.drop_index("key_idx").await.unwrap()),
+            "replace" => drop(rival.create_index("key").await.unwrap()),
+            "add" => drop(rival.create_index(NewIndex::new("name", IndexKind::Bitmap)).await.unwrap()),
+            "delete" => drop(rival.delete("id = 5").await.unwrap()),
+            _ => drop(rival.append(rows(300..400)).await.unwrap()),
+        }
+        gate.open();
+        assert_eq!(compaction.await.unwrap().unwrap().fragments_removed, 3, "{rival_does}");
+
+        let indices = compactor.indices().unwrap();
+        assert_eq!(indices.len(), names, "{rival_does}");
+        assert!(indices.iter().all(|index| index.uncovered_fragments.len() == usize::from(rival_does == "append")));
+        assert_eq!(agreed(&compactor, "key = 55433 OR key = 39595").await.0.contains(&5), rival_does != "delete");
+        assert_eq!(agreed(&compactor, "name = 'n250'").await.0, [250]);
+    }
+}
+
+#[tokio::test]
+async fn a_remap_leaves_a_table_that_was_created_again_alone() {
+    let (store, compactor) = small_table(2).await;
+    compactor.create_index("key").await.unwrap();
+    let gate = Gate::new();
+    store.inject(When::op(Op::Put).path("_indices").once(), Fault::Pause(gate.clone()));
+    let compaction = tokio::spawn(compactor.compact().into_future());
+    gate.reached().await;
+    table_in(&store).drop_table().await.unwrap();
+    let new = Dataset::create(table_in(&store), rows(1000..1200)).max_rows_per_file(100).await.unwrap();
+    new.create_index("key").await.unwrap();
+    new.append(rows(1200..1300)).await.unwrap();
+    gate.open();
+
+    assert!(matches!(compaction.await.unwrap(), Err(Error::Conflict(_))));
+    assert_eq!((new.refresh().await.unwrap(), agreed(&new, "key >= 0").await.0.len()), (3, 300));
+}
+
+#[tokio::test]
+async fn a_compaction_goes_around_an_index_whose_files_are_gone() {
+    let (store, dataset) = small_table(2).await;
+    dataset.create_index("key").await.unwrap();
+    dataset.append(rows(200..400)).max_rows_per_file(100).await.unwrap();
+    for file in index_files(&store).await {
+        dataset.table().storage().delete(&file.as_str().into()).await.unwrap();
+    }
+    let compacted = dataset.compact().await.unwrap();
     assert_eq!((compacted.fragments_removed, compacted.fragments_indexed), (2, 2));
-    assert_eq!((compactor.fragment_ids(), layout(&compactor, "key_idx")), (vec![0, 1, 4], vec![vec![0, 1]]));
-    assert_eq!(files(compactor.table(), "data/").await.len(), 5, "the first attempt's file is left");
+}
+
+#[tokio::test]
+async fn an_index_that_is_built_again_beside_a_compaction_loses_no_rows() {
+    let (store, builder) = small_table(3).await;
+    builder.create_index("key").await.unwrap();
+    reopen(&store).await.compact().await.unwrap();
+    builder.create_index("key").await.unwrap();
+    assert_eq!(layout(&builder, "key_idx"), [builder.fragment_ids()]);
+    assert_eq!(agreed(&builder, "key = 39595").await.0, [5]);
 }
 
 #[tokio::test]

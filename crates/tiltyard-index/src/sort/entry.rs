@@ -11,15 +11,6 @@ use arrow::row::{RowConverter, SortField};
 
 const TOP_BIT: u64 = 1 << 63;
 
-/// Whether a column of this type can be the key of a BTREE.
-pub(super) fn is_key_type(data_type: &DataType) -> bool {
-    let is_interval = matches!(data_type, DataType::Interval(_));
-    (data_type.is_primitive() && !is_interval)
-        || data_type.is_string()
-        || data_type.is_binary()
-        || *data_type == DataType::Boolean
-}
-
 /// A key that is not null, and its row's address. Entries are ordered by key, and then by address.
 pub(super) trait Entry: Ord + Sized + Send + 'static {
     /// Appends one entry per key. `keys` has no nulls.

@@ -1,5 +1,8 @@
 //! An external merge sort of keys and row addresses. It blocks, so it runs on a thread of its own.
 
+mod entry;
+mod stream;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
@@ -8,16 +11,18 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use arrow::array::{Array, ArrayRef, UInt64Array, new_null_array};
+use arrow::array::{Array, new_null_array};
 use arrow::compute::{concat, filter, is_not_null};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use roaring::RoaringTreemap;
 
-use super::entry::{Entry, Narrow, Wide};
-use crate::codec::MAX_BATCH_BYTES;
-use crate::task::parallelism;
+use self::entry::{Entry, Narrow, Wide};
+pub(crate) use self::stream::Sorted;
+use crate::{Chunk, cores};
 
+/// The most bytes of keys that a page should have, since it is read whole.
+const MAX_BATCH_BYTES: u64 = 32 << 20;
 /// An output chunk ends at the first page boundary past this size.
 const CHUNK_BYTES: usize = 2 << 20;
 /// Keeps the keys of one page within Arrow's 32-bit offsets.
@@ -27,25 +32,19 @@ const MIN_PAGE_ROWS: usize = 16;
 const SPILL_BUFFER_BYTES: usize = 256 << 10;
 const MIN_ENTRIES_PER_THREAD: usize = 1 << 16;
 
-/// Keys, and the address of each one's row.
-pub(super) struct Chunk {
-    pub(super) keys: ArrayRef,
-    pub(super) addresses: UInt64Array,
-}
-
 /// How to sort.
-pub(super) struct Sort {
-    pub(super) key_type: DataType,
+struct Sort {
+    key_type: DataType,
     /// The rows of a page, unless keys are long.
-    pub(super) page_rows: usize,
-    pub(super) memory_bytes: usize,
-    pub(super) spill_directory: PathBuf,
+    page_rows: usize,
+    memory_bytes: usize,
+    spill_directory: PathBuf,
 }
 
 impl Sort {
     /// Passes the rows of `input` to `output` in ascending order, nulls first, until that returns false. It is also
     /// told the rows of a page, of which each chunk but the last holds a multiple.
-    pub(super) fn run(
+    fn run(
         &self,
         input: impl Iterator<Item = Chunk>,
         output: impl FnMut(Chunk, usize) -> bool,
@@ -83,7 +82,7 @@ impl Sort {
         }
         let page_rows = self.page_rows_for(long_keys);
         let Some(mut spill) = spill else {
-            sort_in_parallel(&mut entries, parallelism());
+            sort_in_parallel(&mut entries, cores());
             return self.emit(page_rows, nulls, entries.into_iter().map(Ok), output);
         };
         spill.add_run(&mut entries)?;
@@ -192,7 +191,7 @@ impl Spill {
     }
 
     fn add_run<E: Entry>(&mut self, entries: &mut Vec<E>) -> io::Result<()> {
-        sort_in_parallel(entries, parallelism());
+        sort_in_parallel(entries, cores());
         let mut writer = BufWriter::with_capacity(SPILL_BUFFER_BYTES, &self.file);
         let start = writer.stream_position()?;
         entries.drain(..).try_for_each(|entry| entry.write(&mut writer))?;
@@ -245,6 +244,8 @@ mod tests {
     use arrow::array::Float64Array;
     use arrow::compute::{SortColumn, cast, lexsort};
     use rand::{Rng, SeedableRng, rngs::StdRng};
+
+    use arrow::array::{ArrayRef, UInt64Array};
 
     use super::*;
 

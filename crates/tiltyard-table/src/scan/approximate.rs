@@ -1,0 +1,100 @@
+//! Nearest neighbours through a vector index: it picks candidates, and the exact search ranks them.
+
+use std::collections::HashMap;
+
+use futures::TryStreamExt;
+use roaring::{RoaringBitmap, RoaringTreemap};
+use tiltyard_commit::{Error, Result};
+use tiltyard_index::{Metric, VectorQuery};
+
+use super::nearest::{Neighbour, Search};
+use super::plan::Plan;
+use crate::fragment::read_deletions;
+use crate::index::VectorIndex;
+use crate::sql::ColumnPath;
+
+const DEFAULT_PROBES: usize = 20;
+const DEFAULT_REFINE: usize = 10;
+/// A filter that leaves no more rows than this has them all compared, since they may lie in any partition.
+const FEW_ROWS: u64 = 1024;
+
+/// How hard [`Scan::nearest_approximate`](crate::Scan::nearest_approximate) looks. More is slower, and misses less.
+#[derive(Debug, Clone, Copy, Default)]
+#[must_use]
+pub struct Approximate {
+    metric: Option<Metric>,
+    probes: Option<usize>,
+    refine: Option<usize>,
+}
+
+impl Approximate {
+    /// The default is that of the column's index, or else L2. An index of another metric is not used.
+    pub fn metric(self, metric: Metric) -> Self {
+        Self { metric: Some(metric), ..self }
+    }
+
+    /// How many partitions of each segment are searched, 20 by default. More are if those have too few rows.
+    pub fn probes(self, probes: usize) -> Self {
+        Self { probes: Some(probes), ..self }
+    }
+
+    /// How many candidates are read and compared for each row that is wanted: by default 10 with IVF_PQ, and else 1.
+    pub fn refine(self, refine: usize) -> Self {
+        Self { refine: Some(refine), ..self }
+    }
+
+    pub(super) async fn run(
+        self,
+        plan: Plan,
+        column: ColumnPath,
+        vector: &[f32],
+        limit: usize,
+        use_index: bool,
+    ) -> Result<Vec<Neighbour>> {
+        if self.probes == Some(0) || self.refine == Some(0) {
+            return Err(Error::invalid_input("probes and refine must be at least 1"));
+        }
+        let view = plan.view.clone();
+        let index = if use_index || self.metric.is_none() {
+            VectorIndex::find(&view, &column, self.metric).await?
+        } else {
+            None
+        };
+        let metric = index.as_ref().map(|index| index.metric).or(self.metric).unwrap_or_default();
+        let search = Search::new(column, vector, metric, limit)?;
+        let Some(index) = index.filter(|_| use_index) else { return search.run(vec![plan]).await };
+        let covered = index.covered();
+        let rows = limit.saturating_mul(self.refine.unwrap_or(if index.is_quantized { DEFAULT_REFINE } else { 1 }));
+        let query = VectorQuery { vector, rows, probes: self.probes.unwrap_or(DEFAULT_PROBES), admits: &|_| true };
+        let indexed = plan.clone().only_fragments(&covered);
+        let candidates = if plan.filter.is_some() {
+            let matching = addresses(indexed).await?;
+            let admits = |address| matching.contains(address);
+            if matching.len() <= FEW_ROWS {
+                matching
+            } else {
+                index.candidates(VectorQuery { admits: &admits, ..query }).await?
+            }
+        } else {
+            let mut deleted = HashMap::new();
+            for work in indexed.work() {
+                let (id, file) = (work.fragment.id(), work.fragment.deletion_file()?);
+                deleted.insert(id, read_deletions(view.storage(), view.cache(), id, file.as_ref()).await?);
+            }
+            let admits =
+                |address: u64| deleted.get(&(address >> 32)).is_some_and(|rows| !rows.contains(address as u32));
+            index.candidates(VectorQuery { admits: &admits, ..query }).await?
+        };
+        let all: RoaringBitmap = plan.work().iter().filter_map(|work| u32::try_from(work.fragment.id()).ok()).collect();
+        search.run(vec![Plan::new(&view).only_rows(candidates), plan.only_fragments(&(all - covered))]).await
+    }
+}
+
+async fn addresses(plan: Plan) -> Result<RoaringTreemap> {
+    let add = async |mut all: RoaringTreemap, rows: RoaringTreemap| {
+        all |= rows;
+        Ok(all)
+    };
+    let morsels = plan.no_columns().map(|morsel| Ok(morsel.addresses().values().iter().collect()));
+    morsels.try_fold(RoaringTreemap::new(), add).await
+}
