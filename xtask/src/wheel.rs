@@ -18,6 +18,8 @@ pub(crate) fn run(workspace: &Workspace) -> Result<()> {
     let example = example.context("the README has no Python example")?;
     let (source, wheels) = (workspace.root.join("crates").join(PACKAGE), workspace.scratch("wheels")?);
     let (url, commit) = workspace.last_commit()?;
+    // Older releases of pip take a requirement's URL only with a host.
+    let url = format!("file://localhost{}", url.path());
 
     let install_and_run = |before: &dyn Fn(&Path) -> Result<String>| {
         let outside = tempfile::tempdir()?;
