@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-pub(crate) fn fragment_of(address: u64) -> u32 {
+/// The id of the fragment that a row address points into.
+pub fn fragment_of(address: u64) -> u32 {
     (address >> 32) as u32
 }
 
-pub(crate) fn address(fragment: u32, offset: u32) -> u64 {
+/// Where a row is: its fragment's id in the high half and its offset there in the low half.
+pub fn address(fragment: u32, offset: u32) -> u64 {
     u64::from(fragment) << 32 | u64::from(offset)
 }
 

@@ -21,7 +21,7 @@ mod probe;
 mod sort;
 mod zone_map;
 
-pub use addresses::Moves;
+pub use addresses::{Moves, address, fragment_of};
 pub use bitmap::Bitmap;
 pub use btree::BTree;
 pub use exact::ExactQuery;

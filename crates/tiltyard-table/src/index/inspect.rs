@@ -11,6 +11,7 @@ use super::cache::Cache;
 use super::files::Directory;
 use super::inventory::family;
 use crate::codec::{Allowance, LegacyReader, Selection, Source};
+use crate::fragment::fragment_of;
 use crate::schema::TableSchema;
 
 const ADDRESSES_PER_READ: u64 = 1 << 20;
@@ -45,8 +46,7 @@ async fn legacy_coverage(directory: &Storage, name: &str) -> Result<RoaringBitma
         let rows = Selection::Range(start..data.rows().min(start + ADDRESSES_PER_READ));
         let batch = data.read_fields(addresses.stored(), &rows, &Allowance::unlimited()).await?;
         let columns = batch.columns().iter().filter_map(|column| column.as_primitive_opt::<UInt64Type>());
-        fragments
-            .extend(columns.flat_map(|column| column.values().iter().copied()).map(|address| (address >> 32) as u32));
+        fragments.extend(columns.flat_map(|column| column.values().iter().copied()).map(fragment_of));
     }
     Ok(fragments)
 }

@@ -6,6 +6,7 @@ use tiltyard_commit::{Error, Result};
 use tiltyard_index::{Family, Metric, VectorQuery};
 
 use super::inventory::{Named, Trusted, field, fragment_ids};
+use crate::fragment::fragment_of;
 use crate::sql::ColumnPath;
 use crate::view::View;
 
@@ -53,7 +54,7 @@ impl<'a> VectorIndex<'a> {
     /// The addresses of the rows that seem nearest.
     pub(crate) async fn candidates(&self, query: VectorQuery<'_>) -> Result<RoaringTreemap> {
         let search = async |segment: &Trusted<'_>| {
-            let admits = |address: u64| segment.fragments.contains((address >> 32) as u32) && (query.admits)(address);
+            let admits = |address: u64| segment.fragments.contains(fragment_of(address)) && (query.admits)(address);
             let Some(vectors) = segment.opened.vectors() else { return Ok(Vec::new()) };
             vectors.nearest(VectorQuery { admits: &admits, ..query }).await
         };

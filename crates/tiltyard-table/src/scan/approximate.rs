@@ -9,7 +9,7 @@ use tiltyard_index::{Metric, VectorQuery};
 
 use super::nearest::{Neighbour, Search};
 use super::plan::Plan;
-use crate::fragment::read_deletions;
+use crate::fragment::{fragment_of, read_deletions};
 use crate::index::VectorIndex;
 use crate::sql::ColumnPath;
 
@@ -81,8 +81,9 @@ impl Approximate {
                 let (id, file) = (work.fragment.id(), work.fragment.deletion_file()?);
                 deleted.insert(id, read_deletions(view.storage(), view.cache(), id, file.as_ref()).await?);
             }
-            let admits =
-                |address: u64| deleted.get(&(address >> 32)).is_some_and(|rows| !rows.contains(address as u32));
+            let admits = |address: u64| {
+                deleted.get(&u64::from(fragment_of(address))).is_some_and(|rows| !rows.contains(address as u32))
+            };
             index.candidates(VectorQuery { admits: &admits, ..query }).await?
         };
         let all: RoaringBitmap = plan.work().iter().filter_map(|work| u32::try_from(work.fragment.id()).ok()).collect();
