@@ -93,12 +93,11 @@ impl PathGuard {
 
 /// The folder that a local path leads to, if there is a symbolic link on the way.
 async fn behind_links(table: &Storage) -> Result<Option<Storage>> {
-    if !table.capabilities().aliases {
+    let Some(disk) = table.file_system().filter(|_| table.capabilities().aliases) else { return Ok(None) };
+    let path = table.env().wait_for(|| format!("the disk of {table}"), disk.real_path(table.root())).await??;
+    if path == table.url().to_file_path().ok() {
         return Ok(None);
     }
-    let url = table.url().clone();
-    let path = tokio::task::spawn_blocking(move || real_path(&url));
-    let path = table.env().wait_for(|| format!("the disk of {table}"), path).await?.map_err(Error::internal)?;
     let target = path.and_then(|path| LocalStore::new().storage(path).ok());
     Ok(target.filter(|target| target.root() != table.root()).map(|target| target.with_env(table.env().clone())))
 }

@@ -5,6 +5,7 @@
 //! decided before the move ends as "outcome unknown" at worst, and is never taken for lost.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -146,6 +147,10 @@ impl FileSystem for Watch {
         self.disk()?.fsync_directory(directory).await
     }
 
+    async fn fsync_files(&self, files: &[Path]) -> Result<()> {
+        self.disk()?.fsync_files(files).await
+    }
+
     async fn remove_leftovers(&self, root: &Path, before: SystemTime, dry_run: bool) -> Result<Vec<ObjectMeta>> {
         self.disk()?.remove_leftovers(root, before, dry_run).await
     }
@@ -156,6 +161,10 @@ impl FileSystem for Watch {
 
     async fn check_create_only(&self, directory: &Path) -> Result<()> {
         self.disk()?.check_create_only(directory).await
+    }
+
+    async fn real_path(&self, directory: &Path) -> Result<Option<PathBuf>> {
+        self.disk()?.real_path(directory).await
     }
 
     async fn lock(&self, directory: &Path) -> Result<Box<dyn Send>> {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use futures::FutureExt;
 use object_store::Result;
 use tiltyard_commit::Heartbeat;
 use tokio::runtime::Handle;
@@ -54,7 +55,14 @@ pub(crate) async fn drive<T: Send + 'static>(work: impl Future<Output = T> + Sen
         let (poll, polling) = (poll.clone(), driver.0.clone());
         let polled = runtime.spawn_blocking(move || {
             let _driving = Driving::begin(polling.clone());
-            poll(&mut Context::from_waker(&Waker::from(polling)))
+            let waker = Waker::from(polling.clone());
+            let poll = || poll(&mut Context::from_waker(&waker));
+            let mut polled = poll();
+            // Work that has only yielded need not go back to its task.
+            while polled.is_pending() && polling.is_due() {
+                polled = poll();
+            }
+            polled
         });
         match polled.await.map_err(|error| error.try_into_panic()) {
             Ok(Poll::Ready(output)) => return output,
@@ -71,6 +79,12 @@ pub(crate) async fn drive<T: Send + 'static>(work: impl Future<Output = T> + Sen
 struct Driver {
     woken: Notify,
     cancelled: AtomicBool,
+}
+
+impl Driver {
+    fn is_due(&self) -> bool {
+        !self.cancelled.load(Ordering::SeqCst) && self.woken.notified().now_or_never().is_some()
+    }
 }
 
 impl Wake for Driver {
@@ -107,7 +121,6 @@ impl Drop for Driving {
 mod tests {
     use std::thread::{self, ThreadId};
 
-    use futures::FutureExt;
     use tokio::runtime::Builder;
 
     use super::*;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -109,6 +110,11 @@ impl FileSystem for LocalStore {
     async fn check_create_only(&self, directory: &Path) -> Result<()> {
         let directory = paths::resolve(directory);
         Ok(blocking(move || trusted_mount(&directory).map(drop)).await?)
+    }
+
+    async fn real_path(&self, directory: &Path) -> Result<Option<PathBuf>> {
+        let directory = paths::resolve(directory);
+        Ok(blocking(move || Ok(directory.canonicalize().ok())).await?)
     }
 
     /// Waits for the lock, creating the directory if need be.

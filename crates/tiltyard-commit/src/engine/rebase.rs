@@ -9,7 +9,6 @@ use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
 use tokio::sync::MutexGuard;
 use tracing::Instrument;
-use tracing::instrument::WithSubscriber;
 use uuid::Uuid;
 
 use super::fairness::FairnessHint;
@@ -58,15 +57,13 @@ pub(super) async fn commit(Plan { writes, reads }: Plan, tables: &[Staging]) -> 
     let part = |(position, transaction)| TableCommit::new(staging(position)?, transaction, id, written.len() > 1);
     let (parts, proposed) = (writes.into_iter().map(part), Arc::new(AtomicU64::new(0)));
     let commit = Commit { id, reads, parts: parts.collect::<Result<_>>()?, proposed: proposed.clone() };
-    let disk = storage.file_system().filter(|_| commit.parts.iter().all(|part| !part.transaction.options.detached));
+    let is_detached = commit.parts.iter().any(|part| part.transaction.options.detached);
     let commit = commit.run().instrument(span);
-    let ([table], Some(_)) = (written.as_slice(), disk) else { return commit.await };
-    let (work, result) = commit.with_current_subscriber().remote_handle();
-    storage.drive(work.boxed()).await.map_err(|stalled| match proposed.load(Ordering::SeqCst) {
+    let ([table], false) = (written.as_slice(), is_detached) else { return commit.await };
+    storage.drive(commit.boxed()).await.map_err(|stalled| match proposed.load(Ordering::SeqCst) {
         0 => stalled,
         version => publish::outcome_unknown(table, id, version, stalled),
-    })?;
-    result.await
+    })?
 }
 
 impl Commit {

@@ -6,12 +6,14 @@
 mod rounds;
 
 use std::fmt;
+use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, Shared, WeakShared};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use futures::future::{BoxFuture, Shared, WeakShared, select};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::env::Moment;
 use crate::{CommitOptions, Committed, Error, Job, Result, Snapshot, Table};
@@ -58,13 +60,17 @@ struct Inner<A: Appender> {
     turn: tokio::sync::Mutex<Turn>,
     /// The group that newcomers join.
     open: Mutex<Option<OpenGroup<A::Rows>>>,
+    /// How many appends there have been.
+    arrivals: AtomicUsize,
+    /// What that count is once the members of the last commit have all come again.
+    all_back_at: AtomicUsize,
+    all_back: Notify,
 }
 
 struct Turn {
     base: Snapshot,
     last_commit_took: Duration,
-    /// When the last commit ended, if it had several members.
-    crowd_answered: Option<Moment>,
+    last_ended: Moment,
 }
 
 struct OpenGroup<R> {
@@ -85,8 +91,10 @@ struct Member<R> {
 impl<A: Appender> GroupCommit<A> {
     /// Appends to `table`, of which `base` is a version.
     pub fn new(table: Table, base: Snapshot, appender: A) -> Self {
-        let turn = tokio::sync::Mutex::new(Turn { base, last_commit_took: Duration::ZERO, crowd_answered: None });
-        let inner = Arc::new(Inner { table, appender, turn, open: Mutex::new(None) });
+        let last_ended = table.storage().env().moment();
+        let turn = Turn { base, last_commit_took: Duration::ZERO, last_ended }.into();
+        let (open, arrivals, all_back_at, all_back) = Default::default();
+        let inner = Arc::new(Inner { table, appender, turn, open, arrivals, all_back_at, all_back });
         Self { inner, room: Arc::new(Semaphore::new(DEFAULT_MAX_BYTES as usize)), max_bytes: DEFAULT_MAX_BYTES }
     }
 
@@ -106,12 +114,17 @@ impl<A: Appender> GroupCommit<A> {
         let room = self.room.clone().acquire_many_owned(bytes).await.map_err(Error::storage)?;
         let (reply, mut answer) = oneshot::channel();
         // Staying to the end, even with an answer, keeps the commit going for members that nobody polls just now.
-        self.join(Member { rows, options, reply, _room: room }).await;
+        let commit = self.join(Member { rows, options, reply, _room: room });
+        if self.inner.arrivals.load(Ordering::SeqCst) >= self.inner.all_back_at.load(Ordering::SeqCst) {
+            self.inner.all_back.notify_waiters();
+        }
+        commit.await;
         answer.try_recv().map_err(Error::storage)?
     }
 
     fn join(&self, member: Member<A::Rows>) -> Shared<BoxFuture<'static, ()>> {
         let mut open = lock(&self.inner.open);
+        self.inner.arrivals.fetch_add(1, Ordering::SeqCst);
         if let Some((members, commit)) = open.as_ref().and_then(|it| it.members.upgrade().zip(it.commit.upgrade()))
             && let Some(members) = lock(&members).as_mut().filter(|members| members.len() < MAX_MEMBERS)
         {
@@ -129,24 +142,22 @@ impl<A: Appender> GroupCommit<A> {
 impl<A: Appender> Inner<A> {
     async fn commit_in_turn(self: Arc<Self>, members: Arc<Members<A::Rows>>) {
         let env = self.table.storage().env();
-        let (mut turn, waited) = match self.turn.try_lock() {
-            Ok(turn) => (turn, false),
-            Err(_) => (self.turn.lock().await, true),
-        };
-        // The callers that were just answered may be back in a moment, and would wait for two commits.
-        let linger = (turn.last_commit_took / 20).min(LONGEST_LINGER);
-        let others_are_about = waited || turn.crowd_answered.is_some_and(|moment| env.since(moment) < linger);
+        let mut turn = self.turn.lock().await;
+        let linger = (turn.last_commit_took / 20).clamp(SHORTEST_LINGER, LONGEST_LINGER);
         let has_room = lock(&members).as_ref().is_some_and(|members| members.len() < MAX_MEMBERS);
-        if others_are_about && has_room && linger >= SHORTEST_LINGER {
-            env.clock().sleep(linger).await;
+        // The callers that were just answered may be back in a moment, and would wait for two commits.
+        let all_back = pin!(self.all_back.notified());
+        let are_missing = self.arrivals.load(Ordering::SeqCst) < self.all_back_at.load(Ordering::SeqCst);
+        if are_missing && has_room && env.since(turn.last_ended) < linger {
+            select(all_back, env.clock().sleep(linger)).await;
         }
         let mut members = lock(&members).take().unwrap_or_default();
         members.retain(|member| !member.reply.is_closed());
 
-        let (started, is_crowd) = (env.moment(), members.len() > 1);
+        let (started, size) = (env.moment(), members.len());
         rounds::commit_all(&self.table, &self.appender, &mut turn.base, members).await;
-        turn.last_commit_took = env.since(started);
-        turn.crowd_answered = is_crowd.then(|| env.moment());
+        (turn.last_commit_took, turn.last_ended) = (env.since(started), env.moment());
+        self.all_back_at.store(self.arrivals.load(Ordering::SeqCst) + size, Ordering::SeqCst);
     }
 }
 

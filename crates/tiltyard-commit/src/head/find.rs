@@ -17,6 +17,8 @@ use crate::{Error, Result, Storage};
 const FIRST_PAGE: usize = 24;
 /// A directory with fewer names than this is simply read whole.
 const SAMPLE: usize = 128;
+/// From this many names on, reading them is the dearest step of a search.
+const LARGE: usize = 32;
 
 /// What `_versions/` held at some moment during a search.
 #[derive(Default)]
@@ -54,7 +56,7 @@ fn two_histories(storage: &Storage) -> Error {
 /// Searches one table, again and again.
 #[derive(Debug, Default)]
 pub(crate) struct HeadFinder {
-    /// When a sample last showed the directory to be a large one, which makes sampling the dearest step.
+    /// When a sample last showed the directory to be a large one.
     sampled_large: Mutex<Option<Moment>>,
 }
 
@@ -64,7 +66,20 @@ impl HeadFinder {
         if storage.has_ordered_listing() {
             return find_by_listing(storage).await;
         }
-        let Guess { mut start, lowest, has_two_histories } = self.guess(storage, known).await?;
+        let sampled = *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.is_some() && sampled.is_some_and(|moment| storage.is_fresh(moment)) {
+            let hint = read_hint(storage).await?;
+            let start = known.map(|known| Slot { version: known.version.max(hint), ..known });
+            let found = Self::search(storage, Guess { start, lowest: None, has_two_histories: false }).await?;
+            // A gap says that the directory has changed by more than commits.
+            if found.previous.is_some() {
+                return Ok(found);
+            }
+        }
+        Self::search(storage, self.guess(storage, known).await?).await
+    }
+
+    async fn search(storage: &Storage, Guess { mut start, lowest, has_two_histories }: Guess) -> Result<Found> {
         let mut floor_before_listing = None;
         loop {
             let found = match start {
@@ -87,15 +102,12 @@ impl HeadFinder {
 
     /// The sample finds what a hint that lags behind a gap would hide.
     async fn guess(&self, storage: &Storage, known: Option<Slot>) -> Result<Guess> {
-        let sampled = *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut seen = Vec::new();
-        if known.is_none() || sampled.is_none_or(|moment| !storage.is_fresh(moment)) {
-            let names = storage.names(&storage.versions_dir(), SAMPLE).await?;
-            seen.extend(names.iter().filter_map(|name| Slot::of(name)));
-            if names.len() < SAMPLE {
-                return Ok(Guess::among(&seen));
-            }
-            *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner) = Some(storage.env().moment());
+        let names = storage.names(&storage.versions_dir(), SAMPLE).await?;
+        let seen: Vec<Slot> = names.iter().filter_map(|name| Slot::of(name)).collect();
+        *self.sampled_large.lock().unwrap_or_else(PoisonError::into_inner) =
+            (names.len() >= LARGE).then(|| storage.env().moment());
+        if names.len() < SAMPLE {
+            return Ok(Guess::among(&seen));
         }
         let Some(best) = seen.iter().max().copied().max(known) else {
             return Ok(Guess::among(&list_slots(storage).await?));

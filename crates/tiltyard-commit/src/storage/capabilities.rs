@@ -1,5 +1,6 @@
 //! What a storage can do beyond the requests of an [`ObjectStore`](object_store::ObjectStore).
 
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
@@ -54,6 +55,11 @@ pub trait FileSystem: Send + Sync {
     /// among all who can write there. It changes nothing, and the directory need not exist.
     async fn check_create_only(&self, _directory: &Path) -> Result<()> {
         Ok(())
+    }
+
+    /// Where `directory` lies once symbolic links are followed. `None` if that cannot be told, as when it is missing.
+    async fn real_path(&self, _directory: &Path) -> Result<Option<PathBuf>> {
+        Ok(None)
     }
 
     /// Takes the exclusive lock on `directory`, until the result is dropped.

@@ -12,6 +12,7 @@ use object_store::{
     ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload, RenameOptions, RenameTargetMode,
 };
 use tiltyard_format::MAX_MANIFEST_BYTES;
+use tracing::instrument::WithSubscriber;
 
 use super::Storage;
 use super::delivery::FailedWrite;
@@ -163,14 +164,12 @@ impl Storage {
 
     /// Runs `work` as the file system [sees fit](super::FileSystem::drive). There a call that hangs can hold up its
     /// own timer, so the whole is watched from outside. After an error that call may still take effect, but no other.
-    pub(crate) async fn drive(&self, work: BoxFuture<'static, ()>) -> Result<()> {
-        let driven = async {
-            match self.file_system() {
-                Some(disk) => disk.drive(Heartbeat::current().attend(work).boxed()).await,
-                None => work.await,
-            }
-        };
-        self.wait_for("the disk of", &self.root, driven.map(Ok)).await
+    pub async fn drive<T: Send + 'static>(&self, work: BoxFuture<'static, T>) -> Result<T> {
+        let Some(disk) = self.file_system() else { return Ok(work.await) };
+        let (work, result) = work.with_current_subscriber().remote_handle();
+        let driven = async { disk.drive(Heartbeat::current().attend(work).boxed()).await };
+        self.wait_for("the disk of", &self.root, driven.map(Ok)).await?;
+        Ok(result.await)
     }
 
     /// Removes a file, if it is there.

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tiltyard_commit::format::pb::transaction::Operation;
 use tiltyard_commit::format::{Manifest, pb};
-use tiltyard_commit::{Error, Name, Result, Snapshot, Subject, Table};
+use tiltyard_commit::{Error, Name, Result, Snapshot, Storage, Subject, Table};
 
 use super::staged::Staged;
 
@@ -20,6 +20,7 @@ struct Given {
     /// The highest version that a handle on the present table can be at.
     latest: Option<Snapshot>,
     outlived: Outlived,
+    storage: Option<Storage>,
 }
 
 /// What the handles on all earlier tables of a name can know.
@@ -53,21 +54,29 @@ impl Handles {
             }
             Head::Unknown => None,
         };
-        head.iter().for_each(|head| self.advance(name, head));
+        head.iter().for_each(|head| self.advance(name, table, head));
         Ok(())
     }
 
     /// A handle has come to this version.
-    pub(super) fn advance(&self, name: &Name, version: &Snapshot) {
+    pub(super) fn advance(&self, name: &Name, table: &Table, version: &Snapshot) {
         let mut all = self.lock();
-        let latest = &mut all.entry(name.clone()).or_default().latest;
+        let Given { latest, storage, .. } = all.entry(name.clone()).or_default();
+        *storage = Some(table.storage().clone());
         if latest.as_ref().is_none_or(|known| known.version() < version.version()) {
             *latest = Some(version.clone());
         }
     }
 
+    /// Where the table was when a handle last came by.
+    pub(super) fn storage(&self, name: &Name) -> Option<Storage> {
+        self.lock().get(name)?.storage.clone()
+    }
+
     pub(super) async fn check(&self, name: &Name, staged: &Staged) -> Result<()> {
-        let (Given { latest: Some(known), outlived }, 2..) = (self.given(name), staged.version) else { return Ok(()) };
+        let (Given { latest: Some(known), outlived, .. }, 2..) = (self.given(name), staged.version) else {
+            return Ok(());
+        };
         let remedy = match (head_since(&staged.table, Some(&known)).await?, &staged.transaction) {
             (Head::Replaced(_), _) => "open it again",
             (Head::Same(head), Some(record))

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tiltyard_commit::{Error, Name, Snapshot, Subject};
@@ -11,6 +12,8 @@ use tiltyard_commit::{Error, Name, Snapshot, Subject};
 use super::call::bad_body;
 use super::fault::Fault;
 use super::{App, routes};
+
+const COMMIT: &str = "create_table_version";
 
 /// A Lance namespace for clients in this process, from [`ServerBuilder::in_process`](super::ServerBuilder::in_process).
 ///
@@ -48,10 +51,21 @@ impl InProcess {
                 Name::new(Option::<Vec<String>>::deserialize(&request["id"]).map_err(bad_body)?.unwrap_or_default())?;
             match &self.pins {
                 Some(pins) => self.call_pinned(pins, operation, name, &request).await,
+                None if operation == COMMIT => self.commit(name, request).await,
                 None => routes::call(self.app.clone(), operation, name, &request).await,
             }
         };
         answer.await.map_err(|Fault { code, message, .. }| Refusal { code, message })
+    }
+
+    /// A commit makes about a hundred small calls, which its disk may have a cheaper way to run.
+    async fn commit(&self, name: Name, request: Value) -> Result<Value, Fault> {
+        let (app, disk) = (self.app.clone(), self.app.handles.as_ref().and_then(|handles| handles.storage(&name)));
+        let commit = async move { routes::call(app, COMMIT, name, &request).await }.boxed();
+        match disk {
+            Some(disk) => disk.drive(commit).await?,
+            None => commit.await,
+        }
     }
 
     async fn call_pinned(

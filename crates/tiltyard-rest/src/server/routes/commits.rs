@@ -157,7 +157,7 @@ async fn publish(staged: &[Staged]) -> Result<Vec<Committed>> {
 /// The commit has landed, so nothing here can fail it.
 async fn acknowledge(app: &App, name: &Name, staged: &Staged, committed: Committed) -> TableVersion {
     let Committed { version, snapshot, .. } = committed;
-    app.handles.iter().for_each(|handles| handles.advance(name, &snapshot));
+    app.handles.iter().for_each(|handles| handles.advance(name, &staged.table, &snapshot));
     // Only a network loses answers.
     match futures::join!(staged.table.storage().head(snapshot.path()), staged.retire(app.handles.is_none())).0 {
         Ok(Some(manifest)) => versions::record(version, manifest),
