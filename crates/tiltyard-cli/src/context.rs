@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command};
-use tiltyard::{At, Catalog, CommitMode, Dataset, Error, Options, Subject, Table};
+use tiltyard::{At, Catalog, CommitMode, Dataset, Error, Options, Past, Storage, Subject, Table};
 use tokio::sync::OnceCell;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -34,6 +34,9 @@ pub(crate) struct GlobalFlags {
     /// How long a commit keeps trying, and the longest wait without progress, such as 30s [default: 5m]
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     deadline: Option<Duration>,
+    /// Whom the logs put the changes down to; a server logs the name of the token instead
+    #[arg(long, global = true, value_name = "NAME")]
+    author: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -76,6 +79,7 @@ impl Context {
     pub(crate) fn new(flags: GlobalFlags, matches: &ArgMatches) -> Result<Self> {
         let mut options = Options::new().commit_mode(flags.commit).sync(!flags.no_sync);
         options = flags.deadline.into_iter().fold(options, Options::deadline);
+        options = flags.author.into_iter().fold(options, Options::author);
         let levels = std::iter::successors(Some(matches), |level| Some(level.subcommand()?.1));
         for option in levels.flat_map(|level| level.get_many::<String>(STORAGE_OPTION)).flatten() {
             // Not left to the parser, which would quote what may be a secret.
@@ -94,6 +98,43 @@ impl Context {
     pub(crate) async fn catalog(&self) -> Result<&Catalog> {
         let location = self.catalog_location()?;
         Ok(self.catalog.get_or_try_init(|| self.options.catalog(location)).await?)
+    }
+
+    /// Opens `--catalog` as one that keeps its tables in `warehouse`, before anything else opens it.
+    pub(crate) async fn catalog_with(&self, warehouse: Option<&OsStr>) -> Result<&Catalog> {
+        let (Some(warehouse), location) = (warehouse, self.catalog_location()?) else { return self.catalog().await };
+        Ok(self.catalog.get_or_try_init(|| self.options.catalog_with_warehouse(location, warehouse)).await?)
+    }
+
+    /// Fails if `--catalog` points to none, which is more likely mistyped than empty. A folder with nothing else in it
+    /// than a catalog may leave will do.
+    pub(crate) async fn check_catalog_exists(&self) -> Result<()> {
+        let Some(catalog) = self.catalog.get() else { return Ok(()) };
+        if catalog.exists().await? {
+            return Ok(());
+        }
+        let root = self.options.storage(self.catalog_location()?)?;
+        let entries =
+            root.url().to_file_path().ok().filter(|_| root.file_system().is_some()).and_then(|it| it.read_dir().ok());
+        let is_catalogs = |entry: std::fs::DirEntry| {
+            entry.file_name() == "__manifest" || entry.path().extension() == Some("lance".as_ref())
+        };
+        if entries.is_some_and(|entries| entries.flatten().all(is_catalogs)) {
+            return Ok(());
+        }
+        let missing = Error::not_found(Subject::File, root.describe(&root.path("__manifest")?));
+        Err(anyhow::Error::from(missing).context(format!("there is no catalog at {root}")))
+    }
+
+    /// Runs a command that may make the catalog, and says so if it has.
+    pub(crate) async fn announcing_creation(&self, command: impl Future<Output = Result<()>>) -> Result<()> {
+        let Some(catalog) = self.catalog_if_any().await? else { return command.await };
+        let existed = catalog.exists().await?;
+        command.await?;
+        if !existed && catalog.exists().await.unwrap_or(false) {
+            announce_creation(&self.options.storage(self.catalog_location()?)?);
+        }
+        Ok(())
     }
 
     pub(crate) async fn catalog_if_any(&self) -> Result<Option<&Catalog>> {
@@ -117,7 +158,44 @@ impl Context {
     }
 
     pub(crate) async fn open(&self, argument: &OsStr, at: At) -> Result<Dataset> {
-        Ok(Dataset::open_at(self.table(argument).await?, at).await?)
+        let Some(catalog) = self.catalog_if_any().await? else {
+            return Ok(Dataset::open_at(self.table(argument).await?, at).await?);
+        };
+        let own = async { Dataset::open_at(catalog.table(&argument.to_string_lossy()).await?, at.clone()).await };
+        let (names, past) =
+            ([name(argument)?], async |past: Past, names| Ok(catalog.snapshot_at(past, names).await?.pop()));
+        let found: tiltyard::Result<_> = match &at {
+            // By the catalog's log, so that two tables agree. Where there is none, by the table's own.
+            At::Time(time) => match past(Past::Time(*time), &names).await {
+                Ok(Some((_, dataset))) => Ok(dataset),
+                Ok(None) | Err(Error::Unsupported(_)) => own.await,
+                Err(error) => Err(error),
+            },
+            At::Tag(tag) => match own.await {
+                Err(own @ Error::NotFound { what: Subject::Tag, .. }) => {
+                    match past(Past::Tag(tag.clone()), &names).await {
+                        Ok(Some((_, dataset))) => Ok(dataset),
+                        Ok(None) | Err(Error::Unsupported(_) | Error::NotFound { what: Subject::Tag, .. }) => Err(own),
+                        Err(error) => Err(error),
+                    }
+                }
+                own => own,
+            },
+            _ => own.await,
+        };
+        Ok(found?)
+    }
+
+    /// The number of a version of `table`, which `argument` names now.
+    pub(crate) async fn version_of(&self, argument: &OsStr, table: &Table, at: At) -> Result<u64> {
+        let found = self.open(argument, at).await?;
+        if found.table().storage().url() != table.storage().url() {
+            let now = found.table().name().unwrap_or_default();
+            return Err(
+                Error::invalid_input(format!("{} was then the table that is now {now}", argument.display())).into()
+            );
+        }
+        Ok(found.version())
     }
 
     /// The latest version of a table, if there is one.
@@ -137,6 +215,10 @@ impl Context {
             None => self.table(argument).await,
         }
     }
+}
+
+pub(crate) fn announce_creation(root: &Storage) {
+    crate::output::message("note", format_args!("created a new catalog at {root}"));
 }
 
 /// An argument as a name in the catalog.

@@ -201,6 +201,11 @@ impl Conflict {
         Self { retryable: false, ..Self::retryable(table, rival_version, reason) }
     }
 
+    /// The retryable conflict of a transaction whose reads no longer hold, as an error.
+    pub fn of_reads(table: impl fmt::Display, rival_version: u64) -> Error {
+        Self::retryable(table, rival_version, "it changed what the transaction has read").over(Overlap::Reads)
+    }
+
     /// The same conflict over something narrower, as an error.
     pub fn over(self, overlap: Overlap) -> Error {
         Error::Conflict(Self { overlap, ..self })

@@ -10,6 +10,13 @@ pub(crate) fn by_id(manifest: &Manifest, wanted: impl Fn(u64) -> bool) -> BTreeM
     manifest.fragments.iter().filter(|fragment| wanted(fragment.id())).map(|found| (found.id(), found)).collect()
 }
 
+/// The fragments of each version from the first in which the two differ. Most commits change only the last few.
+pub(crate) fn differing(old: &Manifest, new: &Manifest) -> (Vec<Fragment>, Vec<Fragment>) {
+    let (mut old, mut new) = (old.fragments.iter().peekable(), new.fragments.iter().peekable());
+    while old.next_if(|same| new.next_if_eq(same).is_some()).is_some() {}
+    (old.collect(), new.collect())
+}
+
 /// The data files that `new` has and `old` has not. Data files never change, so no other value can have.
 pub(crate) fn gained_files(old: &Fragment, new: &Fragment) -> Result<Vec<pb::DataFile>> {
     if old == new {

@@ -28,11 +28,12 @@
 //! | choose how a version's winner is picked | a [`CommitHandler`], a [`CommitLock`] or a [`ManifestStore`] |
 //! | commit to or read several tables at once | [`commit_together`], [`snapshot_together`] |
 //! | merge concurrent appends into one version | [`GroupCommit`] |
-//! | name tables | [`Catalog`] |
+//! | name tables, and tag, restore or copy them together | [`Catalog`], [`CatalogHistory`] |
 //! | run under simulation | [`Env`] |
 
 #![warn(clippy::disallowed_methods)]
 
+mod author;
 mod catalog;
 mod commit_log;
 mod conflict;
@@ -60,8 +61,15 @@ mod store;
 mod table;
 mod transaction;
 
-pub use catalog::{Catalog, Page, Properties, TableEntry};
-pub use engine::{Job, Plan, ReadCheck, StagedFiles, Staging, already_applied, commit_together, publish_prepared, run};
+pub use author::{authenticated_author, on_behalf_of};
+pub use catalog::{
+    Catalog, CatalogCommit, CatalogHistory, CatalogTag, Copied, Held, NameChange, Page, Past, PastTable, Properties,
+    Restored, TableEntry,
+};
+pub use engine::{
+    Job, Plan, ReadCheck, StagedFiles, Staging, already_applied, commit_together, publish_checked, publish_prepared,
+    run,
+};
 pub use env::{Clock, Entropy, Env};
 pub use error::{Cause, Conflict, Error, Overlap, Result, Subject};
 pub use group::{Appender, GroupCommit};
@@ -81,7 +89,7 @@ pub use retry::{Backoff, RetryPolicy};
 pub use snapshot::Snapshot;
 pub use storage::layout::MAX_STAGED_AGE;
 pub use storage::{Capabilities, ConditionalDelete, CreateOnly, Delivery, FileSystem, Storage};
-pub use store::{Claim, ManifestStore, MemoryStore, Record, Reservation, TableRef};
+pub use store::{Claim, ManifestStore, MemoryStore, Note, ReadClaim, Record, Reservation, TableRef};
 pub use table::Table;
 pub use table::ancestry::Resolution;
 pub use table::history::HistoryEntry;

@@ -3,13 +3,16 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Result};
 
 /// The name of a table or a namespace: its namespaces, outermost first, and then its own. Written `sales.orders`.
 /// A part that holds a dot is written in double quotes, with its own quotes doubled: `sales."docs.v3"`.
 ///
 /// Each catalog has its own rules for the names that it will create.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Name(Vec<String>);
 
 impl Name {
@@ -29,6 +32,12 @@ impl Name {
     /// The parts, outermost first.
     pub fn parts(&self) -> &[String] {
         &self.0
+    }
+
+    /// The one of `names` that this stands for: itself, or else the only one that reads like it without its quotes.
+    pub fn among<'a>(&self, names: impl Iterator<Item = &'a Self> + Clone) -> Option<&'a Self> {
+        let mut alike = names.clone().filter(|name| name.0.join(".") == self.0.join("."));
+        names.into_iter().find(|name| *name == self).or_else(|| alike.next().filter(|_| alike.next().is_none()))
     }
 
     /// The enclosing namespace and the last part. The root has neither.
@@ -52,6 +61,20 @@ impl FromStr for Name {
             rest = after.strip_prefix('.');
         }
         Self::new(parts)
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = Error;
+
+    fn try_from(dotted: String) -> Result<Self> {
+        dotted.parse()
+    }
+}
+
+impl From<Name> for String {
+    fn from(name: Name) -> Self {
+        name.to_string()
     }
 }
 

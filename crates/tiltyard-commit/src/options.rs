@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::author::AUTHOR;
+use crate::{Error, Result};
+
 /// The terms of a commit, whatever its operation.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CommitOptions {
@@ -19,6 +22,11 @@ impl CommitOptions {
     /// A label in the transaction's record. It has nothing to do with the tags that name versions.
     pub fn tag(self, tag: impl Into<String>) -> Self {
         Self { tag: tag.into(), ..self }
+    }
+
+    /// Who makes the commit, for the logs of the table and its catalog. A server logs its caller's token instead.
+    pub fn author(self, author: impl Into<String>) -> Self {
+        self.property(AUTHOR, author)
     }
 
     /// A note in the transaction's record.
@@ -67,6 +75,14 @@ impl CommitOptions {
     /// Whether it has a key or a sequence number.
     pub fn runs_once(&self) -> bool {
         !(self.keys.is_empty() && self.key_digests.is_empty() && self.sequences.is_empty())
+    }
+
+    /// Fails unless these are no more than an author, a label and notes, which is all that `job` takes.
+    pub(crate) fn check_only_describes(&self, job: &str) -> Result<()> {
+        if self.runs_once() || self.expected_version.is_some() || self.detached {
+            return Err(Error::invalid_input(format!("{job} takes only an author, a message and properties")));
+        }
+        Ok(())
     }
 
     /// The version that the commit must land on, if any.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use object_store::ObjectMeta;
@@ -80,6 +81,12 @@ impl Snapshot {
     /// How the table names its manifests.
     pub fn naming(&self) -> Naming {
         self.file.naming
+    }
+
+    /// Whether it was made by `time`, going by its writer's clock, and to the microsecond, as times are mostly shown.
+    pub fn is_as_old_as(&self, time: SystemTime) -> bool {
+        let later_by = self.manifest.timestamp.and_then(|made| made.duration_since(time).ok());
+        later_by.is_none_or(|later_by| later_by.as_micros() == 0)
     }
 
     /// The version that applied the idempotency keys and sequence numbers of `options`, if this manifest has them all.
@@ -161,7 +168,7 @@ impl Snapshot {
     }
 
     /// Whether both come from one commit, as opposed to having the same number in two lives of a table.
-    pub(crate) fn is_same_commit(&self, other: &Self) -> bool {
+    pub fn is_same_commit(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.manifest, &other.manifest);
         (ours.version, ours.timestamp, ours.transaction_id())
             == (theirs.version, theirs.timestamp, theirs.transaction_id())
@@ -196,7 +203,8 @@ impl Snapshot {
         Ok(record.into_iter().chain(self.first_data_file(table)?).collect())
     }
 
-    pub(crate) fn written_by_tiltyard(&self) -> bool {
+    /// Whether Tiltyard has built its manifest, as opposed to another Lance program.
+    pub fn written_by_tiltyard(&self) -> bool {
         self.manifest.writer.as_ref().is_some_and(|writer| writer.library == WRITER_NAME)
     }
 }

@@ -24,18 +24,20 @@ pub struct Builder {
 }
 
 /// What holds for `__manifest` and for every table.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Tuning {
     retry_policy: RetryPolicy,
     strict_guard: bool,
+    author: Option<String>,
 }
 
 impl Tuning {
-    pub(crate) fn table(self, storage: Storage, handler: Arc<dyn CommitHandler>) -> Table {
+    pub(crate) fn table(&self, storage: Storage, handler: Arc<dyn CommitHandler>) -> Table {
         Table::new(storage)
             .with_handler(handler)
             .with_retry_policy(self.retry_policy)
             .with_strict_guard(self.strict_guard)
+            .with_author(self.author.as_deref())
     }
 }
 
@@ -75,6 +77,12 @@ impl Builder {
         self
     }
 
+    /// Sets whom the log puts this client's changes down to, unless a commit names its own author.
+    pub fn author(mut self, author: Option<&str>) -> Self {
+        self.tuning.author = author.map(Into::into);
+        self
+    }
+
     /// Replaces Lance's codec, for the simulator. Not part of the stable API.
     #[doc(hidden)]
     pub fn codec(self, codec: Arc<dyn RowCodec>) -> Self {
@@ -83,7 +91,7 @@ impl Builder {
 
     /// The catalog. No request is sent.
     pub fn build(self) -> Result<DirectoryCatalog> {
-        let tuning = self.tuning;
+        let tuning = self.tuning.clone();
         let (manifest, commit_point) = self.into_manifest_table()?;
         let store: Arc<dyn ManifestStore> = match commit_point {
             Some(store) => Arc::new(External { manifest: manifest.clone(), store }),
@@ -93,8 +101,11 @@ impl Builder {
     }
 
     pub(crate) fn into_manifest_table(self) -> Result<(ManifestTable, Option<Arc<dyn ManifestStore>>)> {
-        let table = self.tuning.table(self.places.root.child(MANIFEST)?, self.handler);
+        let table = self.tuning.table(self.places.root.child(MANIFEST)?, self.handler).with_author(None);
         let codec = self.codec.map_or_else(rows::default_codec, Ok)?;
-        Ok((ManifestTable::new(self.places, table, codec, self.commit_point.clone()), self.commit_point))
+        Ok((
+            ManifestTable::new(self.places, table, codec, self.commit_point.clone(), self.tuning.author),
+            self.commit_point,
+        ))
     }
 }

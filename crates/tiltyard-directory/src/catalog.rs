@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use object_store::path::Path;
 use tiltyard_commit::{
-    Catalog, Error, ManifestStore, Name, Page, Properties, Result, Snapshot, Storage, StoreHandler, Subject, Table,
-    TableEntry,
+    Catalog, CatalogHistory, Error, ManifestStore, Name, Page, Properties, Result, Snapshot, Storage, StoreHandler,
+    Subject, Table, TableEntry,
 };
 
 use crate::builder::{Builder, Tuning};
@@ -28,7 +28,7 @@ const MAX_HANDLES: usize = 256;
 ///
 /// Keep one per process: the commits that are in flight through it at one time share a commit of `__manifest`.
 pub struct DirectoryCatalog {
-    manifest: ManifestTable,
+    pub(crate) manifest: ManifestTable,
     store: Arc<dyn ManifestStore>,
     tuning: Tuning,
     /// Writers that share a handle queue instead of racing.
@@ -306,6 +306,14 @@ impl Catalog for DirectoryCatalog {
 
     async fn plan_table(&self, name: &Name) -> Result<Table> {
         self.handle(name, self.manifest.find_or_place(name).await?.0).await
+    }
+
+    async fn exists(&self) -> Result<bool> {
+        Ok(self.manifest.head().await?.is_some() || !self.manifest.tables(&Name::ROOT, "", 1).await?.is_empty())
+    }
+
+    fn history(&self) -> Result<&dyn CatalogHistory> {
+        Ok(self)
     }
 }
 

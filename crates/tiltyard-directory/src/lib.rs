@@ -35,6 +35,7 @@ mod builder;
 mod catalog;
 mod folder;
 mod guard;
+mod history;
 mod listing;
 mod lookup;
 mod manifest_table;

@@ -41,8 +41,21 @@ impl Names {
 
     /// A row's name, as users write it.
     pub(crate) fn name(&self, row: &Row) -> String {
-        let name = Name::new(row.id.split(DELIMITER).map(|part| self.spelling.read(part)));
-        name.map_or_else(|_| row.id.clone(), |name| name.to_string())
+        self.name_of(row).map_or_else(|| row.id.clone(), |name| name.to_string())
+    }
+
+    /// `None` if another program has given it an id that is no name.
+    pub(crate) fn name_of(&self, row: &Row) -> Option<Name> {
+        Name::new(row.id.split(DELIMITER).map(|part| self.spelling.read(part))).ok()
+    }
+
+    /// The name of the table at `location`.
+    pub(crate) fn name_at(&self, location: &str) -> Option<Name> {
+        self.name_of(self.owner(location)?)
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.rows.values()
     }
 
     pub(crate) fn insert(&mut self, row: Row) {

@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tiltyard_commit::{Claim, ManifestStore, Record, Reservation, Result, TableRef};
+use tiltyard_commit::{Claim, ManifestStore, ReadClaim, Record, Reservation, Result, TableRef};
 
 use crate::manifest_table::{ManifestTable, Request};
 
@@ -14,6 +14,20 @@ use crate::manifest_table::{ManifestTable, Request};
 pub(crate) struct External {
     pub(crate) manifest: ManifestTable,
     pub(crate) store: Arc<dyn ManifestStore>,
+}
+
+impl External {
+    async fn enrol(&self, claims: &[Claim]) -> Result<()> {
+        let enrol = || self.manifest.locate(claims).map(|claims| (Request::Enrol(claims), ()));
+        let Some(first) = claims.first() else { return Ok(()) };
+        let bounded = self.manifest.on_behalf_of(&first.table.storage);
+        // A row that is there may be vacant, and about to be released. The commit makes whoever does that look again.
+        let creates = claims.iter().any(|claim| claim.record.version == 1);
+        if creates || enrol()?.0.edits_rows(&*bounded.current().await?) {
+            bounded.submit_until_granted(|| std::future::ready(enrol())).await?;
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -43,18 +57,17 @@ impl ManifestStore for External {
     }
 
     async fn create_all(&self, claims: &[Claim]) -> Result<Reservation> {
-        let enrol = || self.manifest.locate(claims).map(|claims| (Request::Enrol(claims), ()));
-        let Some(first) = claims.first() else { return Ok(Reservation::Reserved) };
-        let bounded = self.manifest.on_behalf_of(&first.table.storage);
-        // A row that is there may be vacant, and about to be released. The commit makes whoever does that look again.
-        let creates = claims.iter().any(|claim| claim.record.version == 1);
-        if creates || enrol()?.0.edits_rows(&*bounded.current().await?) {
-            bounded.submit_until_granted(|| std::future::ready(enrol())).await?;
-        }
+        self.enrol(claims).await?;
         match claims {
+            [] => Ok(Reservation::Reserved),
             [claim] => self.store.create(claim).await,
             all => self.store.create_all(all).await,
         }
+    }
+
+    async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
+        self.enrol(claims).await?;
+        self.store.create_checked(claims, reads).await
     }
 
     async fn finalize(&self, table: &TableRef, staged: &Record, placed: &Record) -> Result<()> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_dynamodb::config::retry::RetryConfig;
-use aws_sdk_dynamodb::types::{AttributeValue, Get, Put, TransactGetItem, TransactWriteItem, Update};
+use aws_sdk_dynamodb::types::{AttributeValue, ConditionCheck, Get, Put, TransactGetItem, TransactWriteItem, Update};
 use aws_sdk_dynamodb::{Config, config};
 use futures::future::try_join_all;
-use tiltyard_commit::{Claim, Error, Reservation, Result};
+use tiltyard_commit::{Claim, Error, ReadClaim, Reservation, Result, TableRef};
 
 use crate::DynamoStore;
 use crate::item::{Item, Partition};
@@ -24,19 +24,20 @@ const IS_ABSENT: &str = "attribute_not_exists(base_uri)";
 const IS_LAST: &str = "attribute_exists(base_uri) AND attribute_not_exists(followed)";
 
 impl DynamoStore {
-    pub(crate) async fn reserve(&self, claims: &[Claim]) -> Result<Reservation> {
-        check_limits(claims)?;
+    pub(crate) async fn reserve(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
+        check_limits(claims.iter().map(|claim| &claim.table).chain(reads.iter().map(|read| &read.table)).collect())?;
         let Some(first) = claims.first() else { return Ok(Reservation::Reserved) };
         let partition = self.partition(&first.table).await?;
         let answer = match claims {
-            [Claim { record, follows: None, .. }] => {
+            [Claim { record, follows: None, .. }] if reads.is_empty() => {
                 let put = self.client.put_item().table_name(&self.table_name).condition_expression(IS_ABSENT);
                 let put = put.set_item(Some(partition.item(record, &self.committer, Vec::new())));
                 let request = || put.clone().customize().config_override(no_retries()).send();
                 self.send_at_most_once(partition.env(), request).await.map(drop)
             }
             _ => {
-                let write = self.client.transact_write_items().set_transact_items(Some(self.actions(claims)?));
+                let actions = [self.actions(claims)?, self.conditions(reads)?].concat();
+                let write = self.client.transact_write_items().set_transact_items(Some(actions));
                 let request = || write.clone().customize().config_override(no_retries()).send();
                 self.send_at_most_once(partition.env(), request).await.map(drop)
             }
@@ -69,6 +70,21 @@ impl DynamoStore {
         Ok(actions)
     }
 
+    /// Those of a claim on each table's next version, with nothing written.
+    fn conditions(&self, reads: &[ReadClaim]) -> Result<Vec<TransactWriteItem>> {
+        let mut checks = Vec::new();
+        for read in reads {
+            let (partition, next) = (Partition::of(&read.table.storage)?, read.version.saturating_add(1));
+            for (version, condition) in [(next, IS_ABSENT)].into_iter().chain(read.follows.zip(Some(IS_LAST))) {
+                let check =
+                    ConditionCheck::builder().table_name(&self.table_name).set_key(Some(partition.key(version)));
+                let check = check.condition_expression(condition).build().map_err(malformed)?;
+                checks.push(TransactWriteItem::builder().condition_check(check).build());
+            }
+        }
+        Ok(checks)
+    }
+
     /// Returns once the transaction that wrote `item` shows in all of its items.
     ///
     /// DynamoDB applies a transaction item by item, and even a consistent read can come in between. A transactional
@@ -92,15 +108,15 @@ fn no_retries() -> config::Builder {
     Config::builder().retry_config(RetryConfig::disabled())
 }
 
-fn check_limits(claims: &[Claim]) -> Result<()> {
-    if claims.len() > MAX_TABLES {
+fn check_limits(tables: Vec<&TableRef>) -> Result<()> {
+    if tables.len() > MAX_TABLES {
         return Err(Error::invalid_input(format!(
             "one DynamoDB transaction can cover {MAX_TABLES} tables, not {}",
-            claims.len()
+            tables.len()
         )));
     }
     let mut seen = BTreeSet::new();
-    match claims.iter().map(|claim| claim.table.storage.root()).find(|key| !seen.insert(*key)) {
+    match tables.iter().map(|table| table.storage.root()).find(|key| !seen.insert(*key)) {
         Some(key) => Err(Error::invalid_input(format!("two tables in one DynamoDB transaction have the key {key}"))),
         None => Ok(()),
     }

@@ -8,7 +8,7 @@ use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::operation::query::QueryOutput;
 use aws_sdk_dynamodb::types::{AttributeValue, Delete, TransactWriteItem};
 use tiltyard_commit::format::names::DETACHED_BIT;
-use tiltyard_commit::{Claim, ManifestStore, Record, Reservation, Result, TableRef};
+use tiltyard_commit::{Claim, ManifestStore, ReadClaim, Record, Reservation, Result, TableRef};
 use tokio::sync::OnceCell;
 
 use crate::claims::{MAX_ACTIONS, MAX_TABLES};
@@ -102,7 +102,7 @@ impl ManifestStore for DynamoStore {
     }
 
     async fn create(&self, claim: &Claim) -> Result<Reservation> {
-        self.reserve(slice::from_ref(claim)).await
+        self.reserve(slice::from_ref(claim), &[]).await
     }
 
     fn max_tables(&self) -> usize {
@@ -110,7 +110,11 @@ impl ManifestStore for DynamoStore {
     }
 
     async fn create_all(&self, claims: &[Claim]) -> Result<Reservation> {
-        self.reserve(claims).await
+        self.reserve(claims, &[]).await
+    }
+
+    async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
+        self.reserve(claims, reads).await
     }
 
     async fn finalize(&self, table: &TableRef, staged: &Record, placed: &Record) -> Result<()> {

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use crate::{Error, Result, pb, wire};
 
+const DATASET_VERSION: u32 = 4;
 const FRAGMENT_BITMAP: u32 = 5;
 
 /// One segment of an index. It is written back as it was read, fields that we do not know included.
@@ -65,6 +66,12 @@ impl Index {
     pub fn kind(&self) -> Option<&str> {
         let name = self.metadata.index_details.as_ref()?.type_url.rsplit(['.', '/']).next()?;
         Some(name.strip_suffix("IndexDetails").unwrap_or(name))
+    }
+
+    /// The same segment, as built on another version.
+    pub fn with_dataset_version(&self, version: u64) -> Result<Self> {
+        let field = wire::varint_field(DATASET_VERSION, version);
+        Self::from_bytes(wire::replace(&self.bytes, DATASET_VERSION, &field)?.into())
     }
 
     /// The same segment with other, or unknown, coverage.

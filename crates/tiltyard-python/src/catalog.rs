@@ -2,14 +2,17 @@
 
 use std::sync::{Arc, Mutex};
 
+use futures::{StreamExt, TryStreamExt};
 use pyo3::prelude::*;
+use serde_json::json;
 use tiltyard::rest::server::{InProcess, Server};
-use tiltyard::{CatalogTransaction, Error, Name, Result, Target};
+use tiltyard::{CatalogCommit, CatalogTag, CatalogTransaction, Dataset, Error, Name, Result, Target};
 
 use crate::change::Change;
 use crate::errors::OrRaise;
-use crate::json::{Terms, parse, report};
+use crate::json::{Moment, Terms, micros, parse, report};
 use crate::runtime::{Owned, lock, run};
+use crate::serializable::{Function, OpenTransaction};
 use crate::table::{Place, Table};
 
 #[pyclass(frozen, module = "tiltyard._native")]
@@ -47,6 +50,57 @@ impl Catalog {
     fn transaction(&self, terms: &str, redo: bool) -> PyResult<Transaction> {
         let transaction = self.0.get().or_raise()?.transaction().options(Terms::options(terms).or_raise()?);
         Ok(Transaction(Owned::new(Mutex::new(Some(if redo { transaction } else { transaction.without_redo() })))))
+    }
+
+    fn run(&self, py: Python<'_>, function: Py<PyAny>, terms: &str) -> PyResult<Option<Py<PyAny>>> {
+        let (options, function) = (Terms::options(terms).or_raise()?, Function::new(function));
+        let work = move |transaction| function.call(OpenTransaction::from(transaction));
+        self.call(py, async |catalog| Ok(catalog.run_with(options, work).await))?
+            .map(|ran| ran.value)
+            .map_err(Into::into)
+    }
+
+    fn exists(&self, py: Python<'_>) -> PyResult<bool> {
+        self.call(py, async |catalog| catalog.exists().await)
+    }
+
+    /// Each with the name that it had, and the one that it has.
+    fn snapshot_at(&self, py: Python<'_>, past: Moment, names: Vec<String>) -> PyResult<Vec<(String, String, Table)>> {
+        let tables =
+            self.call(py, async move |catalog| catalog.snapshot_at(past.into_past()?, &as_strs(&names)).await)?;
+        let named = |(then, dataset): (Name, Dataset)| {
+            (then.to_string(), dataset.table().name().unwrap_or(then).to_string(), dataset.into())
+        };
+        Ok(tables.into_iter().map(named).collect())
+    }
+
+    fn log(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<String> {
+        let describe = |CatalogCommit { time, author, message, tables, names, .. }| json!({ "time": micros(time), "author": author, "message": message, "tables": tables, "names": names });
+        self.call(py, async move |catalog| {
+            report(catalog.log().take(limit.unwrap_or(usize::MAX)).map_ok(describe).try_collect::<Vec<_>>().await?)
+        })
+    }
+
+    fn create_tag(&self, py: Python<'_>, name: String) -> PyResult<String> {
+        self.call(py, async move |catalog| report(describe_tag(catalog.create_tag(&name).await?)))
+    }
+
+    fn tags(&self, py: Python<'_>) -> PyResult<String> {
+        self.call(py, async |catalog| report(catalog.tags().await?.into_iter().map(describe_tag).collect::<Vec<_>>()))
+    }
+
+    fn delete_tag(&self, py: Python<'_>, name: String) -> PyResult<()> {
+        self.call(py, async move |catalog| catalog.delete_tag(&name).await)
+    }
+
+    fn restore(&self, py: Python<'_>, past: Moment, names: Vec<String>, terms: &str) -> PyResult<String> {
+        let options = Terms::options(terms).or_raise()?;
+        self.call(py, async move |catalog| report(catalog.restore(past.into_past()?, &as_strs(&names), options).await?))
+    }
+
+    fn copy_to(&self, py: Python<'_>, destination: &Self, names: Vec<String>, terms: &str) -> PyResult<String> {
+        let (destination, options) = (destination.0.get().cloned().or_raise()?, Terms::options(terms).or_raise()?);
+        self.call(py, async move |catalog| report(catalog.copy_to(&destination, &as_strs(&names), options).await?))
     }
 
     /// With `pinned`, a read-only one of those tables at their versions.
@@ -90,6 +144,14 @@ impl Catalog {
     fn drop_table(&self, py: Python<'_>, name: String) -> PyResult<()> {
         self.call(py, async move |catalog| catalog.drop_table(&name).await.map(drop))
     }
+}
+
+fn describe_tag(CatalogTag { name, time, tables, .. }: CatalogTag) -> serde_json::Value {
+    json!({ "name": name, "time": micros(time), "tables": tables })
+}
+
+fn as_strs(names: &[String]) -> Vec<&str> {
+    names.iter().map(String::as_str).collect()
 }
 
 fn dotted(names: Vec<Name>) -> Vec<String> {
@@ -137,6 +199,11 @@ impl Transaction {
     fn expect_version(&self, table: TableArgument, version: u64) -> PyResult<()> {
         let table = table.into_target()?;
         self.edit(|transaction| (Some(transaction.expect_version(table, version)), ()))
+    }
+
+    fn read(&self, table: TableArgument, version: u64, filter: Option<&str>) -> PyResult<()> {
+        let table = table.into_target()?;
+        self.edit(|transaction| (Some(transaction.read(table, version, filter)), ()))
     }
 
     fn namespace(&self) -> PyResult<Namespace> {

@@ -12,6 +12,7 @@ mod plugins;
 mod progress;
 mod runtime;
 mod scan;
+mod serializable;
 mod table;
 
 #[pyo3::pymodule(name = "_native")]
@@ -28,6 +29,8 @@ mod native {
     use crate::options::Options;
     #[pymodule_export]
     use crate::scan::{Batches, Scan};
+    #[pymodule_export]
+    use crate::serializable::{OpenTransaction, TransactionTable};
     #[pymodule_export]
     use crate::table::{GroupWriter, Indices, Place, Table};
 

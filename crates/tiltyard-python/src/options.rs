@@ -23,6 +23,7 @@ struct Settings {
     deadline: Option<f64>,
     max_attempts: Option<u32>,
     commit_mode: Option<String>,
+    author: Option<String>,
 }
 
 impl Settings {
@@ -32,6 +33,7 @@ impl Settings {
         options = self.sync.into_iter().fold(options, Options::sync);
         options = self.deadline.map(duration).transpose()?.into_iter().fold(options, Options::deadline);
         options = self.max_attempts.into_iter().fold(options, Options::max_attempts);
+        options = self.author.into_iter().fold(options, Options::author);
         match (self.commit_mode, store, lock) {
             (None, None, None) => Ok(options),
             (Some(mode), None, None) => Ok(options.commit_mode(mode.parse()?)),

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde::Deserialize;
-use tiltyard::{Approximate, Dataset, Result, RowStream};
+use tiltyard::{Approximate, Result, RowStream};
 
 use crate::capsules::{export_schema, export_stream};
 use crate::errors::OrRaise;
@@ -31,10 +31,10 @@ struct Query {
 pub(crate) struct Scan(Owned<tiltyard::Scan>);
 
 impl Scan {
-    pub(crate) fn new(dataset: &Dataset, query: &str) -> Result<Self> {
+    pub(crate) fn new(scan: tiltyard::Scan, query: &str) -> Result<Self> {
         use tiltyard::Scan;
         let Query { columns, filter, limit, fragments, use_indices } = parse(query)?;
-        let mut scan = columns.into_iter().fold(dataset.scan().use_indices(use_indices), Scan::columns);
+        let mut scan = columns.into_iter().fold(scan.use_indices(use_indices), Scan::columns);
         scan = filter.into_iter().fold(scan, Scan::filter);
         scan = limit.into_iter().fold(scan, Scan::limit);
         Ok(Self(Owned::new(fragments.into_iter().fold(scan, Scan::fragments))))

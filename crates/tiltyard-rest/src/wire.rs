@@ -1,7 +1,11 @@
 //! What client and server both put on the wire. Fields that neither has a use for are left out, and ignored if sent.
 
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tiltyard_commit::{CatalogCommit, CatalogTag, Name, NameChange};
 
 /// Joins the parts of a name in a URL, unless a request chooses another. Alone, it is the root namespace.
 pub(crate) const DELIMITER: &str = "$";
@@ -18,6 +22,7 @@ pub(crate) mod code {
     pub(crate) const TABLE_NOT_FOUND: u32 = 4;
     pub(crate) const TABLE_EXISTS: u32 = 5;
     pub(crate) const TAG_NOT_FOUND: u32 = 8;
+    pub(crate) const TAG_EXISTS: u32 = 9;
     pub(crate) const VERSION_NOT_FOUND: u32 = 11;
     pub(crate) const INVALID_INPUT: u32 = 13;
     pub(crate) const CONFLICT: u32 = 14;
@@ -88,4 +93,85 @@ pub(crate) struct CreateVersion {
 pub(crate) struct VersionRange {
     pub(crate) start_version: u64,
     pub(crate) end_version: i64,
+}
+
+/// A commit that rests on tables which it has only read. It has a route of its own, since other servers would pass over
+/// a field that they do not know.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct CheckedCommit {
+    pub(crate) entries: Vec<CreateVersion>,
+    pub(crate) reads: Vec<ReadVersion>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) context: Option<Context>,
+}
+
+/// A table that must still be at this version. 0 stands for there being none.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ReadVersion {
+    pub(crate) id: Vec<String>,
+    pub(crate) version: u64,
+}
+
+/// An entry of the catalog's log.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct LoggedCommit {
+    position: u64,
+    time_micros: u64,
+    author: Option<String>,
+    message: Option<String>,
+    tables: BTreeMap<Name, u64>,
+    names: Vec<NameChange>,
+}
+
+/// A tag of the catalog.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Tagged {
+    name: String,
+    time_micros: u64,
+    tables: BTreeMap<Name, u64>,
+}
+
+/// Asks for an earlier state, by one of `tag` and `time_micros`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct StateRequest {
+    pub(crate) tag: Option<String>,
+    pub(crate) time_micros: Option<u64>,
+    #[serde(default)]
+    pub(crate) tables: Vec<Name>,
+}
+
+pub(crate) fn micros(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_micros().try_into().unwrap_or(u64::MAX))
+}
+
+pub(crate) fn time(micros: u64) -> SystemTime {
+    // Some systems cannot hold a later one.
+    const YEAR_10000: u64 = 253_402_300_800_000_000;
+    SystemTime::UNIX_EPOCH + Duration::from_micros(micros.min(YEAR_10000))
+}
+
+impl From<CatalogCommit> for LoggedCommit {
+    fn from(CatalogCommit { position, time, author, message, tables, names, .. }: CatalogCommit) -> Self {
+        Self { position, time_micros: micros(time), author, message, tables, names }
+    }
+}
+
+impl From<LoggedCommit> for CatalogCommit {
+    fn from(LoggedCommit { position, time_micros, author, message, tables, names }: LoggedCommit) -> Self {
+        let mut commit = Self::new(position, time(time_micros));
+        (commit.author, commit.message, commit.tables, commit.names) = (author, message, tables, names);
+        commit
+    }
+}
+
+impl From<CatalogTag> for Tagged {
+    fn from(CatalogTag { name, time, tables, .. }: CatalogTag) -> Self {
+        Self { name, time_micros: micros(time), tables }
+    }
+}
+
+impl From<Tagged> for CatalogTag {
+    fn from(Tagged { name, time_micros, tables }: Tagged) -> Self {
+        Self::new(name, time(time_micros), tables)
+    }
 }

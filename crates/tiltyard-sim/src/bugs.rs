@@ -56,6 +56,8 @@ pub enum Bug {
     TrustsFirstFiles,
     /// `__manifest` is cleaned up like any table.
     EmptiesCatalogSlots,
+    /// The store does not look at the tables that a commit has only read. The writer has, just before.
+    SkipsReadCheck,
 }
 
 impl Bug {
@@ -74,6 +76,7 @@ impl Bug {
             Self::OverwritingFinalize
             | Self::FinalizeBeforeCommitPoint
             | Self::SnapshotInOnePass
+            | Self::SkipsReadCheck
             | Self::VoidsDisplaced => Some(Backend::Store),
             Self::LockOutlivesHolder => Some(Backend::Lock),
             Self::MissedConflict
@@ -96,6 +99,7 @@ impl Bug {
             }
             Self::TrustsStrays | Self::TrustsFirstFiles => scenario.has(Role::Dropper),
             Self::OverwritingFinalize => scenario.create_only == CreateOnly::Honoured && scenario.has(Role::Outsider),
+            Self::SkipsReadCheck => scenario.serializable && scenario.commits_together(),
             Self::SnapshotInOnePass => scenario.commits_together(),
             Self::ErrorReadAsAbsence => scenario.faults.contains_key(&Fault::Throttled),
             _ => true,

@@ -38,6 +38,8 @@ pub(crate) struct Change {
 pub(crate) struct Commit {
     pub(crate) started: Tick,
     pub(crate) edits: Vec<Edit>,
+    /// What it rests on.
+    pub(crate) lookups: Vec<Lookup>,
     /// The call whose idempotency key this one has.
     pub(crate) key: Option<usize>,
     /// Whether it may only land on its read version.
@@ -48,6 +50,14 @@ pub(crate) struct Commit {
     pub(crate) answer: Option<(Tick, Result<Vec<Receipt>, Error>)>,
     /// What `Table::resolve` said of an unknown outcome, and when it was asked.
     pub(crate) resolutions: Vec<(Tick, Resolution)>,
+}
+
+/// A read of the rows with some keys.
+#[derive(Clone, Debug)]
+pub(crate) struct Lookup {
+    pub(crate) table: usize,
+    pub(crate) version: u64,
+    pub(crate) keys: std::ops::Range<u32>,
 }
 
 /// A call to drop a table.

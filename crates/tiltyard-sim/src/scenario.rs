@@ -162,6 +162,8 @@ pub(crate) struct Scenario {
     pub(crate) keep_last: usize,
     /// Restores and overwrites, or else idempotency keys: a restore rewinds those.
     pub(crate) rewinds: bool,
+    /// Whether writers read some keys first, and have that checked.
+    pub(crate) serializable: bool,
 
     /// Chances in 10,000 for each request.
     pub(crate) faults: BTreeMap<Fault, u64>,
@@ -213,6 +215,7 @@ impl Scenario {
             max_attempts: rng.pick(&[2, u32::MAX, u32::MAX, u32::MAX]),
             keep_last: rng.pick(&[1, 1, 1, 3]),
             rewinds: rng.percent(35),
+            serializable: false,
             faults,
             cancellations: rng.percent(30),
         };
@@ -234,6 +237,8 @@ impl Scenario {
         if scenario.on_disk {
             scenario.faults.retain(|fault, _| !matches!(fault, Fault::Echoed | Fault::Late | Fault::Retried));
         }
+        // A commit that is made again after it was displaced has its reads checked no more.
+        scenario.serializable = scenario.tables_exist && !scenario.displaces() && rng.percent(50);
         scenario
     }
 

@@ -65,6 +65,9 @@ fn ending(commit: &Commit) -> &'static str {
 
 fn way(scenario: &Scenario, commit: &Commit) -> Option<&'static str> {
     match commit.edits.as_slice() {
+        edits if commit.lookups.iter().any(|lookup| edits.iter().all(|edit| edit.table != lookup.table)) => {
+            Some("resting on another table")
+        }
         [_, _, ..] if commit.stagings > 1 => Some("staged again, several tables"),
         _ if commit.stagings > 1 => Some("staged again"),
         [edit] if edit.reserved.is_some() => Some("with a reserved id"),

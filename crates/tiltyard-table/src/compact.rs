@@ -144,7 +144,7 @@ impl Compaction {
         let ((base, view), (done, skipped, outcome)) = (dataset.current(), Default::default());
         let max_group_rows = self.target_rows;
         let mut work = Work { asked: self, view, scratch: None, done, skipped, max_group_rows, conflicts: 0, outcome };
-        let committed = dataset.run(&mut work, base, options).await?;
+        let committed = dataset.run_job(&mut work, base, options).await?;
         let mut outcome = Compacted { version: committed.as_ref().map(|committed| committed.version), ..work.outcome };
         for group in work.done.iter().filter(|_| committed.as_ref().is_some_and(|committed| !committed.already_applied))
         {

@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
-use tiltyard_commit::{CommitOptions, Committed, HistoryEntry, Job, Result, Snapshot, Staging, Table};
+use tiltyard_commit::{CommitOptions, Committed, Error, HistoryEntry, Job, Result, Snapshot, Staging, Table};
 use tiltyard_format::names::is_detached;
 
 use crate::cache::Cache;
+use crate::reads::{Read, SnapshotReads, Tracker};
 use crate::view::View;
-use crate::{Change, Compaction, FileVersion, FragmentSet, Outcome, Rows, Scan, Update, Write};
+use crate::{Change, Compaction, FileVersion, FragmentSet, Outcome, Ran, Rows, Scan, TransactionTable, Update, Write};
 
 /// An open table, at one version.
 ///
@@ -24,6 +26,8 @@ pub struct Dataset(Arc<Inner>);
 struct Inner {
     table: Table,
     current: Mutex<(Snapshot, View)>,
+    /// Present if it is one of a snapshot's handles.
+    tracker: Option<Tracker>,
 }
 
 /// Names a version of a table.
@@ -37,6 +41,8 @@ pub enum At {
     Version(u64),
     /// The one that this tag points to.
     Tag(String),
+    /// The one that was the latest at this time.
+    Time(SystemTime),
 }
 
 impl From<u64> for At {
@@ -51,12 +57,19 @@ impl From<&str> for At {
     }
 }
 
+impl From<SystemTime> for At {
+    fn from(time: SystemTime) -> Self {
+        Self::Time(time)
+    }
+}
+
 impl At {
     async fn find(self, table: &Table) -> Result<Snapshot> {
         match self {
             Self::Latest => table.latest().await,
             Self::Version(version) => table.checkout(version).await,
             Self::Tag(name) => table.checkout_tag(&name).await,
+            Self::Time(time) => table.checkout_at(time).await,
         }
     }
 }
@@ -67,7 +80,7 @@ impl Dataset {
         Self::open_at(table, At::Latest).await
     }
 
-    /// Opens a version by number or by tag. This works even if the latest version is damaged.
+    /// Opens a version by number, tag or time. This works even if the latest version is damaged.
     pub async fn open_at(table: Table, at: impl Into<At>) -> Result<Self> {
         let snapshot = at.into().find(&table).await?;
         Self::from_snapshot(table, snapshot)
@@ -80,7 +93,40 @@ impl Dataset {
 
     pub(crate) fn with_cache(table: Table, snapshot: Snapshot, cache: Arc<Cache>) -> Result<Self> {
         let view = View::new(table.storage(), &snapshot, cache)?;
-        Ok(Self(Arc::new(Inner { table, current: Mutex::new((snapshot, view)) })))
+        Ok(Self(Arc::new(Inner { table, current: Mutex::new((snapshot, view)), tracker: None })))
+    }
+
+    /// Opens versions that belong together, as [`snapshot_together`](tiltyard_commit::snapshot_together) finds them.
+    ///
+    /// A write through any of these handles, or a transaction on it, commits only if what was read through all of them
+    /// still holds. A handle's reads count until it is refreshed, or is moved by a commit that has checked them.
+    pub fn from_snapshots(versions: Vec<(Table, Snapshot)>) -> Result<Vec<Self>> {
+        let trackers = SnapshotReads::begin(versions.iter().map(|(table, _)| table.clone()).collect());
+        let open = |((table, snapshot), tracker)| Ok(Self::from_snapshot(table, snapshot)?.tracked_by(Some(tracker)));
+        versions.into_iter().zip(trackers).map(open).collect()
+    }
+
+    /// A handle at this version that does not move with this one. It belongs to the same snapshot, if any.
+    pub fn fork(&self) -> Self {
+        self.tracked_by(self.tracker().map(Tracker::for_another_handle))
+    }
+
+    /// Like [`Self::fork`], but its reads count as this handle's.
+    pub fn pinned(&self) -> Self {
+        self.tracked_by(self.tracker().cloned())
+    }
+
+    fn tracked_by(&self, tracker: Option<Tracker>) -> Self {
+        Self(Arc::new(Inner { table: self.table().clone(), current: self.current().into(), tracker }))
+    }
+
+    /// Counts as a read of the whole table through this handle, for one that another program makes at its version.
+    pub fn mark_read(&self) {
+        self.tracker().inspect(|tracker| tracker.record(&self.snapshot(), Read::default()));
+    }
+
+    pub(crate) fn tracker(&self) -> Option<&Tracker> {
+        self.0.tracker.as_ref()
     }
 
     /// Creates a table with these rows and their schema, or fails with "already exists".
@@ -124,6 +170,7 @@ impl Dataset {
         let (before, view) = self.current();
         let latest = self.table().latest().await?;
         let view = view.at(&latest)?;
+        self.tracker().inspect(|tracker| tracker.forget(u64::MAX));
         let mut current = self.lock();
         // A commit through a clone may have overtaken the request.
         if current.0.version() == before.version() || current.0.version() < latest.version() {
@@ -132,7 +179,7 @@ impl Dataset {
         Ok(current.0.version())
     }
 
-    /// A handle of its own, at a version given by number or by tag.
+    /// A handle of its own, at a version given by number, tag or time.
     pub async fn checkout(&self, at: impl Into<At>) -> Result<Self> {
         let snapshot = at.into().find(self.table()).await?;
         Self::with_cache(self.table().clone(), snapshot, self.view().cache().clone())
@@ -145,12 +192,13 @@ impl Dataset {
 
     /// Starts a query on the handle's version.
     pub fn scan(&self) -> Scan {
-        Scan::new(self.view())
+        let (version, view) = self.current();
+        Scan::new(view, self.tracker().map(|tracker| tracker.observer(version)))
     }
 
     /// The number of rows. To count those that match a filter, use [`Scan::count`].
     pub async fn count(&self) -> Result<u64> {
-        self.view().count().await
+        self.scan().count().await
     }
 
     /// Commits one change, or several, as one version.
@@ -188,6 +236,24 @@ impl Dataset {
         self.apply(Change::restore(version))
     }
 
+    /// Runs `work` on the latest version as one serializable transaction, and again from the start after a conflict.
+    /// See [`run_serializable`](crate::run_serializable).
+    pub async fn run<T: Send, E: From<Error> + Send, F: Future<Output = Result<T, E>> + Send>(
+        &self,
+        work: impl FnMut(TransactionTable) -> F + Send,
+    ) -> Result<T, E> {
+        Ok(self.run_with(CommitOptions::default(), work).await?.into_value()?)
+    }
+
+    /// Like [`Self::run`], with an idempotency key, a label or other terms.
+    pub async fn run_with<T: Send, E: From<Error> + Send, F: Future<Output = Result<T, E>> + Send>(
+        &self,
+        options: CommitOptions,
+        work: impl FnMut(TransactionTable) -> F + Send,
+    ) -> Result<Ran<T>, E> {
+        crate::write::run_on_dataset(self, options, work).await
+    }
+
     /// Writes rows into the table's directory without committing them: the workers' half of a distributed write.
     pub async fn write_fragments(&self, rows: impl Into<Rows>) -> Result<FragmentSet> {
         let (snapshot, view) = self.current();
@@ -213,7 +279,7 @@ impl Dataset {
     }
 
     /// Runs a job on `base`, and moves the handle forward. `None` if there was nothing to commit.
-    pub(crate) async fn run(
+    pub(crate) async fn run_job(
         &self,
         job: &mut dyn Job,
         base: Snapshot,

@@ -28,6 +28,7 @@
 //! | put values into a filter or an assignment | [`Params`] |
 //! | write from many workers and commit once | [`FragmentSet`] |
 //! | commit to several tables at once | [`CatalogTransaction`] |
+//! | read, decide and write, serializably | [`run_serializable`], [`Dataset::run`] |
 //! | change rows within a [`Job`](tiltyard_commit::Job) of your own | [`Staged`] |
 //! | merge many tasks' appends into few versions | [`GroupWriter`] |
 //! | build and commit indices | [`NewIndex`], [`IndexJob`], [`Segment`] |
@@ -43,6 +44,7 @@ mod fragment;
 mod group;
 mod index;
 mod progress;
+mod reads;
 mod scan;
 mod schema;
 mod sql;
@@ -71,5 +73,6 @@ pub use table_files::table_files;
 pub use tiltyard_index::Metric;
 pub use verify::{Problem, Verification, Verify};
 pub use write::{
-    CatalogTransaction, Change, FragmentSet, Outcome, RowCounts, Rows, Staged, TableOutcome, Target, Update, Write,
+    CatalogTransaction, Change, FragmentSet, OpenTransaction, Outcome, Ran, RowCounts, Rows, Staged, TableOutcome,
+    Target, TransactionTable, Update, Write, run_serializable,
 };

@@ -55,6 +55,17 @@ impl View {
         Self::assemble(storage, Content::Staged(Box::new(staging)), schema.clone(), cache.clone())
     }
 
+    /// A table that has no rows yet.
+    pub(crate) fn empty(storage: &Storage, schema: &TableSchema, version: FileVersion, cache: &Arc<Cache>) -> Self {
+        let manifest = Manifest::new(schema.to_manifest(), &version.to_string());
+        Self::staged(
+            storage,
+            Uncommitted { manifest, deleted: Default::default(), unsent: Default::default() },
+            schema,
+            cache,
+        )
+    }
+
     /// Another version of the same table.
     pub(crate) fn at(&self, snapshot: &Snapshot) -> Result<Self> {
         if snapshot.manifest().schema != self.manifest().schema {

@@ -6,6 +6,8 @@
 //! | read and change rows | [`Dataset`], [`Scan`], [`Change`] |
 //! | see history, tag, clean up, drop | [`Table`] |
 //! | name tables, commit to several at once, read them at one moment | [`Catalog`], [`CatalogTransaction`] |
+//! | read, decide and write, serializably | [`Catalog::run`], [`Dataset::run`] |
+//! | see, tag, restore or copy a whole catalog | [`Catalog::log`], [`Catalog::restore`], [`Catalog::copy_to`] |
 //! | find out whether a storage is safe | [`Options::doctor`] |
 //! | plug in a lock, handler or manifest store | [`commit`] |
 //!
@@ -23,8 +25,9 @@ use std::ffi::OsStr;
 /// The layer below: transactions on manifests, and the traits for handlers, locks and manifest stores.
 pub use tiltyard_commit as commit;
 pub use tiltyard_commit::{
-    CleanupPolicy, CleanupReport, CommitOptions, Conflict, CreateOnly, Error, HistoryEntry, Name, OperationKind,
-    Overlap, Resolution, Result, SKIP_CHECK_AFTER_PUT, Snapshot, Storage, Subject, Table, Tag, object_store,
+    CatalogCommit, CatalogTag, CleanupPolicy, CleanupReport, CommitOptions, Conflict, Copied, CreateOnly, Error,
+    HistoryEntry, Name, NameChange, OperationKind, Overlap, Past, Resolution, Restored, Result, SKIP_CHECK_AFTER_PUT,
+    Snapshot, Storage, Subject, Table, Tag, object_store,
 };
 pub use tiltyard_local::{CreateMethod, LocalStore};
 /// The REST catalog's client, and with the feature `server` its server.

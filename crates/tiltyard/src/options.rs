@@ -41,6 +41,7 @@ pub struct Options {
     pub(crate) choice: Choice,
     pub(crate) retry_policy: RetryPolicy,
     pub(crate) strict_guard: bool,
+    pub(crate) author: Option<String>,
     /// Whether a catalog elsewhere may pick the winners, so that the storage need not be able to.
     pub(crate) has_referee: bool,
 }
@@ -96,6 +97,11 @@ impl Options {
         Self { strict_guard, ..self }
     }
 
+    /// Whom the logs put this client's changes down to, unless a commit [names its own](crate::CommitOptions::author).
+    pub fn author(self, author: impl Into<String>) -> Self {
+        Self { author: Some(author.into()), ..self }
+    }
+
     /// Sets an option of the cloud client, such as `aws_region`. It overrides the environment. The keys are those of
     /// [`object_store`], and `client_max_retries`, `client_retry_timeout` (seconds) and `dynamodb_endpoint`. A REST
     /// catalog takes `catalog_token`, `catalog_timeout` (seconds) and `catalog_ca_file`. Unknown keys are refused when
@@ -126,7 +132,10 @@ impl Options {
         let handler = self.handler_for(&location)?;
         let handler = Arc::new(tiltyard_directory::PathGuard::new(handler));
         let table = Table::new(storage).with_handler(handler).with_table_files(tiltyard_table::table_files());
-        Ok(table.with_retry_policy(self.retry_policy).with_strict_guard(self.strict_guard))
+        Ok(table
+            .with_retry_policy(self.retry_policy)
+            .with_strict_guard(self.strict_guard)
+            .with_author(self.author.as_deref()))
     }
 
     /// Opens the latest version of the table at a path or URL.

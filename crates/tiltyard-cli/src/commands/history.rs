@@ -35,6 +35,7 @@ struct Entry {
     timestamp: Option<String>,
     operation: Option<String>,
     writer: Option<String>,
+    author: Option<String>,
     message: Option<String>,
     transaction_id: Option<String>,
     read_version: Option<u64>,
@@ -48,6 +49,7 @@ impl From<HistoryEntry> for Entry {
             timestamp: entry.timestamp.and_then(timestamp),
             operation: entry.operation.map(|kind| kind.to_string()),
             writer: entry.writer,
+            author: entry.author,
             message: entry.tag,
             transaction_id: entry.transaction_id,
             read_version: entry.read_version,
@@ -61,7 +63,7 @@ impl Log {
         let table = context.table(&self.table).await?;
         let newest = match self.version.at() {
             At::Latest => u64::MAX,
-            at => tiltyard::Dataset::open_at(table.clone(), at).await?.version(),
+            at => context.version_of(&self.table, &table, at).await?,
         };
         let history = table.history().await?.try_filter(|entry| std::future::ready(entry.version <= newest));
         let entries: Vec<Entry> =
@@ -96,7 +98,7 @@ impl Restore {
         let dataset = context.open(&self.table, At::Latest).await?;
         let version = match self.version.at() {
             At::Version(version) => version,
-            at => dataset.checkout(at).await?.version(),
+            at => context.version_of(&self.table, dataset.table(), at).await?,
         };
         apply(context, &dataset, Change::restore(version), self.commit).await
     }

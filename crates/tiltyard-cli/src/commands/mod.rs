@@ -17,6 +17,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use tiltyard::Error;
 
 use crate::context::Context;
 use crate::output;
@@ -38,7 +39,7 @@ pub(crate) enum Command {
     #[command(subcommand, after_help = "Example:\n  tiltyard tag create cities.lance reviewed")]
     Tag(tag::Tag),
     Resolve(history::Resolve),
-    /// Build and manage BTREE indices
+    /// Build and manage indices
     #[command(subcommand, after_help = "Example:\n  tiltyard index create cities.lance population")]
     Index(index::Index),
     Compact(maintain::Compact),
@@ -48,7 +49,7 @@ pub(crate) enum Command {
     Doctor(maintain::Doctor),
     Transact(transact::Transact),
     Snapshot(catalog::Snapshot),
-    /// List and manage the names in a catalog
+    /// A catalog's names, log and tags; restore it or copy it
     #[command(subcommand, after_help = "Example:\n  tiltyard catalog list --catalog lake")]
     Catalog(catalog::Catalog),
     Serve(serve::Serve),
@@ -58,6 +59,22 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
+        let may_make_catalog = match &self {
+            Self::Catalog(command) => command.may_make_catalog(),
+            other => matches!(other, Self::Write(_) | Self::Transact(_) | Self::Bench(_)),
+        };
+        let command = Box::pin(self.dispatch(context));
+        if may_make_catalog {
+            return context.announcing_creation(command).await;
+        }
+        let result = command.await;
+        if result.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Error::NotFound { .. }))) {
+            context.check_catalog_exists().await?;
+        }
+        result
+    }
+
+    async fn dispatch(self, context: &Context) -> Result<()> {
         match self {
             Self::Write(command) => command.run(context).await,
             Self::Scan(command) => command.run(context).await,

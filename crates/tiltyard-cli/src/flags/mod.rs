@@ -4,11 +4,11 @@ pub(crate) mod input;
 
 use std::fs::File;
 use std::io::Read;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use tiltyard::{At, CommitOptions};
+use tiltyard::{At, CommitOptions, Past};
 
 /// Which version to read.
 #[derive(Args)]
@@ -19,11 +19,51 @@ pub(crate) struct VersionFlags {
     /// Use the version that has this tag
     #[arg(long, value_name = "NAME", conflicts_with = "version")]
     tag: Option<String>,
+    /// Use the version that was the latest at this time, such as 2025-05-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with_all = ["version", "tag"])]
+    at: Option<SystemTime>,
 }
 
 impl VersionFlags {
     pub(crate) fn at(&self) -> At {
-        self.version.map(At::Version).or_else(|| self.tag.clone().map(At::Tag)).unwrap_or(At::Latest)
+        self.version.map(At::Version).or(self.tag.clone().map(At::Tag)).or(self.at.map(At::Time)).unwrap_or(At::Latest)
+    }
+}
+
+/// Which earlier state of a catalog.
+#[derive(Args)]
+#[group(multiple = false)]
+pub(crate) struct PastFlags {
+    /// The state that has this catalog tag
+    #[arg(long, value_name = "NAME")]
+    tag: Option<String>,
+    /// The state at this time, such as 2025-05-31T09:00:00Z or one from `catalog log`
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    at: Option<SystemTime>,
+}
+
+impl PastFlags {
+    pub(crate) fn past(self) -> Option<Past> {
+        self.tag.map(Past::Tag).or(self.at.map(Past::Time))
+    }
+}
+
+/// What a commit says of itself.
+#[derive(Args)]
+#[command(next_help_heading = "Commit")]
+pub(crate) struct Description {
+    /// A label for the commit, shown by `tiltyard log`
+    #[arg(short, long, value_name = "TEXT")]
+    message: Option<String>,
+    /// A note to keep with the commit
+    #[arg(long = "property", value_name = "KEY=VALUE", value_parser = assignment)]
+    properties: Vec<(String, String)>,
+}
+
+impl Description {
+    pub(crate) fn options(self) -> CommitOptions {
+        let options = self.message.into_iter().fold(CommitOptions::default(), CommitOptions::tag);
+        self.properties.into_iter().fold(options, |options, (key, value)| options.property(key, value))
     }
 }
 
@@ -37,12 +77,8 @@ pub(crate) struct Terms {
     /// Change nothing if the application has committed this number or a higher one
     #[arg(long, value_name = "APP=N", value_parser = numbered)]
     sequence: Option<(String, u64)>,
-    /// A label for the commit, shown by `tiltyard log`
-    #[arg(short, long, value_name = "TEXT")]
-    message: Option<String>,
-    /// A note to keep with the commit
-    #[arg(long = "property", value_name = "KEY=VALUE", value_parser = assignment)]
-    properties: Vec<(String, String)>,
+    #[command(flatten)]
+    description: Description,
 }
 
 impl Terms {
@@ -52,10 +88,8 @@ impl Terms {
     }
 
     pub(crate) fn options(self) -> CommitOptions {
-        let mut options = self.key.into_iter().fold(CommitOptions::default(), CommitOptions::key);
-        options = self.message.into_iter().fold(options, CommitOptions::tag);
-        options = self.sequence.into_iter().fold(options, |options, (name, number)| options.sequence(name, number));
-        self.properties.into_iter().fold(options, |options, (key, value)| options.property(key, value))
+        let options = self.key.into_iter().fold(self.description.options(), CommitOptions::key);
+        self.sequence.into_iter().fold(options, |options, (name, number)| options.sequence(name, number))
     }
 }
 
@@ -102,6 +136,12 @@ pub(crate) fn filter(text: &str) -> Result<String, String> {
 pub(crate) fn numbered(text: &str) -> Result<(String, u64), String> {
     let (name, number) = assignment(text)?;
     Ok((name, number.parse().map_err(|_| "expected a whole number after =")?))
+}
+
+/// A time without a zone would mean another moment on each machine.
+fn time(text: &str) -> Result<SystemTime, String> {
+    let expected = "expected a date, a time and a zone, like 2025-05-31T09:00:00Z or 2025-05-31T11:00:00+02:00";
+    chrono::DateTime::parse_from_rfc3339(text.trim()).map(Into::into).map_err(|_| expected.to_owned())
 }
 
 /// Parses a length of time, such as `90s` or `1h 30m`.

@@ -118,9 +118,9 @@ pub(crate) fn counted(count: impl TryInto<u64> + Display + Copy, noun: &str) -> 
     format!("{count} {noun}{}", if count.try_into().is_ok_and(|count| count == 1) { "" } else { "s" })
 }
 
-/// A time in UTC, to the millisecond. `None` if a damaged file put it outside the years 1970 to 9999.
+/// A time in UTC, to the microsecond, as `--at` goes by. `None` if a damaged file put it outside the years 1970 to 9999.
 pub(crate) fn timestamp(time: SystemTime) -> Option<String> {
     const YEAR_10000: u64 = 253_402_300_800;
     let valid = time.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|since| since.as_secs() < YEAR_10000);
-    valid.then(|| humantime::format_rfc3339_millis(time).to_string())
+    valid.then(|| humantime::format_rfc3339_micros(time).to_string())
 }

@@ -1,5 +1,6 @@
 //! What the cases work with: clients, new tables, real manifests and races.
 
+use std::slice;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use tokio::sync::Barrier;
 use tokio::task::JoinSet;
 
 use crate::retry::retry_transient;
-use crate::{Claim, Env, ManifestStore, Proposal, Record, Reservation, Result, Storage, TableRef};
+use crate::{Claim, Env, ManifestStore, Proposal, ReadClaim, Record, Reservation, Result, Storage, TableRef};
 
 /// How many writers take part in a race.
 pub(super) const WRITERS: usize = 6;
@@ -174,6 +175,16 @@ impl Patient {
     pub(super) async fn create_all(&self, staged: &[Staged]) -> Result<Reservation> {
         let claims: Vec<Claim> = staged.iter().map(|staged| staged.claim.clone()).collect();
         retry_transient(&Env::default(), || self.0.create_all(&claims)).await
+    }
+
+    pub(super) async fn create_checked(&self, staged: &Staged, read: &ReadClaim) -> Result<Reservation> {
+        let (claims, reads) = (slice::from_ref(&staged.claim), slice::from_ref(read));
+        retry_transient(&Env::default(), || self.0.create_checked(claims, reads)).await
+    }
+
+    /// The condition that `version` stays the table's latest, as a writer would put it.
+    pub(super) async fn read(&self, table: &TableRef, version: u64) -> Result<ReadClaim> {
+        Ok(ReadClaim::new(table.clone(), version, self.latest(table).await?.map(|record| record.version)))
     }
 
     pub(super) async fn finalize(&self, staged: &Staged) -> Result<()> {

@@ -19,6 +19,7 @@ mod bench;
 mod commits;
 mod handlers;
 mod locks;
+mod reads;
 mod records;
 mod report;
 mod together;
@@ -96,7 +97,7 @@ impl Suite {
     /// Checks each method of a manifest store, and then commits through it.
     pub async fn check_store(&self, clients: impl IntoIterator<Item = Arc<dyn ManifestStore>>) -> Report {
         let clients: Vec<_> = clients.into_iter().collect();
-        self.run(&[records::CASES, together::CASES, commits::STORE_CASES].concat(), &clients).await
+        self.run(&[records::CASES, together::CASES, reads::CASES, commits::STORE_CASES].concat(), &clients).await
     }
 
     /// Checks that a commit handler picks one winner for each version.

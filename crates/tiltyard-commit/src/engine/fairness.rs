@@ -17,14 +17,17 @@ const LOSSES_BEFORE_ASKING: u32 = 4;
 
 /// Whether this commit has a turn on its tables.
 pub(super) struct FairnessHint {
+    tables: Vec<Storage>,
     asked: bool,
     /// Its job has taken one, and will end it.
     is_lent: bool,
 }
 
 impl FairnessHint {
-    pub(super) fn new(parts: &[TableCommit]) -> Self {
-        Self { asked: false, is_lent: parts.iter().any(|part| part.table.has_turn) }
+    /// The writers of a table that it has `only_read` can starve it too.
+    pub(super) fn new<'a>(parts: &'a [TableCommit], only_read: impl Iterator<Item = &'a Storage>) -> Self {
+        let tables = parts.iter().map(TableCommit::storage).chain(only_read).cloned().collect();
+        Self { tables, asked: false, is_lent: parts.iter().any(|part| part.table.has_turn) }
     }
 
     pub(super) fn is_ours(&self) -> bool {
@@ -60,17 +63,17 @@ impl FairnessHint {
     }
 
     /// Asks for a turn once the commit has lost for much longer than an attempt takes.
-    pub(super) async fn ask_if_starving(&mut self, parts: &[TableCommit], backoff: &Backoff, attempt_took: Duration) {
+    pub(super) async fn ask_if_starving(&mut self, backoff: &Backoff, attempt_took: Duration) {
         let too_long = attempt_took.saturating_mul(30).clamp(PATIENCE / 10, PATIENCE);
         if self.is_lent || backoff.failures() < LOSSES_BEFORE_ASKING || backoff.elapsed() < too_long {
             return;
         }
         // Asking again after every loss renews a turn that the others have given up on.
-        self.asked |= join_all(parts.iter().map(|part| ask(part.storage()))).await.contains(&true);
+        self.asked |= join_all(self.tables.iter().map(ask)).await.contains(&true);
     }
 
-    pub(super) async fn end(self, parts: &[TableCommit]) {
-        join_all(parts.iter().filter(|_| self.asked).map(|part| release(part.storage()))).await;
+    pub(super) async fn end(self) {
+        join_all(self.tables.iter().filter(|_| self.asked).map(release)).await;
     }
 }
 

@@ -1,13 +1,13 @@
 //! What a manifest that another program has built needs before it is published.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tiltyard_format::names::{INDICES_DIR, deletion_file_path};
 use tiltyard_format::pb::transaction::Operation;
-use tiltyard_format::{Manifest, pb};
+use tiltyard_format::{Fragment, Manifest, pb};
 
 use super::publish::Candidate;
-use crate::fragments::{by_id, gained_files, share_a_file};
+use crate::fragments::{differing, gained_files, share_a_file};
 use crate::{Error, Result, Snapshot, commit_log};
 
 /// Refuses a manifest that was built on an earlier table in the same place, whose files are gone. Lance does not
@@ -59,8 +59,9 @@ fn follows(head: &Manifest, next: &Manifest, removed: impl IntoIterator<Item = u
     fn outline(field: &pb::Field) -> (i32, &str, &str) {
         (field.id, &field.name, &field.logical_type)
     }
-    let (removed, mut new) = (BTreeSet::from_iter(removed), by_id(next, |_| true));
-    for old in head.fragments.iter().filter(|old| !removed.contains(&old.id())) {
+    let (removed, (old, new)) = (BTreeSet::from_iter(removed), differing(head, next));
+    let mut new: BTreeMap<u64, Fragment> = new.into_iter().map(|fragment| (fragment.id(), fragment)).collect();
+    for old in old.into_iter().filter(|old| !removed.contains(&old.id())) {
         match new.remove(&old.id()) {
             Some(kept) if kept == old || share_a_file(&old, &kept)? => {}
             _ => return Ok(false),
@@ -69,16 +70,33 @@ fn follows(head: &Manifest, next: &Manifest, removed: impl IntoIterator<Item = u
     Ok(new.len() <= added && head.schema.fields.iter().map(outline).eq(next.schema.fields.iter().map(outline)))
 }
 
+fn changed_fragments(candidate: &Candidate<'_>) -> (Vec<Fragment>, Vec<Fragment>) {
+    let next = candidate.snapshot.manifest();
+    match &candidate.predecessor {
+        Some(head) => differing(head.manifest(), next),
+        None => (Vec::new(), next.fragments.iter().collect()),
+    }
+}
+
+/// Fragments are decoded only when they are needed, so a malformed one would land unseen.
+pub(super) fn check_fragments(candidate: &Candidate<'_>) -> Result<()> {
+    let decoded = changed_fragments(candidate).1.iter().try_for_each(|fragment| fragment.decode().map(drop));
+    decoded.map_err(|error| {
+        Error::invalid_input(format!("not a manifest of version {}: {error}", candidate.proposal.version))
+    })
+}
+
 /// Lance does not fsync, and a version must not outlast its files in a power loss.
 pub(super) async fn fsync_new_files(candidate: &Candidate<'_>) -> Result<()> {
     let (storage, next) = (candidate.table.storage(), candidate.snapshot.manifest());
     let Some(disk) = storage.file_system() else { return Ok(()) };
     let head = candidate.predecessor.as_ref().map(Snapshot::manifest);
-    let before = head.map(|head| by_id(head, |_| true)).unwrap_or_default();
+    let (before, after) = changed_fragments(candidate);
+    let before: BTreeMap<u64, Fragment> = before.into_iter().map(|fragment| (fragment.id(), fragment)).collect();
     let mut files = Vec::from_iter(
         storage.transaction_path(&next.transaction_file).ok().filter(|_| !next.transaction_file.is_empty()),
     );
-    for fragment in next.fragments.iter().filter(|fragment| before.get(&fragment.id()) != Some(fragment)) {
+    for fragment in after.into_iter().filter(|fragment| before.get(&fragment.id()) != Some(fragment)) {
         let gained = match before.get(&fragment.id()) {
             Some(old) => gained_files(old, &fragment)?,
             None => fragment.decode()?.files,

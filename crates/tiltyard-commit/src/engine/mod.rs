@@ -26,7 +26,9 @@ mod verify;
 
 use async_trait::async_trait;
 use futures::future::{BoxFuture, join_all, try_join_all};
-pub use prepared::publish_prepared;
+pub(crate) use manifest::upgrade::upgraded;
+pub use prepared::{publish_checked, publish_prepared};
+pub(crate) use publish::check_together;
 pub use replay::already_applied;
 pub use staging::{Plan, ReadCheck, Staging};
 pub use sweep::StagedFiles;
@@ -36,6 +38,12 @@ use crate::{Committed, Conflict, Env, Error, Overlap, Result, Subject, Table, Tr
 /// A whole transaction, which the engine stages as often as it takes.
 #[async_trait]
 pub trait Job: Send {
+    /// For a job that is [run] on no tables, since it finds them as it goes: puts them into `tables`, at the versions to
+    /// work on. It comes before each staging. Those that are there must stay, for their files to be swept.
+    async fn gather(&mut self, _tables: &mut Vec<Staging>) -> Result<()> {
+        Ok(())
+    }
+
     /// Works the change out on the bases of `tables`, registering every file that it writes.
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan>;
 
@@ -66,16 +74,17 @@ pub fn run(job: &mut dyn Job, mut tables: Vec<Staging>) -> BoxFuture<'_, Result<
 
 /// Commits a step of another job, which keeps its turn.
 async fn run_within(table: &Table, transaction: Transaction) -> Result<Committed> {
-    let mut tables = [Staging::new(table.clone().without_deadline()).at(transaction.base.clone())];
+    let mut tables = vec![Staging::new(table.clone().without_deadline()).at(transaction.base.clone())];
     let result = stage_until_committed(&mut vec![transaction], &mut tables).await;
     tables[0].sweep(result.as_ref().err()).await;
     result?.pop().ok_or_else(|| table.not_found())
 }
 
-async fn stage_until_committed(job: &mut dyn Job, tables: &mut [Staging]) -> Result<Vec<Committed>> {
+async fn stage_until_committed(job: &mut dyn Job, tables: &mut Vec<Staging>) -> Result<Vec<Committed>> {
     try_join_all(tables.iter_mut().map(Staging::pin)).await?;
     let (mut backoff, mut last_missing) = (None, None);
-    let Some(env) = tables.first().map(|first| first.table.storage().env().clone()) else { return Ok(Vec::new()) };
+    let gathers = tables.is_empty();
+    let env = tables.first().map_or_else(Env::default, |first| first.table.storage().env().clone());
     loop {
         let started = env.moment();
         let mut error = match fairness::renewing(fairness::turns(tables), attempt(job, tables, &env)).await {
@@ -97,8 +106,8 @@ async fn stage_until_committed(job: &mut dyn Job, tables: &mut [Staging]) -> Res
             return Err(error);
         }
         fairness::take_turn(tables, backoff, took).await;
-        let mut has_moved = false;
-        for refreshed in join_all(tables.iter_mut().map(Staging::refresh)).await {
+        let mut has_moved = gathers;
+        for refreshed in join_all(tables.iter_mut().filter(|_| !gathers).map(Staging::refresh)).await {
             has_moved |= matches!(&refreshed, Err(Error::Conflict(recreated)) if job.retries(recreated)) || refreshed?;
         }
         // On the same versions it would only happen again.
@@ -109,12 +118,16 @@ async fn stage_until_committed(job: &mut dyn Job, tables: &mut [Staging]) -> Res
     }
 }
 
-async fn attempt(job: &mut dyn Job, tables: &mut [Staging], env: &Env) -> Result<Vec<Committed>> {
+async fn attempt(job: &mut dyn Job, tables: &mut Vec<Staging>, env: &Env) -> Result<Vec<Committed>> {
     if let Some(committed) = replay::before_staging(tables).await? {
         return Ok(committed);
     }
     let started = env.moment();
     let plan = async {
+        job.gather(tables).await?;
+        if tables.is_empty() {
+            return Ok(Plan::default());
+        }
         tables.iter().try_for_each(|table| replay::check_expected(&table.table, &table.options, table.base()))?;
         job.stage(tables).await
     };

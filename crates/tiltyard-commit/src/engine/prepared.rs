@@ -4,16 +4,23 @@ use futures::future::try_join_all;
 use tiltyard_format::names::is_detached;
 
 use super::foreign;
-use super::publish::{self, Candidate, Race};
+use super::publish::{self, Candidate, Premise, Race};
 use crate::snapshot::Slot;
-use crate::{Committed, Conflict, Error, Intent, Overlap, Proposal, Result, Snapshot, Table};
+use crate::{Committed, Conflict, Error, Intent, Note, Overlap, Proposal, Result, Snapshot, Table};
 
 /// Makes each proposal a version of its table, all or nothing, exactly as it is: nothing is rebased.
 ///
 /// A version other than the latest plus one is a retryable conflict. Repeating a call that succeeded succeeds again,
 /// as "already applied". Several tables must share a store, as for [`commit_together`](crate::commit_together).
 pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<Committed>> {
-    publish::check_together(&proposals.iter().map(|(table, _)| table).collect::<Vec<_>>())?;
+    publish_checked(proposals, &[]).await
+}
+
+/// Like [`publish_prepared`], provided that each table of `reads` is still at that version at the commit point. 0 stands
+/// for there being no table.
+pub async fn publish_checked(proposals: Vec<(Table, Proposal)>, reads: &[(Table, u64)]) -> Result<Vec<Committed>> {
+    let written: Vec<&Table> = proposals.iter().map(|(table, _)| table).collect();
+    publish::check_together(&written, &reads.iter().map(|(table, _)| table).collect::<Vec<_>>())?;
     let is_joint = proposals.len() > 1;
     let candidates = proposals.iter().map(|(table, Proposal { naming, version, payload, .. })| async move {
         let storage = table.storage();
@@ -25,10 +32,12 @@ pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<C
         if seen.head.as_ref().is_some_and(|head| head.naming() != *naming) {
             return Err(Error::invalid_input(format!("{storage} does not use {naming:?} manifest names")));
         }
-        let proposal = Proposal::new(storage, *naming, *version, payload.clone());
+        let mut proposal = Proposal::new(storage, *naming, *version, payload.clone());
         let slot = Slot { version: *version, naming: *naming };
         let snapshot = Snapshot::decode(storage, slot, proposal.path.clone(), payload.clone().into(), None)
             .map_err(|error| Error::invalid_input(format!("not a manifest of version {version}: {error}")))?;
+        let record = snapshot.transaction(storage).await?.unwrap_or_default();
+        proposal.note = Note::of(&snapshot, &record.tag, &record.transaction_properties);
         Candidate::new(table, proposal, snapshot, &seen, is_joint)
     });
     let candidates = try_join_all(candidates).await?;
@@ -36,9 +45,11 @@ pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<C
     let latest = |candidate: &Candidate<'_>| candidate.predecessor.as_ref().map_or(0, Snapshot::version);
     let Some(misplaced) = candidates.iter().find(|candidate| candidate.proposal.version != latest(candidate) + 1)
     else {
+        candidates.iter().try_for_each(foreign::check_fragments)?;
         try_join_all(candidates.iter().map(foreign::check_same_table)).await?;
         try_join_all(candidates.iter().map(foreign::fsync_new_files)).await?;
-        return match publish::publish(&candidates).await? {
+        let premises = try_join_all(reads.iter().map(|(table, version)| premise(table, *version))).await?;
+        return match publish::publish(&candidates, &premises).await? {
             Race::Won(committed) => Ok(committed),
             Race::Lost(findings) => {
                 let loser = candidates
@@ -71,6 +82,14 @@ pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<C
         let reason = format!("version {wanted} is not the next one");
         Conflict::retryable(misplaced.table.storage(), latest.min(wanted), reason).over(Overlap::Version)
     })
+}
+
+async fn premise(table: &Table, version: u64) -> Result<Premise> {
+    let head = table.observe_decided().await?.head;
+    match head.as_ref().map_or(0, Snapshot::version) {
+        latest if latest == version => Ok(Premise { table: table.clone(), head }),
+        latest => Err(Conflict::of_reads(table.storage(), latest)),
+    }
 }
 
 fn taken(candidate: &Candidate<'_>) -> Error {

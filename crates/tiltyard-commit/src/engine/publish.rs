@@ -13,7 +13,10 @@ use crate::fragments::share_a_file;
 use crate::handler::together;
 use crate::head::{Basis, Observed, write_hint};
 use crate::protocol::decide::{self, Sent, Standing, Verdict};
-use crate::{Attempt, Committed, Error, Proposal, Result, RetryPolicy, Snapshot, Storage, StoreHandler, Table};
+use crate::store::cannot_check_reads;
+use crate::{
+    Attempt, Committed, Error, Proposal, ReadClaim, Result, RetryPolicy, Snapshot, Storage, StoreHandler, Table,
+};
 
 /// One table's proposal, and what it was built on.
 pub(super) struct Candidate<'a> {
@@ -67,14 +70,39 @@ impl<'a> Candidate<'a> {
     }
 }
 
+/// A table that a commit only reads, and the head on which those reads hold.
+pub(super) struct Premise {
+    pub(super) table: Table,
+    pub(super) head: Option<Snapshot>,
+}
+
+impl Premise {
+    fn claim(&self) -> Result<ReadClaim> {
+        let table =
+            self.table.handler().store_handler().ok_or_else(cannot_check_reads)?.table_ref(self.table.storage());
+        let basis = Basis { heads: self.table.heads.clone(), head: self.head.clone(), witnesses: Vec::new() };
+        Ok(ReadClaim { basis: Some(basis), ..ReadClaim::new(table, self.version(), None) })
+    }
+
+    fn version(&self) -> u64 {
+        self.head.as_ref().map_or(0, Snapshot::version)
+    }
+
+    async fn is_superseded(&self) -> bool {
+        let now = self.table.clone().without_deadline().observe_decided().await;
+        now.is_ok_and(|now| now.head.map_or(0, |head| head.version()) != self.version())
+    }
+}
+
 pub(super) enum Race {
     Won(Vec<Committed>),
     /// What was found in each table. Empty if nothing was sent.
     Lost(Vec<Finding>),
 }
 
-/// Fails unless one commit point can cover all of `tables`.
-pub(super) fn check_together(tables: &[&Table]) -> Result<()> {
+/// Fails unless one commit point can cover the tables that are `written`, and those that are only `read`.
+pub(crate) fn check_together(written: &[&Table], read: &[&Table]) -> Result<()> {
+    let tables = &[written, read].concat();
     if tables.len() < 2 {
         return Ok(());
     }
@@ -85,21 +113,29 @@ pub(super) fn check_together(tables: &[&Table]) -> Result<()> {
     let limit = shared_store(tables)?.store().max_tables();
     match limit {
         _ if tables.len() <= limit => Ok(()),
+        0 | 1 if written.len() == 1 => Err(cannot_check_reads()),
         0 | 1 => Err(Error::unsupported("this catalog or manifest store has no multi-table commit")),
         _ => Err(Error::invalid_input(format!("one commit can cover {limit} tables here, not {}", tables.len()))),
     }
 }
 
-pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
+pub(super) async fn publish(candidates: &[Candidate<'_>], premises: &[Premise]) -> Result<Race> {
     let Some(first) = candidates.first() else { return Ok(Race::Won(Vec::new())) };
+    first.proposal.claims().reads = premises.iter().map(Premise::claim).collect::<Result<_>>()?;
     let unknown = |cause| outcome_unknown(&first.table, first.id(), first.proposal.version, cause);
     let mut backoff = RetryPolicy::TRANSIENT.start(first.table.storage().env());
     // Set once any request of ours may still take effect.
     let mut doubt = None;
     loop {
+        // Known before the store is asked, so that an earlier request has been granted by then or never will be.
+        let is_no_final = match doubt {
+            None => !premises.is_empty(),
+            Some(_) => join_all(premises.iter().map(Premise::is_superseded)).await.contains(&true),
+        };
         let sendings = candidates.iter().zip(send(candidates).await?);
         let results = try_join_all(sendings.map(|(candidate, answer)| follow_up(candidate, answer, doubt.is_some())));
         let (answers, findings): (Vec<_>, Vec<_>) = results.await.map_err(unknown)?.into_iter().unzip();
+        let shut_out = is_no_final && answers.iter().all(|answer| matches!(answer, Ok(Attempt::Taken)));
         let (mut refusal, mut unanswered) = (None, false);
         for answer in answers {
             match answer {
@@ -108,7 +144,7 @@ pub(super) async fn publish(candidates: &[Candidate<'_>]) -> Result<Race> {
                 Ok(_) => {}
             }
         }
-        let sent = Sent { refused: refusal.is_some(), unanswered, in_doubt: doubt.is_some() };
+        let sent = Sent { refused: refusal.is_some(), unanswered, in_doubt: doubt.is_some(), shut_out };
 
         let cause = refusal.or(doubt).unwrap_or_else(|| Error::unavailable("the version is taken, but not there"));
         match decide::verdict(&findings.iter().map(|finding| finding.standing).collect::<Vec<_>>(), sent) {

@@ -1,6 +1,7 @@
 //! Optimistic concurrency, for one table or several: read the heads, check for conflicts, build the next manifests,
 //! publish them, and go round again if another writer was first.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -12,13 +13,13 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 use super::fairness::FairnessHint;
-use super::publish::{self, Candidate, Race};
+use super::publish::{self, Candidate, Premise, Race};
 use super::table_commit::TableCommit;
 use super::verify::predecessor_stands;
 use super::{Plan, ReadCheck, Staging, replay};
 use crate::head::Observed;
 use crate::protocol::guard;
-use crate::{Committed, Conflict, Error, Overlap, Result, Snapshot, Subject, Table};
+use crate::{Committed, Conflict, Error, Result, Snapshot, Subject, Table};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
@@ -27,6 +28,8 @@ struct Commit {
     id: Uuid,
     parts: Vec<TableCommit>,
     reads: Vec<Read>,
+    /// The tables that are read and not written.
+    only_read: Vec<Table>,
     /// The version that was last proposed, or 0.
     proposed: Arc<AtomicU64>,
 }
@@ -34,8 +37,8 @@ struct Commit {
 struct Read {
     table: Table,
     base: Option<Snapshot>,
-    /// The table's place among those that are written.
-    part: Option<usize>,
+    /// The table's place among those that are written, followed by those that are only read.
+    place: usize,
     check: Arc<dyn ReadCheck>,
 }
 
@@ -45,18 +48,22 @@ pub(super) async fn commit(Plan { writes, reads }: Plan, tables: &[Staging]) -> 
     };
     let written: Vec<&Table> = writes.keys().map(|position| Ok(&staging(*position)?.table)).collect::<Result<_>>()?;
     let Some(storage) = written.first().map(|first| first.storage()) else { return Ok(Vec::new()) };
-    publish::check_together(&written)?;
+    let others: BTreeSet<usize> = reads.iter().map(|read| read.0).filter(|read| !writes.contains_key(read)).collect();
+    let only_read: Vec<&Table> = others.iter().map(|position| Ok(&staging(*position)?.table)).collect::<Result<_>>()?;
+    publish::check_together(&written, &only_read)?;
     let id = storage.env().uuid();
     let span = tracing::info_span!("commit", transaction = %id, table = %storage, tables = written.len());
 
+    let places: BTreeMap<usize, usize> = writes.keys().chain(&others).copied().zip(0..).collect();
     let read = |(position, check)| {
         let (table, base) = staging(position).map(|staging| (staging.table.clone(), staging.base().cloned()))?;
-        Ok(Read { table, base, part: writes.keys().position(|written| *written == position), check })
+        Ok(Read { table, base, place: places[&position], check })
     };
     let reads = reads.into_iter().map(read).collect::<Result<_>>()?;
     let part = |(position, transaction)| TableCommit::new(staging(position)?, transaction, id, written.len() > 1);
     let (parts, proposed) = (writes.into_iter().map(part), Arc::new(AtomicU64::new(0)));
-    let commit = Commit { id, reads, parts: parts.collect::<Result<_>>()?, proposed: proposed.clone() };
+    let only_read = only_read.into_iter().cloned().collect();
+    let commit = Commit { id, reads, only_read, parts: parts.collect::<Result<_>>()?, proposed: proposed.clone() };
     let is_detached = commit.parts.iter().any(|part| part.transaction.options.detached);
     let commit = commit.run().instrument(span);
     let ([table], false) = (written.as_slice(), is_detached) else { return commit.await };
@@ -68,7 +75,8 @@ pub(super) async fn commit(Plan { writes, reads }: Plan, tables: &[Staging]) -> 
 
 impl Commit {
     async fn run(mut self) -> Result<Vec<Committed>> {
-        let mut turn = FairnessHint::new(&self.parts);
+        let existing = self.reads.iter().filter(|read| read.place >= self.parts.len() && read.base.is_some());
+        let mut turn = FairnessHint::new(&self.parts, existing.map(|read| read.table.storage()));
         let result = match self.parts.as_mut_slice() {
             [part] if part.transaction.options.detached => part.detach().await.map(|committed| vec![committed]),
             all if all.iter().any(|part| part.transaction.options.detached) => {
@@ -76,7 +84,7 @@ impl Commit {
             }
             _ => self.contend(&mut turn).await,
         };
-        turn.end(&self.parts).await;
+        turn.end().await;
         let landed = self.parts.iter().zip(result.iter().flatten()).filter(|(_, committed)| !committed.already_applied);
         landed.for_each(|(part, _)| part.hand_files_over());
         result
@@ -111,7 +119,7 @@ impl Commit {
             if !backoff.wait_up_to(wait.min(LONGEST_WAIT)).await {
                 return Err(Error::contended(first.storage(), backoff.failures()));
             }
-            turn.ask_if_starving(&self.parts, &backoff, took).await;
+            turn.ask_if_starving(&backoff, took).await;
             let winners = findings.into_iter().map(|found| found.later).chain(std::iter::repeat(None));
             let guesses = winners.zip(heads).map(|(winner, observed)| winner.or(observed.head));
             heads = try_join_all(self.parts.iter().zip(guesses).map(|(part, guess)| part.observe(guess))).await?;
@@ -129,7 +137,12 @@ impl Commit {
             Ok(None) => {}
             Err(error) => return self.lost_if_superseded(error, heads).await,
         }
-        let checked = try_join_all(self.reads.iter().map(|read| read.check(heads))).await;
+        let premises = self.only_read.iter().map(|table| async {
+            Ok::<_, Error>(Premise { table: table.clone(), head: table.latest_if_exists().await? })
+        });
+        let premises = try_join_all(premises).await?;
+        let all: Vec<_> = heads.iter().map(|seen| &seen.head).chain(premises.iter().map(|read| &read.head)).collect();
+        let checked = try_join_all(self.reads.iter().map(|read| read.check(all[read.place].as_ref()))).await;
         if self.reads.iter().any(|read| read.check.is_moot()) {
             return Ok(Race::Won(Vec::new()));
         }
@@ -150,7 +163,7 @@ impl Commit {
             return Ok(Race::Lost(Vec::new()));
         }
         self.proposed.store(candidates.first().map_or(0, |first| first.proposal.version), Ordering::SeqCst);
-        publish::publish(&candidates).await
+        publish::publish(&candidates, &premises).await
     }
 
     /// Cleanup removes a head's files once a later version has done without them.
@@ -182,17 +195,11 @@ impl Commit {
 }
 
 impl Read {
-    async fn check(&self, heads: &[Observed]) -> Result<()> {
-        let head = match self.part.and_then(|part| heads.get(part)) {
-            Some(seen) => seen.head.clone(),
-            None => self.table.latest_if_exists().await?,
-        };
-        if self.check.holds(self.base.as_ref(), head.as_ref()).await? {
+    async fn check(&self, head: Option<&Snapshot>) -> Result<()> {
+        if self.check.holds(self.base.as_ref(), head).await? {
             return Ok(());
         }
-        let (version, reason) =
-            (head.as_ref().map_or(0, Snapshot::version), "it changed what the transaction has read");
-        Err(Conflict::retryable(self.table.storage(), version, reason).over(Overlap::Reads))
+        Err(Conflict::of_reads(self.table.storage(), head.map_or(0, Snapshot::version)))
     }
 }
 

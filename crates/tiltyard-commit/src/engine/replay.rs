@@ -37,15 +37,17 @@ pub async fn already_applied(tables: &[Table], options: &CommitOptions) -> Resul
 
 /// The result of a job that need not be staged.
 pub(super) async fn on_latest(tables: &[Staging]) -> Result<Option<Vec<Committed>>> {
-    if !are_all_keyed(tables) {
-        return Ok(None);
+    match &tables[..keyed(tables)] {
+        [] => Ok(None),
+        written => Ok(ask_latest(written).await?.0),
     }
-    Ok(ask_latest(tables).await?.0)
 }
 
 /// Spares a job its work if the keys that its bases have still count: a restore may have rewound them.
 pub(super) async fn before_staging(tables: &mut [Staging]) -> Result<Option<Vec<Committed>>> {
-    if !are_all_keyed(tables) || !join_all(tables.iter().map(base_has_keys)).await.contains(&true) {
+    let written = keyed(tables);
+    let tables = &mut tables[..written];
+    if !join_all(tables.iter().map(base_has_keys)).await.contains(&true) {
         return Ok(None);
     }
     let (answer, heads) = ask_latest(tables).await?;
@@ -53,9 +55,10 @@ pub(super) async fn before_staging(tables: &mut [Staging]) -> Result<Option<Vec<
     Ok(answer)
 }
 
-/// Only the plan can tell whether a table without keys is written.
-fn are_all_keyed(tables: &[Staging]) -> bool {
-    tables.iter().all(|staging| staging.options.runs_once())
+/// How many tables are written, if they all have keys, and else 0. Of one without, only the plan can tell.
+fn keyed(tables: &[Staging]) -> usize {
+    let keyed = tables.iter().take_while(|staging| staging.options.runs_once()).count();
+    if tables[keyed..].iter().all(|staging| staging.is_only_read) { keyed } else { 0 }
 }
 
 /// An error comes again when the commit looks at the head.

@@ -24,6 +24,7 @@ pub struct Staging {
     pub(super) reserved: Range<u64>,
     /// A version that has none of the keys and sequence numbers of `options`.
     pub(super) lacks_keys: OnceLock<Snapshot>,
+    pub(super) is_only_read: bool,
 }
 
 impl Staging {
@@ -37,18 +38,31 @@ impl Staging {
             files,
             reserved: 0..0,
             lacks_keys: OnceLock::new(),
+            is_only_read: false,
         }
     }
 
+    /// Says that the job will not write the table. Such tables come last.
+    pub fn only_read(self) -> Self {
+        Self { is_only_read: true, ..self }
+    }
+
     /// Starts from this version, or from there being no table.
-    pub fn at(self, base: Option<Snapshot>) -> Self {
-        Self { base: Some(base), ..self }
+    pub fn at(mut self, base: Option<Snapshot>) -> Self {
+        self.files.may_create = base.is_none();
+        self.move_to(base);
+        self
     }
 
     /// Sets the terms of the table's commit, which its transaction then need not have. A key among them spares a job
     /// that was applied before its staging. A table that is only read takes none.
     pub fn with_options(self, options: CommitOptions) -> Self {
         Self { options, ..self }
+    }
+
+    /// The table.
+    pub fn table(&self) -> &Table {
+        &self.table
     }
 
     /// The version to work on. `None` if there is no table.
@@ -159,8 +173,8 @@ impl Plan {
         self
     }
 
-    /// Makes it a retryable conflict if `check` no longer holds. On a table that the plan writes, it holds at the commit
-    /// point. On another, it held just before.
+    /// Makes it a retryable conflict if `check` does not hold at the commit point. For a table that the plan does not
+    /// write, that takes a manifest store which [checks reads](crate::ManifestStore::create_checked).
     pub fn read(mut self, table: usize, check: Arc<dyn ReadCheck>) -> Self {
         self.reads.push((table, check));
         self

@@ -20,7 +20,7 @@ pub use store::StoreHandler;
 use together::Rendezvous;
 
 use crate::head::Basis;
-use crate::{Attempt, Result, Storage};
+use crate::{Attempt, Note, Result, Storage};
 
 /// Picks one winner among the writers that want the same version of a table.
 ///
@@ -79,6 +79,7 @@ pub struct Proposal {
     /// The manifest file. A large one is in pieces, which `Bytes::from` joins.
     pub payload: PutPayload,
     pub(crate) basis: Option<Basis>,
+    pub(crate) note: Note,
     /// Shared by all sendings of the proposal.
     claims: Arc<Mutex<Claims>>,
     /// Set if it is to land together with those of other tables.
@@ -89,7 +90,8 @@ impl Proposal {
     /// Proposes `file` as `version` of `table`.
     pub fn new(table: &Storage, naming: Naming, version: u64, file: impl Into<PutPayload>) -> Self {
         let path = table.manifest_path(naming, version);
-        Self { version, naming, path, payload: file.into(), basis: None, claims: Arc::default(), rendezvous: None }
+        let (basis, note, claims, rendezvous) = Default::default();
+        Self { version, naming, path, payload: file.into(), basis, note, claims, rendezvous }
     }
 
     /// The size of the manifest file in bytes.

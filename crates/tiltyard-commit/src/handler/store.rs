@@ -12,7 +12,7 @@ use crate::env::Moment;
 use crate::retry::{retry_transient, wait_for_store};
 use crate::snapshot::Slot;
 use crate::store::finish::{complete, place};
-use crate::{Attempt, Claim, Error, ManifestStore, Name, Record, Reservation, Result, Storage, TableRef};
+use crate::{Attempt, Claim, Error, ManifestStore, Name, ReadClaim, Record, Reservation, Result, Storage, TableRef};
 
 /// Makes a [`CommitHandler`] of any [`ManifestStore`].
 ///
@@ -34,6 +34,8 @@ pub(crate) struct Claims {
     in_doubt: bool,
     /// A joint record that is the proposal's own or is in its way. Only the engine can finish those.
     pub(crate) unfinished: Option<Record>,
+    /// The other tables that the commit rests on. Of several proposals, one has them all.
+    pub(crate) reads: Vec<ReadClaim>,
 }
 
 impl StoreHandler {
@@ -91,7 +93,9 @@ impl StoreHandler {
 
         let began: Vec<Moment> = claims.iter().map(|claim| claim.table.storage.env().moment()).collect();
         let staging = claims.iter_mut().zip(&proposals).map(|(claim, proposal)| self.stage(claim, proposal));
-        let are_next = join_all(staging).await.into_iter().collect::<Result<Vec<bool>>>();
+        let reading = join_all(proposals.iter().map(|proposal| self.follow_reads(proposal)));
+        let (are_next, are_latest) = futures::join!(join_all(staging), reading);
+        let are_next = are_next.into_iter().chain(are_latest).collect::<Result<Vec<bool>>>();
         if !are_next.as_ref().is_ok_and(|are_next| !are_next.contains(&false)) {
             join_all(claims.iter().map(unstage)).await;
             // Only a record in its way keeps an earlier claim out for good, and a joint one lands wherever it is.
@@ -103,7 +107,11 @@ impl StoreHandler {
         }
         claims.iter().zip(&proposals).for_each(|(claim, of)| of.claims().sent.push(claim.record.path.clone()));
 
+        let reads: Vec<ReadClaim> = proposals.iter().flat_map(|proposal| proposal.claims().reads.clone()).collect();
         let answer = match claims.as_slice() {
+            all @ [first, ..] if !reads.is_empty() => {
+                wait_for_store(first.table.storage.env(), self.store.create_checked(all, &reads)).await
+            }
             [claim] => wait_for_store(claim.table.storage.env(), self.store.create(claim)).await,
             all @ [first, ..] => wait_for_store(first.table.storage.env(), self.store.create_all(all)).await,
             [] => return Ok(Vec::new()),
@@ -158,6 +166,25 @@ impl StoreHandler {
         staged.and(is_next)
     }
 
+    /// Whether the tables that were only read are still as they were. Once a claim has been sent, only the store can say
+    /// that no copy of it will be granted, so it is asked on the same conditions again.
+    async fn follow_reads(&self, proposal: &Proposal) -> Result<bool> {
+        if self.store.checks_storage() || !proposal.claims().sent.is_empty() {
+            return Ok(true);
+        }
+        let mut reads = proposal.claims().reads.clone();
+        let looks = reads.iter_mut().map(|read| async {
+            let latest = self.latest(&read.table).await?;
+            read.follows = latest.as_ref().map(|latest| latest.version);
+            // A joint record of the very version may yet be made again on top of it.
+            let is_settled = latest.is_none_or(|latest| latest.version <= read.version && !latest.is_joint());
+            Ok::<_, Error>(is_settled && read.is_latest().await?)
+        });
+        let are_latest = try_join_all(looks).await?;
+        proposal.claims().reads = reads;
+        Ok(!are_latest.contains(&false))
+    }
+
     /// Puts in place the manifest of whoever holds the claimed version, which may be an earlier copy of this claim.
     async fn complete_holder(&self, claim: &Claim, proposal: &Proposal) -> Result<()> {
         let Claim { table, record, .. } = claim;
@@ -181,7 +208,7 @@ impl StoreHandler {
 fn claim(table: TableRef, proposal: &Proposal, is_joint: bool) -> Claim {
     let slot = Slot { version: proposal.version, naming: proposal.naming };
     let record = Record::staged(&table.storage, slot, proposal.size(), is_joint);
-    Claim { basis: proposal.basis.clone(), ..Claim::new(table, record, None) }
+    Claim { basis: proposal.basis.clone(), note: proposal.note.clone(), ..Claim::new(table, record, None) }
 }
 
 async fn unstage(claim: &Claim) {

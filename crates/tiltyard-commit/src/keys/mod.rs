@@ -126,6 +126,18 @@ pub(crate) fn terms_of(manifest: &Manifest) -> Result<CommitOptions> {
     Ok(options)
 }
 
+/// Makes the keys and sequence numbers that `manifest` lists count as applied by `version`, for a copy of the table.
+/// Which keys are yet to be archived goes by their versions.
+pub(crate) fn renumber(manifest: &mut Manifest, version: u64) -> Result<()> {
+    let root = archived(manifest)?;
+    for (_, list) in manifest.table_metadata.iter_mut().filter(|(key, _)| owns(key)) {
+        let firsts = list.split_ascii_whitespace().filter_map(|entry| entry.split(':').next());
+        *list = firsts.map(|first| format!("{first}:{version}")).collect::<Vec<_>>().join(" ");
+    }
+    manifest.table_metadata.extend(root.map(|(root, _)| (ARCHIVE.into(), format!("{root}:{}", version - 1))));
+    Ok(())
+}
+
 impl Archive {
     /// How many of the keys and sequence numbers of `options` a version has.
     pub(crate) async fn applied(

@@ -7,3 +7,4 @@ mod references;
 mod repair;
 
 pub use cleanup::{CleanupPolicy, CleanupReport};
+pub(crate) use references::References;

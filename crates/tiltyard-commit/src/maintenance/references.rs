@@ -14,14 +14,14 @@ pub(super) const DIRECTORIES: [&str; 4] = [DATA_DIR, DELETIONS_DIR, TRANSACTIONS
 
 /// Paths from the table's root. An index segment is entered by its directory.
 #[derive(Default)]
-pub(super) struct References {
+pub(crate) struct References {
     paths: HashSet<String>,
     /// Those of the version that was added last. Most are the same in the next, and need no decoding again.
     fragments: HashSet<Bytes>,
 }
 
 impl References {
-    pub(super) fn add(&mut self, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn add(&mut self, manifest: &Manifest) -> Result<()> {
         let entered = std::mem::replace(&mut self.fragments, HashSet::with_capacity(manifest.fragments.len()));
         for fragment in manifest.fragments.iter() {
             let encoded = fragment.as_bytes().clone();
@@ -40,6 +40,11 @@ impl References {
         }
         self.paths.insert(format!("{TRANSACTIONS_DIR}/{}", manifest.transaction_file));
         Ok(())
+    }
+
+    /// The data files, deletion files and index segments.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().map(String::as_str).filter(|path| !path.starts_with(TRANSACTIONS_DIR))
     }
 
     pub(super) fn contains(&self, relative: &str) -> bool {

@@ -94,6 +94,8 @@ pub(crate) struct Sent {
     pub(crate) unanswered: bool,
     /// That or an earlier one may still take effect.
     pub(crate) in_doubt: bool,
+    /// The commit rests on other tables, and none of its requests can be granted any more, whatever its own slots hold.
+    pub(crate) shut_out: bool,
 }
 
 /// What becomes of a commit to one table or to several.
@@ -120,7 +122,7 @@ pub(crate) fn verdict(standings: &[Standing], sent: Sent) -> Verdict {
         _ if standings.len() > 1 && (sent.unanswered || sent.refused && sent.in_doubt) => Verdict::Resend,
         (true, true, false) => Verdict::Partial,
         (false, true, false) => Verdict::Lost,
-        (false, true, true) if !sent.refused && !sent.unanswered => Verdict::Lost,
+        (false, _, true) if (lost || sent.shut_out) && !sent.refused && !sent.unanswered => Verdict::Lost,
         (false, _, true) if sent.refused && !sent.in_doubt => Verdict::Failed,
         (_, _, true) => Verdict::Resend,
     }

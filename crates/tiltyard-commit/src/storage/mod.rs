@@ -25,7 +25,7 @@ pub use delivery::Delivery;
 pub use probe::CreateOnly;
 pub use removal::ConditionalDelete;
 pub(crate) use removal::is_same_file;
-pub(crate) use requests::{PARALLEL_READS, relative};
+pub(crate) use requests::{PARALLEL_READS, relative, side_by_side};
 
 use crate::env::Moment;
 use crate::protocol::guard;

@@ -22,6 +22,7 @@ use crate::{Error, Heartbeat, Result, Stalled, Subject};
 
 /// How many files are read side by side.
 pub(crate) const PARALLEL_READS: usize = 16;
+const PARALLEL_TABLES: usize = 64;
 /// As many keys as S3 deletes in one request.
 const DELETE_BATCH: usize = 1000;
 
@@ -250,4 +251,9 @@ impl Storage {
 pub(crate) fn relative<'a>(path: &'a Path, directory: &Path) -> Option<&'a str> {
     let rest = path.as_ref().strip_prefix(directory.as_ref())?;
     if directory.is_root() { Some(rest) } else { rest.strip_prefix('/') }
+}
+
+/// Does one piece of work for each table, and gives the results in order. All run to their end even if one fails.
+pub(crate) async fn side_by_side<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    stream::iter(work).buffered(PARALLEL_TABLES).collect::<Vec<_>>().await.into_iter().collect()
 }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use url::Url;
 
-use super::{Claim, ManifestStore, Record, Reservation, TableRef};
+use super::{Claim, ManifestStore, ReadClaim, Record, Reservation, TableRef};
 use crate::Result;
 
 type Records = BTreeMap<u64, Record>;
@@ -53,11 +53,16 @@ impl ManifestStore for MemoryStore {
     }
 
     async fn create_all(&self, claims: &[Claim]) -> Result<Reservation> {
+        self.create_checked(claims, &[]).await
+    }
+
+    async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
         let mut tables = self.tables();
-        for claim in claims {
-            let records = tables.get(claim.table.storage.url());
-            let highest = records.and_then(|records| records.keys().next_back().copied());
-            if highest >= Some(claim.record.version) || highest != claim.follows {
+        let written = claims.iter().map(|claim| (&claim.table, claim.record.version, claim.follows));
+        let read = reads.iter().map(|read| (&read.table, read.version.saturating_add(1), read.follows));
+        for (table, next, follows) in written.chain(read) {
+            let highest = tables.get(table.storage.url()).and_then(|records| records.keys().next_back().copied());
+            if highest >= Some(next) || highest != follows {
                 return Ok(Reservation::Taken);
             }
         }

@@ -3,7 +3,9 @@
 pub(crate) mod finish;
 mod memory;
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use object_store::path::Path;
@@ -12,10 +14,11 @@ use uuid::Uuid;
 
 pub use memory::MemoryStore;
 
+use crate::author::AUTHOR;
 use crate::head::{Basis, check_first_files};
 use crate::snapshot::Slot;
 use crate::storage::relative;
-use crate::{Error, Name, Result, Storage};
+use crate::{Error, Name, Result, Snapshot, Storage};
 
 /// The kind of UUID in the staging names of a commit over several tables. Every store keeps the name, and so the mark.
 const JOINT: uuid::Version = uuid::Version::Custom;
@@ -71,6 +74,14 @@ pub trait ManifestStore: Debug + Send + Sync {
         }
     }
 
+    /// Like [`Self::create_all`], for a commit that rests on other tables: in the same atomic step, each of `reads` must
+    /// still hold, or the answer is [`Reservation::Taken`]. Those tables count towards [`Self::max_tables`], and their
+    /// records do not change. The default refuses.
+    async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
+        let _ = (claims, reads);
+        Err(cannot_check_reads())
+    }
+
     /// Replaces `staged` with `placed`, the same version with its manifest in the final place. The check and the write
     /// are atomic: unless the version's record has the path of `staged`, this succeeds and does nothing. So a late call
     /// neither brings a deleted record back nor touches a new table's.
@@ -79,6 +90,10 @@ pub trait ManifestStore: Debug + Send + Sync {
     /// Removes the records of all versions up to and including `through`, lowest first, and no manifest. Once a table
     /// has no records left, a new table at the same place can start again from version 1. It need not be atomic.
     async fn delete(&self, table: &TableRef, through: u64) -> Result<()>;
+}
+
+pub(crate) fn cannot_check_reads() -> Error {
+    Error::unsupported("this catalog or manifest store cannot check what a transaction has read in another table")
 }
 
 /// Which table a store is asked about.
@@ -166,13 +181,68 @@ pub struct Claim {
     /// The table's highest record when the writer looked. If that one is gone, the claimed version's may have come and
     /// gone too, so the claim must fail.
     pub follows: Option<u64>,
+    /// What the version says of itself, for a store that keeps a log.
+    pub note: Note,
     pub(crate) basis: Option<Basis>,
+}
+
+/// Who has made a version, why and when, by its own word.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Note {
+    /// See [`CommitOptions::author`](crate::CommitOptions::author).
+    pub author: Option<String>,
+    /// See [`CommitOptions::tag`](crate::CommitOptions::tag).
+    pub message: Option<String>,
+    /// The time in its manifest.
+    pub timestamp: Option<SystemTime>,
+}
+
+impl Note {
+    pub(crate) fn of(version: &Snapshot, label: &str, properties: &BTreeMap<String, String>) -> Self {
+        Self {
+            author: properties.get(AUTHOR).cloned(),
+            message: Some(label.to_owned()).filter(|label| !label.is_empty()),
+            timestamp: version.manifest().timestamp,
+        }
+    }
+}
+
+/// A writer's condition that a table which it has only read gets no further version.
+///
+/// It holds as long as a [`Claim`] on the next version, following the same record, would be granted.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ReadClaim {
+    /// The table.
+    pub table: TableRef,
+    /// Its latest version, or 0 if there is no table. The next one must have no record.
+    pub version: u64,
+    /// See [`Claim::follows`].
+    pub follows: Option<u64>,
+    pub(crate) basis: Option<Basis>,
+}
+
+impl ReadClaim {
+    /// The condition that `version` is the latest.
+    pub fn new(table: TableRef, version: u64, follows: Option<u64>) -> Self {
+        Self { table, version, follows, basis: None }
+    }
+
+    /// Whether the newest manifest in storage is the one that was read. A store that [checks
+    /// storage](ManifestStore::checks_storage) asks this.
+    pub async fn is_latest(&self) -> Result<bool> {
+        match &self.basis {
+            Some(basis) => basis.is_newest(&self.table.storage).await,
+            None => Ok(self.table.storage.latest_version().await?.unwrap_or(0) == self.version),
+        }
+    }
 }
 
 impl Claim {
     /// A claim to `record.version`.
     pub fn new(table: TableRef, record: Record, follows: Option<u64>) -> Self {
-        Self { table, record, follows, basis: None }
+        Self { table, record, follows, note: Note::default(), basis: None }
     }
 
     /// Whether the newest manifest in storage is the one that the claimed version was built on. This is how a store

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use chrono::{DateTime, SecondsFormat};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Table;
+use crate::author::AUTHOR;
 use crate::commit_log::JOINT_TERMS;
 use crate::fragments::share_a_file;
 use crate::head::{all_slots, floor};
 use crate::snapshot::Slot;
 use crate::storage::PARALLEL_READS;
-use crate::{Error, OperationKind, Result, Snapshot, Storage, commit_log};
+use crate::{Error, OperationKind, Result, Snapshot, Storage, Subject, commit_log};
 
 /// Who made a version, when and how.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub struct HistoryEntry {
     pub timestamp: Option<SystemTime>,
     /// The program that wrote it and its version, such as `lance 15.0.0`.
     pub writer: Option<String>,
+    /// Its [author](crate::CommitOptions::author), by its own word.
+    pub author: Option<String>,
     /// What it did. `None` if its transaction cannot be read or is newer than this release.
     pub operation: Option<OperationKind>,
     /// Its transaction's id.
@@ -61,6 +65,42 @@ impl Table {
         });
         let entries = snapshots.map_ok(move |snapshot| describe(storage.clone(), snapshot));
         Ok(entries.try_buffered(PARALLEL_READS).boxed())
+    }
+
+    /// The version that was the latest at `time`, by its writers' clocks.
+    pub async fn checkout_at(&self, time: SystemTime) -> Result<Snapshot> {
+        let found = self.last_version_where(self.latest().await?, |version| version.is_as_old_as(time));
+        let at = format!("of {} at {}", self.storage(), rfc3339(time));
+        found.await?.ok_or_else(|| Error::not_found(Subject::Version, format!("{at} (the table was created later)")))
+    }
+
+    /// The last version up to `highest` that passes `is_early`, which all versions do up to some point and none after
+    /// it. `None` if that point is before the first. It is an error if cleanup has removed the versions that would tell.
+    pub async fn last_version_where(
+        &self,
+        highest: Snapshot,
+        is_early: impl Fn(&Snapshot) -> bool,
+    ) -> Result<Option<Snapshot>> {
+        if is_early(&highest) {
+            return Ok(Some(highest));
+        }
+        let mut versions = self.versions().await?;
+        versions.retain(|version| *version < highest.version());
+        let (mut unknown, mut last_early, mut first_late) = (versions.as_slice(), None, highest);
+        while let (before, [version, after @ ..]) = unknown.split_at(unknown.len() / 2) {
+            match self.checkout(*version).await {
+                Ok(version) if is_early(&version) => (last_early, unknown) = (Some(version), after),
+                Ok(version) => (first_late, unknown) = (version, before),
+                Err(error) if error.is_not_found(Subject::Version) => unknown = after,
+                Err(error) => return Err(error),
+            }
+        }
+        if last_early.as_ref().map_or(0, Snapshot::version) + 1 == first_late.version() {
+            return Ok(last_early);
+        }
+        let (version, since) = (first_late.version(), first_late.manifest().timestamp.map(rfc3339).unwrap_or_default());
+        let cause = format!("cleanup has removed it: the history goes on with version {version}, of {since}");
+        Err(Error::not_found(Subject::Version, format!("of {} at that time ({cause})", self.storage())))
     }
 
     /// Fails if the manifests are known to be of two tables, as when one was copied over another. Reads them all.
@@ -102,6 +142,12 @@ impl Table {
     }
 }
 
+pub(crate) fn rfc3339(time: SystemTime) -> String {
+    let micros = time.duration_since(SystemTime::UNIX_EPOCH).ok().and_then(|since| since.as_micros().try_into().ok());
+    let time = micros.and_then(DateTime::from_timestamp_micros);
+    time.map_or_else(|| "a time out of range".into(), |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
+}
+
 /// Whether the very next version has done to the first fragment of `earlier` what its operation cannot do.
 async fn lost_first_fragment(storage: &Storage, earlier: &Snapshot, later: &Snapshot) -> Result<bool> {
     use OperationKind::{Append, CreateIndex, Delete, ReserveFragments, Rewrite, UpdateConfig};
@@ -137,12 +183,13 @@ async fn describe(storage: Storage, snapshot: Snapshot) -> Result<HistoryEntry> 
         version: manifest.version,
         timestamp: manifest.timestamp,
         writer: manifest.writer.as_ref().map(|writer| format!("{} {}", writer.library, writer.version)),
+        author: record.as_ref().and_then(|record| record.transaction_properties.get(AUTHOR).cloned()),
         operation: record.as_ref().and_then(OperationKind::of),
         transaction_id: manifest.transaction_id().map(str::to_owned),
         read_version: record.as_ref().map(|record| record.read_version),
         tag: record.as_ref().map(|record| record.tag.clone()).filter(|tag| !tag.is_empty()),
         properties: properties
-            .filter(|(key, _)| *key != JOINT_TERMS)
+            .filter(|(key, _)| ![JOINT_TERMS, AUTHOR].contains(&key.as_str()))
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect(),
     })

@@ -30,6 +30,7 @@ pub struct Table {
     handler: Arc<dyn CommitHandler>,
     retry_policy: RetryPolicy,
     strict: bool,
+    pub(crate) author: Option<Arc<str>>,
     pub(crate) files: Arc<dyn TableFiles>,
     /// Whether the job that has this handle has asked the other writers to wait.
     pub(crate) has_turn: bool,
@@ -46,6 +47,7 @@ impl Table {
             handler: Arc::new(ConditionalPut),
             retry_policy: RetryPolicy::default(),
             strict: false,
+            author: None,
             files: Arc::new(BitmapFiles),
             has_turn: false,
             heads: Arc::default(),
@@ -68,6 +70,11 @@ impl Table {
     /// Reads the head after every commit, even if the table's config has [`SKIP_CHECK_AFTER_PUT`].
     pub fn with_strict_guard(self, strict: bool) -> Self {
         Self { strict, ..self }
+    }
+
+    /// Sets the [author](crate::CommitOptions::author) of the commits that name none.
+    pub fn with_author(self, author: Option<&str>) -> Self {
+        Self { author: author.map(Into::into), ..self }
     }
 
     /// Lets the handle finish another client's transaction when that takes reading rows.

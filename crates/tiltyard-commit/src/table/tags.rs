@@ -48,24 +48,32 @@ struct Lineage {
 impl Table {
     /// Gives `version` a name of letters, digits, `.`, `-` and `_`. An existing tag is not moved.
     pub async fn create_tag(&self, name: &str, version: u64) -> Result<()> {
-        let (storage, path) = (self.storage(), tag_path(self.storage(), name)?);
-        let taken = || Error::already_exists(Subject::Tag, format_args!("{name:?}"));
+        Tag::check_name(name, MAX_NAME_BYTES)?;
         self.admit(Intent::Maintain).await?;
         // Some disks fold case, and some stores ignore the condition of a write.
         if self.tags().await?.iter().any(|tag| tag.name.eq_ignore_ascii_case(name)) {
-            return Err(taken());
+            return Err(taken(name));
         }
         let (snapshot, pin) = retention::pin(self, version).await?;
+        let written = self.write_tag(name, &snapshot).await;
+        // A write that timed out may still arrive.
+        if written.as_ref().err().is_none_or(Error::is_refusal) {
+            self.storage().discard(&[pin]).await;
+        }
+        written
+    }
+
+    /// The version must be pinned.
+    pub(crate) async fn write_tag(&self, name: &str, snapshot: &Snapshot) -> Result<()> {
+        let (storage, version) = (self.storage(), snapshot.version());
         let now = DateTime::<Utc>::from(storage.env().clock().now()).to_rfc3339_opts(SecondsFormat::Nanos, true);
         let contents = serde_json::json!({
             "branch": null, "version": version, "manifestSize": snapshot.size(), "createdAt": now, "updatedAt": now,
         });
-        let written = storage.fill(&path, &contents.to_string().into()).await;
-        // A write that timed out may still arrive.
-        if written.as_ref().err().is_none_or(Error::is_refusal) {
-            storage.discard(&[pin]).await;
+        match storage.fill(&tag_path(storage, name)?, &contents.to_string().into()).await {
+            Err(Error::AlreadyExists { .. }) => Err(taken(name)),
+            written => written.map(drop),
         }
-        written.map(drop).map_err(|error| if matches!(error, Error::AlreadyExists { .. }) { taken() } else { error })
     }
 
     /// All tags, in the order of their names.
@@ -124,16 +132,28 @@ pub(crate) async fn is_spared(table: &Storage, version: u64) -> Result<bool> {
     Ok(referenced_versions(table).await?.contains(&version))
 }
 
-fn tag_path(table: &Storage, name: &str) -> Result<Path> {
-    let valid = (1..=MAX_NAME_BYTES).contains(&name.len())
-        && name.chars().all(|character| character.is_alphanumeric() || matches!(character, '.' | '-' | '_'))
-        && !(name.starts_with('.') || name.ends_with('.') || name.contains("..") || name.ends_with(".lock"));
-    if !valid {
-        return Err(Error::invalid_input(format!(
-            "bad tag name {name:?}: use 1 to {MAX_NAME_BYTES} letters, digits, '.', '-' and '_', with no dot at either \
+fn taken(name: &str) -> Error {
+    Error::already_exists(Subject::Tag, format_args!("{name:?}"))
+}
+
+impl Tag {
+    /// Fails unless `name` can be a tag's, and has no more than `max_bytes`.
+    pub fn check_name(name: &str, max_bytes: usize) -> Result<()> {
+        let valid = (1..=max_bytes).contains(&name.len())
+            && name.chars().all(|character| character.is_alphanumeric() || matches!(character, '.' | '-' | '_'))
+            && !(name.starts_with('.') || name.ends_with('.') || name.contains("..") || name.ends_with(".lock"));
+        if !valid {
+            return Err(Error::invalid_input(format!(
+                "bad tag name {name:?}: use 1 to {max_bytes} letters, digits, '.', '-' and '_', with no dot at either \
              end, no \"..\" and no \".lock\" ending"
-        )));
+            )));
+        }
+        Ok(())
     }
+}
+
+fn tag_path(table: &Storage, name: &str) -> Result<Path> {
+    Tag::check_name(name, MAX_NAME_BYTES)?;
     // Lance escapes letters outside ASCII in the file's name, as joining does.
     Ok(table.join([REFS_DIR, TAGS, &format!("{name}.json")]))
 }

@@ -11,6 +11,7 @@ use futures::future::try_join_all;
 
 use crate::commit_log::{self, LogEntry};
 use crate::snapshot::Slot;
+use crate::storage::side_by_side;
 use crate::{Error, Result, Snapshot, Subject, Table};
 
 /// Versions of `tables`, in that order, that have every commit over several of them wholly or not at all, and every
@@ -29,8 +30,8 @@ pub async fn snapshot_together(tables: &[Table]) -> Result<Vec<Snapshot>> {
 }
 
 /// `None` if cleanup removed a version that was needed, or another program's commit may be split.
-async fn try_once(tables: &[Table]) -> Result<Option<Vec<Snapshot>>> {
-    let heads = || try_join_all(tables.iter().map(Table::latest));
+pub(crate) async fn try_once(tables: &[Table]) -> Result<Option<Vec<Snapshot>>> {
+    let heads = || side_by_side(tables.iter().map(Table::latest).collect());
     let versions = |heads: &[Snapshot]| heads.iter().map(Snapshot::version).collect::<Vec<_>>();
     let first = heads().await?;
     if tables.len() == 1 {

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use object_store::path::Path;
 pub use table_files::{BitmapFiles, KeyCheck, TableFiles};
+use tiltyard_format::Manifest;
 use uuid::Uuid;
 
 use self::operation::Operation;
@@ -40,6 +41,8 @@ pub struct Transaction {
     /// The displaced commit that this one finishes.
     pub(crate) finishes: Option<Uuid>,
     pub(crate) intent: Intent,
+    /// The contents of another table, whose files have been copied. They take the place of what the operation leaves.
+    pub(crate) copy_of: Option<Arc<Manifest>>,
 }
 
 impl Transaction {
@@ -56,6 +59,7 @@ impl Transaction {
             unique: Vec::new(),
             finishes: None,
             intent: Intent::Commit,
+            copy_of: None,
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tiltyard_commit::{Error, Name, Properties, Result, Snapshot, Subject};
 
+use super::page::{Entry, Page};
 use super::pending::Pending;
 use super::request::Located;
 use super::{ManifestTable, READER_FLAGS, Request, WRITER_FLAGS, vacancy};
@@ -15,6 +16,13 @@ use crate::side_by_side;
 
 /// For how many commits a record is left to its own writer, who retires it for free.
 const GRACE_VERSIONS: u64 = 16;
+
+/// A request, and whom the log puts it down to.
+#[derive(Debug)]
+pub(super) struct Signed {
+    pub(super) request: Request,
+    pub(super) author: Option<String>,
+}
 
 /// Holds for exactly the version after the head that it was made on.
 #[derive(Debug)]
@@ -28,10 +36,10 @@ pub(super) struct Decision {
 }
 
 impl ManifestTable {
-    pub(super) async fn decide(&self, requests: &[Request], head: Option<&Snapshot>) -> Result<Decision> {
+    pub(super) async fn decide(&self, requests: &[Signed], head: Option<&Snapshot>) -> Result<Decision> {
         self.check_flags(head, READER_FLAGS).and(self.check_flags(head, WRITER_FLAGS))?;
         let names = self.names(head).await?;
-        let checks = side_by_side(requests.iter().map(|request| self.check(request, head, &names)).collect());
+        let checks = side_by_side(requests.iter().map(|signed| self.check(&signed.request, head, &names)).collect());
         let (checks, (), confirmed) =
             futures::join!(checks, self.settle_older_than(head, GRACE_VERSIONS), self.spent_marks(head, &names));
 
@@ -41,20 +49,38 @@ impl ManifestTable {
         let mut decision = Decision { answers: Vec::new(), edit: RowEdit::default(), names, entries };
         // What storage said of a table no longer holds once a request before has changed that table.
         let mut changed = BTreeSet::new();
-        for (request, check) in requests.iter().zip(checks) {
-            let locations = request.locations();
+        let mut page = Page::after(head, self.env.clock().now());
+        for (Signed { request, author }, check) in requests.iter().zip(checks) {
+            let (locations, entry) = (request.locations(), Entry::of(request, author.clone(), &decision.names));
             let answer = match check {
                 Ok(true) if locations.iter().any(|location| changed.contains(location)) => Ok(false),
+                Ok(true) if request.reads().iter().any(|read| changed.contains(&*read.location)) => Ok(false),
                 Ok(true) => decision.grant(request, head),
                 other => other,
             };
             if matches!(answer, Ok(true)) {
                 changed.extend(locations);
+                page.add(entry);
             }
             decision.answers.push(answer);
         }
+        if self.keeps_log() {
+            decision.entries.extend([page.into_metadata()]);
+        }
         Ok(decision)
     }
+}
+
+/// The metadata keys under this hold the ids of the tags' files.
+pub(crate) const TAG_PREFIX: &str = "tiltyard.tag.";
+
+fn tag_key(name: &str) -> String {
+    format!("{TAG_PREFIX}{name}")
+}
+
+pub(crate) fn tag_id<'a>(head: Option<&'a Snapshot>, name: &str) -> Result<&'a str> {
+    let id = head.and_then(|head| head.manifest().table_metadata.get(&tag_key(name)));
+    id.map(String::as_str).ok_or_else(|| Error::not_found(Subject::Tag, format_args!("{name:?} of the catalog")))
 }
 
 impl Decision {
@@ -65,7 +91,7 @@ impl Decision {
     /// Changes nothing unless it returns `true`.
     fn grant(&mut self, request: &Request, head: Option<&Snapshot>) -> Result<bool> {
         match request {
-            Request::Record(claims) => {
+            Request::Record(claims, _) => {
                 self.enrol_all(claims)?;
                 let decided_in = head.map_or(0, Snapshot::version) + 1;
                 for Located { claim, location } in claims {
@@ -128,6 +154,20 @@ impl Decision {
             Request::EndMove { folders, vacant } => {
                 vacant.iter().for_each(|location| self.remove_owner(location));
                 self.entries.extend(folders.fences().map(|(key, _)| (key, None)));
+            }
+            Request::AddTag { name, id } => {
+                let (key, stored) =
+                    (tag_key(name), head.into_iter().flat_map(|head| head.manifest().table_metadata.keys()));
+                if stored.chain(self.entries.keys()).any(|other| other.eq_ignore_ascii_case(&key)) {
+                    return Err(Error::already_exists(Subject::Tag, format_args!("{name:?}")));
+                }
+                self.entries.insert(key, Some(id.clone()));
+            }
+            Request::RemoveTag { name, id } => {
+                if tag_id(head, name)? != id || self.entries.contains_key(&tag_key(name)) {
+                    return Ok(false);
+                }
+                self.entries.insert(tag_key(name), None);
             }
         }
         Ok(true)

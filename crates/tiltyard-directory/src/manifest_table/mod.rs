@@ -2,6 +2,7 @@
 
 mod decision;
 mod moves;
+mod page;
 mod pending;
 mod request;
 mod rounds;
@@ -17,7 +18,9 @@ use std::time::Duration;
 use tiltyard_commit::{Env, Error, ManifestStore, Result, Snapshot, Storage, Subject, Table};
 use tokio::sync::OnceCell;
 
+pub(crate) use self::decision::{TAG_PREFIX, tag_id};
 pub(crate) use self::moves::Move;
+pub(crate) use self::page::{Decided, time_of};
 pub(crate) use self::request::Request;
 use self::rounds::Queue;
 pub(crate) use self::vacancy::is_unconfirmed;
@@ -46,7 +49,9 @@ pub(crate) struct ManifestTable {
 }
 
 pub(crate) struct Shared {
-    table: Table,
+    pub(crate) table: Table,
+    /// Of the changes to names.
+    author: Option<String>,
     pub(crate) places: Places,
     pub(crate) codec: Arc<dyn RowCodec>,
     /// The store that decides the tables' versions, if `__manifest` does not.
@@ -69,9 +74,11 @@ impl ManifestTable {
         table: Table,
         codec: Arc<dyn RowCodec>,
         commit_point: Option<Arc<dyn ManifestStore>>,
+        author: Option<String>,
     ) -> Self {
         let shared = Shared {
             table,
+            author,
             places,
             codec,
             commit_point,
@@ -89,6 +96,11 @@ impl ManifestTable {
     /// The same, with the deadline of the caller whose table this is.
     pub(crate) fn on_behalf_of(&self, caller: &Storage) -> Self {
         Self { env: self.env.clone().with_time_limit(caller.env().time_left()), shared: self.shared.clone() }
+    }
+
+    /// Whether every commit of its tables passes through `__manifest`.
+    pub(crate) fn keeps_log(&self) -> bool {
+        self.commit_point.is_none()
     }
 
     /// The names as they are now.
@@ -124,7 +136,7 @@ impl ManifestTable {
     }
 
     /// The head, from a read that began after this call did.
-    async fn head(&self) -> Result<Head> {
+    pub(crate) async fn head(&self) -> Result<Head> {
         let too_early = self.reads_begun.load(Ordering::SeqCst);
         let mut last = self.last_read.lock().await;
         if last.0 <= too_early {
@@ -160,13 +172,18 @@ impl ManifestTable {
         if let Some((_, names)) = known.iter().find(|(version, _)| have_same_names(version, head)) {
             return Ok(names.clone());
         }
-        let mut names = Names::new(spelling(head));
-        for mut row in self.codec.read(&self.table, head).await? {
+        let names = Arc::new(self.names_in(head).await?);
+        keep(&mut known, head.clone(), names.clone());
+        Ok(names)
+    }
+
+    /// The names in any version.
+    pub(crate) async fn names_in(&self, version: &Snapshot) -> Result<Names> {
+        let mut names = Names::new(spelling(version));
+        for mut row in self.codec.read(&self.table, version).await? {
             row.location = row.location.map(|place| self.places.respell(place));
             names.insert(row);
         }
-        let names = Arc::new(names);
-        keep(&mut known, head.clone(), names.clone());
         Ok(names)
     }
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tiltyard_commit::{
-    Claim, Error, ManifestStore, Record, Reservation, Result, Snapshot, Storage, StoreHandler, Table, TableRef,
-    format::names,
+    Claim, Error, ManifestStore, ReadClaim, Record, Reservation, Result, Snapshot, Storage, StoreHandler, Table,
+    TableRef, format::names,
 };
 
 use super::{ManifestTable, Request};
@@ -27,7 +27,7 @@ pub(super) struct Pending<'a> {
     naming: tiltyard_format::Naming,
     staged: &'a str,
     size: Option<u64>,
-    decided_in: u64,
+    pub(super) decided_in: u64,
 }
 
 impl<'a> Pending<'a> {
@@ -104,11 +104,10 @@ impl ManifestTable {
         Ok(())
     }
 
-    /// Whether the record stands in the way of `claim`. One of a commit over several tables is finished first, since
+    /// Whether the record stands in the way of `version`. One of a commit over several tables is finished first, since
     /// its slot may hold the manifest of a writer that went around the catalog.
-    pub(super) async fn holds_up(&self, pending: &Pending<'_>, claim: &Claim) -> Result<bool> {
-        let table = &claim.table.storage;
-        if pending.version >= claim.record.version {
+    pub(super) async fn holds_up(&self, pending: &Pending<'_>, table: &Storage, version: u64) -> Result<bool> {
+        if pending.version >= version {
             return Ok(self.live(table, pending).await?.is_some());
         }
         if pending.record(table)?.is_joint() {
@@ -163,8 +162,13 @@ impl ManifestStore for ManifestTable {
     }
 
     async fn create_all(&self, claims: &[Claim]) -> Result<Reservation> {
+        self.create_checked(claims, &[]).await
+    }
+
+    async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
         let Some(first) = claims.first() else { return Ok(Reservation::Reserved) };
-        let granted = self.on_behalf_of(&first.table.storage).submit(Request::Record(self.locate(claims)?)).await?;
+        let request = Request::Record(self.locate(claims)?, self.locate_reads(reads)?);
+        let granted = self.on_behalf_of(&first.table.storage).submit(request).await?;
         Ok(if granted { Reservation::Reserved } else { Reservation::Taken })
     }
 

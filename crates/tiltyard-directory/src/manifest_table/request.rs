@@ -1,6 +1,6 @@
 //! What callers ask of `__manifest`, and what storage has to say about it.
 
-use tiltyard_commit::{Claim, Error, Name, Properties, Result, Snapshot, Subject, Table};
+use tiltyard_commit::{Claim, Conflict, Error, Name, Properties, ReadClaim, Result, Snapshot, Subject, Table};
 
 use super::pending::Pending;
 use super::{ManifestTable, Move};
@@ -12,8 +12,8 @@ use crate::side_by_side;
 /// sender has to look again.
 #[derive(Debug)]
 pub(crate) enum Request {
-    /// Decides the versions, and gives a row to each table that lacks one.
-    Record(Vec<Located>),
+    /// Decides the versions, and gives a row to each table that lacks one, if the reads hold.
+    Record(Vec<Located>, Vec<Located<ReadClaim>>),
     /// Only gives the rows, ahead of a commit that another store decides.
     Enrol(Vec<Located>),
     Forget {
@@ -58,12 +58,21 @@ pub(crate) enum Request {
         folders: Move,
         vacant: Vec<String>,
     },
+    /// Makes `name` stand for the file of this id.
+    AddTag {
+        name: String,
+        id: String,
+    },
+    RemoveTag {
+        name: String,
+        id: String,
+    },
 }
 
 /// A claim, and its table's location.
 #[derive(Debug)]
-pub(crate) struct Located {
-    pub(super) claim: Claim,
+pub(crate) struct Located<C = Claim> {
+    pub(super) claim: C,
     pub(super) location: String,
 }
 
@@ -77,25 +86,34 @@ impl Located {
 }
 
 impl Request {
-    /// The tables that it is about.
+    /// The tables that it changes.
     pub(super) fn locations(&self) -> Vec<&str> {
         match self {
-            Self::Record(claims) | Self::Enrol(claims) => claims.iter().map(|one| &*one.location).collect(),
+            Self::Record(claims, _) | Self::Enrol(claims) => claims.iter().map(|one| &*one.location).collect(),
             Self::Forget { location, .. }
             | Self::AddTable { location, .. }
             | Self::RenameTable { location, .. }
             | Self::RemoveTable { location, .. }
             | Self::Release { location } => vec![location],
             Self::BeginMove { folders, .. } | Self::EndMove { folders, .. } => vec![&folders.source, &folders.target],
-            Self::AddNamespace { .. } | Self::RemoveNamespace { .. } => Vec::new(),
+            Self::AddNamespace { .. } | Self::RemoveNamespace { .. } | Self::AddTag { .. } | Self::RemoveTag { .. } => {
+                Vec::new()
+            }
         }
+    }
+
+    /// The tables that must stay as they are.
+    pub(super) fn reads(&self) -> &[Located<ReadClaim>] {
+        if let Self::Record(_, reads) = self { reads } else { &[] }
     }
 
     /// Whether granting it may change rows.
     pub(crate) fn edits_rows(&self, names: &Names) -> bool {
         match self {
-            Self::Record(claims) | Self::Enrol(claims) => claims.iter().any(|one| names.owner(&one.location).is_none()),
-            Self::Forget { .. } => false,
+            Self::Record(claims, _) | Self::Enrol(claims) => {
+                claims.iter().any(|one| names.owner(&one.location).is_none())
+            }
+            Self::Forget { .. } | Self::AddTag { .. } | Self::RemoveTag { .. } => false,
             _ => true,
         }
     }
@@ -106,6 +124,13 @@ impl ManifestTable {
         let locate =
             |claim: &Claim| Ok(Located { location: self.places.location(&claim.table.storage)?, claim: claim.clone() });
         claims.iter().map(locate).collect()
+    }
+
+    pub(super) fn locate_reads(&self, reads: &[ReadClaim]) -> Result<Vec<Located<ReadClaim>>> {
+        let locate = |read: &ReadClaim| {
+            Ok(Located { location: self.places.location(&read.table.storage)?, claim: read.clone() })
+        };
+        reads.iter().map(locate).collect()
     }
 
     /// Whether the tables allow `request` on top of `head`. They are asked after `head` was read: whatever it no longer
@@ -121,13 +146,15 @@ impl ManifestTable {
             return Err(replaced);
         }
         match request {
-            Request::Record(claims) | Request::Enrol(claims) => {
-                let decides = matches!(request, Request::Record(_));
+            Request::Record(claims, _) | Request::Enrol(claims) => {
+                let decides = matches!(request, Request::Record(..));
                 let checks = claims.iter().map(|one| async move {
                     let is_free = async { Ok(!decides || self.is_free(one, head).await?) };
                     futures::try_join!(self.prepare_row(one, names), is_free).map(|((), is_free)| is_free)
                 });
-                side_by_side(checks.collect()).await.into_iter().try_fold(true, |all, one| Ok(one? && all))
+                let reads = request.reads().iter().map(|read| self.still_holds(read, head, names));
+                let (checks, reads) = futures::join!(side_by_side(checks.collect()), side_by_side(reads.collect()));
+                checks.into_iter().chain(reads).try_fold(true, |all, one| Ok(one? && all))
             }
             Request::RenameTable { location, .. } if names.owner(location).is_none() => {
                 Ok(!folder::is_hidden(&self.places.open(location)?).await?)
@@ -156,11 +183,27 @@ impl ManifestTable {
 
     async fn is_free(&self, Located { claim, location }: &Located, head: Option<&Snapshot>) -> Result<bool> {
         if let Some(pending) = Pending::of(head, location)?
-            && self.holds_up(&pending, claim).await?
+            && self.holds_up(&pending, &claim.table.storage, claim.record.version).await?
         {
             return Ok(false);
         }
         claim.is_next().await
+    }
+
+    async fn still_holds(&self, read: &Located<ReadClaim>, head: Option<&Snapshot>, names: &Names) -> Result<bool> {
+        let Located { claim: read, location } = read;
+        Move::check_none(head, names, location)?;
+        if let Some(name) = read.table.name.as_ref().filter(|_| read.version == 0)
+            && names.table(name)?.is_some_and(|row| row.location.as_ref() != Some(location))
+        {
+            return Err(Conflict::of_reads(name, 1));
+        }
+        if let Some(pending) = Pending::of(head, location)?
+            && self.holds_up(&pending, &read.table.storage, read.version.saturating_add(1)).await?
+        {
+            return Ok(false);
+        }
+        read.is_latest().await
     }
 
     async fn prepare_row(&self, one: &Located, names: &Names) -> Result<()> {

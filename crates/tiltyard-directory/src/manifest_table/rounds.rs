@@ -14,7 +14,7 @@ use tiltyard_commit::{
     Transaction,
 };
 
-use super::decision::Decision;
+use super::decision::{Decision, Signed};
 use super::{Head, ManifestTable, Request, have_same_names, keep};
 use crate::lock;
 use crate::names::Names;
@@ -33,7 +33,7 @@ pub(super) struct Queue {
 }
 
 struct Waiter {
-    request: Request,
+    request: Signed,
     /// Has the caller's deadline.
     env: Env,
     reply: oneshot::Sender<Answer>,
@@ -68,6 +68,9 @@ impl ManifestTable {
         // Other callers may lead the round ahead and our own, and then their progress is not seen here.
         tiltyard_commit::Heartbeat::current().allow(self.table.retry_policy().deadline());
         let (reply, mut receiver) = oneshot::channel();
+        let claimed = if let Request::Record(claims, _) = &request { claims.first() } else { None };
+        let claimed = claimed.map_or_else(|| self.author.clone(), |first| first.claim.note.author.clone());
+        let request = Signed { author: tiltyard_commit::authenticated_author().or(claimed), request };
         lock(&self.queue.waiting).push(Waiter { request, env: self.env.clone(), reply });
         loop {
             match select(&mut receiver, pin!(self.queue.lead.lock())).await {
@@ -115,7 +118,7 @@ impl ManifestTable {
         }
     }
 
-    async fn commit(&self, requests: Arc<[Request]>, time_left: Duration) -> Result<Vec<Answer>> {
+    async fn commit(&self, requests: Arc<[Signed]>, time_left: Duration) -> Result<Vec<Answer>> {
         let (guess, was_in_doubt) = (self.guess(), self.queue.in_doubt.swap(true, Ordering::SeqCst));
         let guessed = self.names(guess.as_ref()).await;
         let (edit, last) = Default::default();
@@ -154,7 +157,7 @@ impl ManifestTable {
 #[derive(Clone, Debug)]
 struct Round {
     manifest: ManifestTable,
-    requests: Arc<[Request]>,
+    requests: Arc<[Signed]>,
     was_in_doubt: bool,
     stagings: u32,
     edit: RowEdit,
@@ -166,7 +169,7 @@ type Decided = (Head, Arc<Decision>);
 
 impl Round {
     fn edits_rows(&self, names: &Names) -> bool {
-        self.requests.iter().any(|request| request.edits_rows(names))
+        self.requests.iter().any(|signed| signed.request.edits_rows(names))
     }
 
     fn decision_so_far(&self) -> Option<Arc<Decision>> {

@@ -11,8 +11,11 @@ from ._options import Options, Terms
 from ._paths import doctor, drop, verify, write
 from ._paths import open as open
 from ._reports import (
+    CatalogCommit,
+    CatalogTag,
     CleanupReport,
     Compacted,
+    Copied,
     Diagnosis,
     Fragments,
     HistoryEntry,
@@ -21,9 +24,12 @@ from ._reports import (
     IndexSegment,
     Outcome,
     Problem,
+    Restored,
+    RowCounts,
     Verification,
 )
 from ._scan import Scan
+from ._serializable import OpenTransaction, TransactionTable
 from ._snapshot import Snapshot
 from ._table import GroupWriter, Table
 from ._transaction import Transaction
@@ -53,12 +59,15 @@ __version__: str = _native.VERSION
 __all__ = [
     "AlreadyExistsError",
     "Catalog",
+    "CatalogCommit",
+    "CatalogTag",
     "Claim",
     "CleanupReport",
     "CommitLock",
     "Compacted",
     "ConflictError",
     "ContendedError",
+    "Copied",
     "CorruptError",
     "DeniedError",
     "Diagnosis",
@@ -73,18 +82,22 @@ __all__ = [
     "InvalidInputError",
     "ManifestStore",
     "NotFoundError",
+    "OpenTransaction",
     "Options",
     "Outcome",
     "OutcomeUnknownError",
     "PartiallyAppliedError",
     "Problem",
     "Record",
+    "Restored",
+    "RowCounts",
     "Scan",
     "Snapshot",
     "StorageError",
     "Table",
     "Terms",
     "Transaction",
+    "TransactionTable",
     "UnavailableError",
     "UnsupportedError",
     "Verification",

@@ -1,18 +1,37 @@
 """Catalogs of named tables."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Unpack
 
 from . import _changes, _native
-from ._options import Connection, Location, Options, PerProcess, Terms, absolute, encode
+from ._changes import Names
+from ._options import (
+    Connection,
+    Description,
+    Location,
+    Options,
+    PerProcess,
+    T,
+    Terms,
+    TransactionTerms,
+    Version,
+    absolute,
+    encode,
+    moment,
+    version_or_moment,
+)
 from ._paths import Mode, write_to
-from ._reports import Verification
+from ._reports import CatalogCommit, CatalogTag, Copied, Restored, Verification
 from ._rows import Rows
+from ._serializable import OpenTransaction, run
 from ._snapshot import Snapshot
 from ._table import Table
 from ._transaction import Transaction
+from .errors import InvalidInputError, UnsupportedError
 
 if TYPE_CHECKING:
     from lancedb import DBConnection
@@ -45,9 +64,17 @@ class Catalog:
     def _native(self) -> _native.Catalog:
         return self._catalog.get(lambda: self._connection.native().catalog(self._connection.location, self._warehouse))
 
-    def table(self, name: str, version: int | str | None = None) -> Table:
-        """Opens a table's latest version, or one given by number or by tag."""
-        return Table(_Named(self, name), self._native().place(name, False).open(version))
+    def exists(self) -> bool:
+        """Whether there is a catalog at its place, as opposed to one that its first change will make."""
+        return self._native().exists()
+
+    def table(self, name: str, version: Version = None) -> Table:
+        """Opens a table's latest version, or one given by number, by a tag of its own, or by time."""
+        if isinstance(version, datetime):
+            # By the catalog's log, so that two tables agree. Where there is none, by the table's own.
+            with contextlib.suppress(UnsupportedError):
+                return self.snapshot([name], at=version)[name]
+        return Table(_Named(self, name), self._native().place(name, False).open(version_or_moment(version)))
 
     def write(
         self,
@@ -66,28 +93,72 @@ class Catalog:
         """Creates a table from rows or a schema, or raises `AlreadyExistsError`."""
         return self.write(name, rows, "create", **terms)
 
-    def transaction(
-        self,
-        *,
-        key: str | None = None,
-        sequence: tuple[str, int] | None = None,
-        message: str | None = None,
-        properties: Mapping[str, str] | None = None,
-        redo: bool = True,
-    ) -> Transaction:
+    def transaction(self, *, redo: bool = True, **terms: Unpack[TransactionTerms]) -> Transaction:
         """Starts one atomic commit over any number of tables, for a `with` block.
 
-        After a conflict its changes are worked out again on the latest versions. Pass `redo=False` if you have computed
-        them from rows that you read.
+        After a conflict its changes are worked out again on the latest versions. If you compute them from rows that
+        you read, use `run`, or the tables of a snapshot.
         """
-        terms = encode({"key": key, "sequence": sequence, "message": message, "properties": properties})
-        return Transaction(self, self._native().transaction(terms, redo))
+        return Transaction(self, self._native().transaction(encode(terms), redo))
 
-    def snapshot(self, names: str | Iterable[str] | None = None) -> Snapshot:
-        """The tables, by default all, at versions that hold each transaction wholly or not at all."""
-        chosen = self._all_tables("") if names is None else _changes.names(names)
-        opened = zip(chosen, self._native().snapshot(chosen), strict=True)
-        return Snapshot(self, {name: Table(_Named(self, name), table) for name, table in opened})
+    def run(self, function: Callable[[OpenTransaction], T], **terms: Unpack[TransactionTerms]) -> T | None:
+        """Runs `function` as one serializable transaction, and returns what it returns.
+
+        It reads one state of all tables, with its own changes on top, and those commit together if what it has read
+        still holds. Otherwise it is run again from the start, so it should have no other effects. If it raises, nothing
+        is committed. If an earlier transaction had the `key` or `sequence`, the result is `None`.
+        """
+        return run(self._native().run, lambda transaction: function(OpenTransaction(self, transaction)), terms)
+
+    def snapshot(self, names: Names | None = None, *, tag: str | None = None, at: datetime | None = None) -> Snapshot:
+        """The tables, by default all, at versions that hold each transaction wholly or not at all.
+
+        They are the latest, or those of a catalog `tag`, or those `at` a time.
+        """
+        if (tag, at) == (None, None) or names is not None and not (names := _changes.names(names)):
+            chosen = self._all_tables("") if names is None else _changes.names(names)
+            opened = zip(chosen, self._native().snapshot(chosen), strict=True)
+            return Snapshot(self, {name: Table(_Named(self, name), table) for name, table in opened})
+        found = self._native().snapshot_at(_past(tag, at), names or [])
+        keys = names or [then for then, _, _ in found]
+        tables = [Table(_Named(self, now), table) for _, now, table in found]
+        return Snapshot(self, dict(zip(keys, tables, strict=True)))
+
+    def log(self, limit: int | None = None) -> list[CatalogCommit]:
+        """The commits that went through the catalog and the changes to its names, newest first."""
+        return [CatalogCommit._of(entry) for entry in json.loads(self._native().log(limit))]
+
+    def create_tag(self, name: str) -> CatalogTag:
+        """Names the present state of all tables, and keeps it from cleanup."""
+        return CatalogTag._of(json.loads(self._native().create_tag(name)))
+
+    def tags(self) -> dict[str, CatalogTag]:
+        return {tag["name"]: CatalogTag._of(tag) for tag in json.loads(self._native().tags())}
+
+    def delete_tag(self, name: str) -> None:
+        self._native().delete_tag(name)
+
+    def restore(
+        self,
+        names: Names | None = None,
+        *,
+        tag: str | None = None,
+        at: datetime | None = None,
+        **description: Unpack[Description],
+    ) -> dict[str, Restored]:
+        """Gives the tables, by default all, the contents that they had at a `tag` or `at` a time, in one commit.
+
+        Names stay as they are, and tables that were created since are left alone.
+        """
+        reports = json.loads(self._native().restore(_past(tag, at), _some(names), encode(description)))
+        return {report["table"]: Restored(**report) for report in reports}
+
+    def copy_to(
+        self, destination: "Catalog | Location", names: Names | None = None, **description: Unpack[Description]
+    ) -> Copied:
+        """Copies one state of the tables, by default all, to where it stands alone. Again, it copies what is new."""
+        other = destination if isinstance(destination, Catalog) else connect(destination)
+        return Copied(**json.loads(self._native().copy_to(other._native(), _some(names), encode(description))))
 
     def lancedb(self, **arguments: Any) -> "DBConnection":
         """A stock LanceDB connection whose commits go through this catalog. It takes LanceDB's own arguments."""
@@ -138,6 +209,22 @@ class Catalog:
 
     def __repr__(self) -> str:
         return f"<tiltyard.Catalog {self._connection.location}>"
+
+
+def _past(tag: str | None, at: datetime | None) -> str | tuple[int]:
+    if isinstance(at, datetime) and tag is None:
+        return moment(at)
+    if tag is None or at is not None:
+        raise InvalidInputError("give either a tag, or a datetime as `at`")
+    return tag
+
+
+def _some(names: Names | None) -> list[str]:
+    """No names stand for all tables, which an empty list must not."""
+    chosen = [] if names is None else _changes.names(names)
+    if names is not None and not chosen:
+        raise InvalidInputError("the list of tables is empty: leave it out for all")
+    return chosen
 
 
 @dataclass(frozen=True)

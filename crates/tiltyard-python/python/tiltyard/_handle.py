@@ -34,7 +34,7 @@ class Handle:
         return self._open[1]
 
     def __copy__(self) -> Self:
-        return type(self)(self._origin, self._native().copy())
+        return type(self)(self._origin, self._native().fork())
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_origin": self._origin, "_open": None, "_pickled_at": self._position()}

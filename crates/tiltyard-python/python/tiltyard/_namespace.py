@@ -26,6 +26,7 @@ log = logging.getLogger("tiltyard")
 STORAGE_PREFIX = "storage."
 PARSERS = {
     "warehouse": str,
+    "author": str,
     "commit_mode": str,
     "deadline": float,
     "max_attempts": int,
@@ -108,6 +109,8 @@ class Namespace(spec.LanceNamespace):
         fields = request.model_dump()
         code, text = self._native().call(operation, json.dumps(fields))
         if code is None:
+            if operation == "describe_table":
+                self._mark_read(fields["id"])
             return dict(json.loads(text))
         if code == ErrorCode.TABLE_NOT_FOUND:
             # LanceDB goes by these words.
@@ -116,6 +119,12 @@ class Namespace(spec.LanceNamespace):
         if operation == "create_table_version" and code != ErrorCode.CONCURRENT_MODIFICATION:
             log.warning("version %s of table %s failed: %s", fields["version"], ".".join(fields["id"]), text)
         raise from_error_code(code, text)
+
+    def _mark_read(self, name: list[str]) -> None:
+        """What the client does with a snapshot's table is not seen here."""
+        for table in (table._native() for table in self._pinned or []):
+            if table.place().id() == name:
+                table.mark_read()
 
     def _locate(self, operation: str, request: Any) -> dict[str, Any]:
         return self._call(operation, request) | {"storage_options": self._storage_options() or None}

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, cast
 
 from . import _native
@@ -13,11 +13,14 @@ from .plugins import CommitLock, ManifestStore
 
 Location: TypeAlias = str | os.PathLike[str]
 Seconds: TypeAlias = float | timedelta
+Version: TypeAlias = int | str | datetime | None
+"""A version by its number, by a tag, or by a time at which it was the latest. `None` is the latest."""
 Metric: TypeAlias = Literal["l2", "cosine", "dot"]
 IndexKind: TypeAlias = Literal["btree", "bitmap", "zonemap", "ivf-flat", "ivf-pq"]
 Progress: TypeAlias = Callable[[int, int | None], object]
 """Is called now and then with the rows done, and their total if that is known. Each pass counts from zero."""
 T = TypeVar("T")
+EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Options(TypedDict, total=False):
@@ -33,19 +36,32 @@ class Options(TypedDict, total=False):
     commit_mode: Literal["auto", "put", "rename", "lock", "unsafe"]
     store: ManifestStore | None
     lock: CommitLock | None
+    author: str | None
+    """Whom the logs put the changes down to. A server logs the name of the token instead."""
 
 
-class Terms(TypedDict, total=False):
-    """The terms of a commit."""
+class Description(TypedDict, total=False):
+    """What a commit says of itself."""
+
+    author: str | None
+    message: str | None
+    properties: Mapping[str, str] | None
+
+
+class TransactionTerms(Description, total=False):
+    """The terms of a commit to any number of tables."""
 
     key: str | None
     """An idempotency key: if the table has ever seen it, the commit does nothing."""
     sequence: tuple[str, int] | None
     """An application and a number: if it has committed this number or a higher one, the commit does nothing."""
+
+
+class Terms(TransactionTerms, total=False):
+    """The terms of a commit to one table."""
+
     expect_version: int | None
     """Commit on top of exactly this version, or raise `ConflictError`. 0 means that there is no table."""
-    message: str | None
-    properties: Mapping[str, str] | None
 
 
 class IndexDefinition(TypedDict, total=False):
@@ -89,6 +105,19 @@ def _plain(value: object) -> object:
 
 def seconds(duration: Seconds) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def moment(given: str | datetime) -> str | tuple[int]:
+    """A tag, or a time in microseconds since 1970."""
+    if isinstance(given, str):
+        return given
+    if not isinstance(given, datetime) or given.utcoffset() is None:
+        raise InvalidInputError(f"{given!r} is no tag, and no datetime with a time zone")
+    return (max(0, (given - EPOCH) // timedelta(microseconds=1)),)
+
+
+def version_or_moment(given: Version) -> int | str | tuple[int] | None:
+    return moment(given) if isinstance(given, datetime) else given
 
 
 def absolute(location: Location) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from . import _changes, _native
 from ._handle import Origin
-from ._options import Connection, Location, Options, Terms, encode
+from ._options import Connection, Location, Options, Terms, Version, encode, version_or_moment
 from ._reports import Diagnosis, Verification
 from ._rows import Capsule, Rows, source
 from ._table import Table
@@ -19,7 +19,7 @@ Mode = Literal["append", "create", "overwrite"]
 
 
 class _WriteArguments(Options, Terms, total=False):
-    pass
+    """An `author` counts as one of the terms."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ class _Path:
         return self.connection.location
 
 
-def open(location: Location, version: int | str | None = None, **options: Unpack[Options]) -> Table:
-    """Opens the table at a path or URL: its latest version, or one given by number or by tag."""
+def open(location: Location, version: Version = None, **options: Unpack[Options]) -> Table:
+    """Opens the table at a path or URL: its latest version, or one given by number, tag or time."""
     origin = _Path(Connection(location, options))
-    return Table(origin, origin.place().open(version))
+    return Table(origin, origin.place().open(version_or_moment(version)))
 
 
 def write(

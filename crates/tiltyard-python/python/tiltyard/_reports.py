@@ -1,8 +1,17 @@
 """What calls report."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from typing import Any, Self
+
+from ._options import EPOCH
+
+
+def _time(micros: int | None) -> datetime | None:
+    try:
+        return None if micros is None else EPOCH + timedelta(microseconds=micros)
+    except OverflowError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,15 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class RowCounts:
+    """What a change within `run` does to a table's rows."""
+
+    inserted: int
+    updated: int
+    deleted: int
+
+
+@dataclass(frozen=True)
 class Fragments:
     """Rows that `Table.write_fragments` has put into a table's folder. Pickle it to the process that commits."""
 
@@ -36,6 +54,7 @@ class HistoryEntry:
     timestamp: datetime | None
     operation: str | None
     writer: str | None
+    author: str | None
     message: str | None
     transaction_id: str | None
     read_version: int | None
@@ -43,8 +62,59 @@ class HistoryEntry:
 
     @classmethod
     def _of(cls, report: dict[str, Any]) -> Self:
-        time = report.pop("timestamp")
-        return cls(timestamp=None if time is None else datetime.fromtimestamp(time, UTC), **report)
+        return cls(timestamp=_time(report.pop("timestamp")), **report)
+
+
+@dataclass(frozen=True)
+class CatalogCommit:
+    """One entry of a catalog's log: the versions that it made, and what it did to names."""
+
+    time: datetime | None
+    author: str | None
+    message: str | None
+    tables: dict[str, int]
+    names: list[dict[str, str]]
+    """Each has a `change` such as `rename_table`, a `name`, and for a rename `to`."""
+
+    @classmethod
+    def _of(cls, report: dict[str, Any]) -> Self:
+        return cls(time=_time(report.pop("time")), **report)
+
+
+@dataclass(frozen=True)
+class CatalogTag:
+    """A name for one state of all of a catalog's tables."""
+
+    name: str
+    time: datetime | None
+    tables: dict[str, int]
+
+    @classmethod
+    def _of(cls, report: dict[str, Any]) -> Self:
+        return cls(time=_time(report.pop("time")), **report)
+
+
+@dataclass(frozen=True)
+class Restored:
+    """A table, which `was` so called, has the contents of version `restored` in `version`. If the two differ, the
+    version before `version` undoes that."""
+
+    table: str
+    was: str
+    restored: int
+    version: int
+
+
+@dataclass(frozen=True)
+class Copied:
+    """What `Catalog.copy_to` did. `tables` has the versions of the originals."""
+
+    tables: dict[str, int]
+    updated: list[str]
+    files: int
+    bytes: int
+    only_in_copy: list[str]
+    without_indices: list[str]
 
 
 @dataclass(frozen=True)

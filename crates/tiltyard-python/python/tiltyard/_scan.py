@@ -22,11 +22,13 @@ class Scan:
     DuckDB, Polars, pandas and pyarrow take it as it is. Iterating gives record batches, in bounded memory.
     """
 
-    def __init__(self, table: "Table", query: str) -> None:
+    def __init__(self, table: "Table | _native.Scan", query: str) -> None:
         self._table = table
         self._query = query
 
     def _native(self) -> _native.Scan:
+        if isinstance(self._table, _native.Scan):
+            return self._table
         return self._table._native().scan(self._query)
 
     @property

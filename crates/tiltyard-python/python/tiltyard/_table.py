@@ -1,8 +1,7 @@
 """Open tables."""
 
-import copy
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, Unpack
 
 import pyarrow as pa
@@ -10,13 +9,29 @@ import pyarrow as pa
 from . import _changes, _native
 from ._changes import Names, Parameters
 from ._handle import Handle
-from ._options import IndexDefinition, IndexTerms, PerProcess, Progress, Seconds, Terms, encode, seconds, split
+from ._options import (
+    IndexDefinition,
+    IndexTerms,
+    PerProcess,
+    Progress,
+    Seconds,
+    T,
+    Terms,
+    TransactionTerms,
+    Version,
+    encode,
+    seconds,
+    split,
+    version_or_moment,
+)
+from ._readable import Readable
 from ._reports import CleanupReport, Compacted, Fragments, HistoryEntry, Index, Indexed, Outcome, Verification
-from ._rows import Capsule, Rows, in_memory, source
+from ._rows import Rows, in_memory, source
 from ._scan import Scan
+from ._serializable import TransactionTable, run
 
 
-class Table(Handle):
+class Table(Handle, Readable):
     """A table at one version. Threads can share it, and it can be pickled.
 
     Reads see that version. Writes are worked out on it, rebased onto the latest, and move the handle forward. Filters
@@ -33,10 +48,6 @@ class Table(Handle):
         return self._native().place().url()
 
     @property
-    def schema(self) -> pa.Schema:
-        return pa.schema(Capsule(self.__arrow_c_schema__()))
-
-    @property
     def config(self) -> dict[str, str]:
         """Settings that writers act on."""
         return dict(json.loads(self._native().settings())["config"])
@@ -50,37 +61,11 @@ class Table(Handle):
         """Moves the handle to the latest version, and returns its number."""
         return self._native().refresh()
 
-    def checkout(self, version: int | str) -> Self:
-        """A handle of its own, at a version given by number or by tag."""
-        return type(self)(self._origin, self._place().open(version))
+    def checkout(self, version: Version) -> Self:
+        """A handle of its own, at a version given by number, tag or time."""
+        return type(self)(self._origin, self._place().open(version_or_moment(version)))
 
     # Reading
-
-    def scan(
-        self,
-        columns: Names | None = None,
-        *,
-        where: str | None = None,
-        params: Parameters = None,
-        limit: int | None = None,
-        fragments: Iterable[int] | None = None,
-        use_indices: bool = True,
-    ) -> Scan:
-        """A query on this version. With `fragments`, workers can share one: see `fragment_ids`."""
-        query = {
-            "columns": None if columns is None else _changes.names(columns),
-            "filter": None if where is None else _changes.binder(params)(where),
-            "limit": limit,
-            "fragments": None if fragments is None else list(fragments),
-            "use_indices": use_indices,
-        }
-        return Scan(copy.copy(self), encode(query))
-
-    def count(self, where: str | None = None, *, params: Parameters = None) -> int:
-        return self.scan(where=where, params=params).count()
-
-    def to_arrow(self) -> pa.Table:
-        return self.scan().to_arrow()
 
     def fragment_ids(self) -> list[int]:
         return self._native().fragment_ids()
@@ -88,8 +73,8 @@ class Table(Handle):
     def __arrow_c_schema__(self) -> object:
         return self._native().schema()
 
-    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
-        return self.scan().__arrow_c_stream__()
+    def _scan(self, query: str) -> Scan:
+        return Scan(type(self)(self._origin, self._native().pinned()), query)
 
     # Writing
 
@@ -151,6 +136,10 @@ class Table(Handle):
     ) -> Outcome:
         """Edits the Arrow metadata of the schema, or of one column."""
         return self._apply(_changes.set_schema_metadata(entries, column), terms)
+
+    def run(self, function: Callable[[TransactionTable], T], **terms: Unpack[TransactionTerms]) -> T | None:
+        """Like `Catalog.run`, on the latest version of this one table."""
+        return run(self._native().run, lambda table: function(TransactionTable(table)), terms)
 
     def write_fragments(self, rows: Rows) -> Fragments:
         """Writes rows without committing them: the workers' half of a distributed write. They last six days."""

@@ -1,32 +1,33 @@
 """One commit over several tables."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
 from . import _changes, _native
-from ._changes import Names, Parameters
+from ._changes import Parameters
 from ._paths import schema_at
 from ._reports import Fragments, Outcome
 from ._rows import Rows, Source, settled
 from ._scan import Scan
+from ._steps import Steps
 from ._table import Table
 
 if TYPE_CHECKING:
-    from lancedb import DBConnection
 
     from ._catalog import Catalog
     from ._namespace import Namespace
 
 
-class Transaction:
+class Transaction(Steps[str | Table, None]):
     """Changes that land together at the end of a `with` block, or not at all. Each table gets one version.
 
     A table is given by its name, or as a `Table` of the same catalog, on whose version the change is then worked out.
-    The methods are those of `Table`, and a later change sees the earlier ones.
+    If that is one of a snapshot's, the block commits only if what was read through the snapshot still holds. The
+    methods are those of `Table`, and a later change sees the earlier ones.
     """
 
     def __init__(self, catalog: "Catalog", transaction: _native.Transaction) -> None:
@@ -45,57 +46,21 @@ class Transaction:
         """Whether the commit changed nothing, because an earlier one had its key or sequence number."""
         return any(outcome.already_applied for outcome in self.outcomes.values())
 
-    def append(self, table: str | Table, rows: Rows | Fragments) -> None:
-        """Adds rows, and creates the table if it is missing."""
-        self._apply(table, _changes.append(rows, lambda: self._schema(table), self._taker(table, rows)))
-
     def overwrite(self, table: str | Table, rows: Rows | Fragments) -> None:
         self._schemas[table] = None
         self._first_rows.pop(table, None)
-        self._apply(table, _changes.overwrite(rows, self._taker(table, rows)))
+        super().overwrite(table, rows)
 
-    def upsert(self, table: str | Table, rows: Rows, on: Names) -> None:
-        self._apply(table, _changes.upsert(rows, on, lambda: self._schema(table), self._taker(table, rows)))
-
-    def delete(self, table: str | Table, where: str, *, params: Parameters = None) -> None:
-        self._apply(table, _changes.delete(where, params))
-
-    def update(
-        self, table: str | Table, values: Mapping[str, Any], where: str | None = None, *, params: Parameters = None
-    ) -> None:
-        self._apply(table, _changes.update(values, where, params))
-
-    def restore(self, table: str | Table, version: int) -> None:
-        self._apply(table, [_native.Change.restore(version)])
-
-    def add_columns(
-        self, table: str | Table, columns: Mapping[str, Any] | pa.Schema | pa.Field, *, params: Parameters = None
-    ) -> None:
-        self._apply(table, _changes.add_columns(columns, params))
-
-    def drop_columns(self, table: str | Table, columns: Names) -> None:
-        self._apply(table, _changes.drop_columns(columns))
-
-    def rename_columns(self, table: str | Table, new_names: Mapping[str, str]) -> None:
-        self._apply(table, _changes.rename_columns(new_names))
-
-    def set_config(self, table: str | Table, entries: Mapping[str, str | None]) -> None:
-        self._apply(table, _changes.set_config(entries))
-
-    def set_metadata(self, table: str | Table, entries: Mapping[str, str | None]) -> None:
-        self._apply(table, _changes.set_metadata(entries))
+    def read(self, table: str | Table, version: int, where: str | None = None, *, params: Parameters = None) -> None:
+        """Commits only if the table's rows, or those that match, are still what they were in `version`."""
+        self._native.read(_target(table), version, None if where is None else _changes.binder(params)(where))
 
     def expect_version(self, table: str | Table, version: int) -> None:
         """Commits on top of exactly this version of a table that the transaction changes, or raises `ConflictError`."""
         self._native.expect_version(_target(table), version)
         self._is_empty = False
 
-    def lancedb(self, **arguments: Any) -> "DBConnection":
-        """A stock LanceDB connection whose writes are part of this transaction. Its tables end with the block."""
-        return self.namespace().lancedb(**arguments)
-
     def namespace(self) -> "Namespace":
-        """The same as a Lance namespace, for pylance's `namespace_client`."""
         from ._namespace import Namespace
 
         if self._namespace is None or self._has_ended:
@@ -136,7 +101,6 @@ class Transaction:
         self._is_empty = self._is_empty and not changes
 
     def _schema(self, table: str | Table) -> pa.Schema | None:
-        """The columns that the table will have by now, as far as they are known."""
         if table not in self._schemas:
             self._schemas[table] = (
                 table.schema if isinstance(table, Table) else schema_at(self._catalog._native().place(table, True))

@@ -19,6 +19,7 @@ use crate::json::{Layout, Terms, parse, report};
 use crate::progress::reporter;
 use crate::runtime::{Owned, run};
 use crate::scan::Scan;
+use crate::serializable::{Function, TransactionTable};
 
 #[pyclass(frozen, module = "tiltyard._native")]
 pub(crate) struct Table(Owned<Dataset>);
@@ -59,10 +60,24 @@ impl Table {
         Ok((snapshot.version(), snapshot.manifest().transaction_id().map(str::to_owned)))
     }
 
-    /// A handle of its own at the same version.
-    fn copy(&self) -> PyResult<Self> {
-        let dataset = self.dataset()?;
-        Dataset::from_snapshot(dataset.table().clone(), dataset.snapshot()).map(Self::from).or_raise()
+    fn fork(&self) -> PyResult<Self> {
+        Ok(self.dataset()?.fork().into())
+    }
+
+    fn pinned(&self) -> PyResult<Self> {
+        Ok(self.dataset()?.pinned().into())
+    }
+
+    fn mark_read(&self) -> PyResult<()> {
+        self.dataset().map(Dataset::mark_read)
+    }
+
+    fn run(&self, py: Python<'_>, function: Py<PyAny>, terms: &str) -> PyResult<Option<Py<PyAny>>> {
+        let (options, function) = (Terms::options(terms).or_raise()?, Function::new(function));
+        let work = move |table| function.call(TransactionTable::from(table));
+        self.call(py, async |dataset| Ok(dataset.run_with(options, work).await))?
+            .map(|ran| ran.value)
+            .map_err(Into::into)
     }
 
     fn place(&self) -> PyResult<Place> {
@@ -95,7 +110,7 @@ impl Table {
     }
 
     fn scan(&self, query: &str) -> PyResult<Scan> {
-        Scan::new(self.dataset()?, query).or_raise()
+        Scan::new(self.dataset()?.scan(), query).or_raise()
     }
 
     fn apply(&self, py: Python<'_>, changes: Vec<Py<Change>>, terms: &str, layout: Layout) -> PyResult<String> {

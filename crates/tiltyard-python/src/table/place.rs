@@ -1,16 +1,14 @@
 //! A table whatever its version, which need not exist: opening, history, tags and maintenance.
 
-use std::time::SystemTime;
-
 use futures::{StreamExt, TryStreamExt};
 use pyo3::prelude::*;
 use serde_json::json;
-use tiltyard::{At, CleanupPolicy, Dataset, Error, HistoryEntry, Resolution, Result, Verify};
+use tiltyard::{At, CleanupPolicy, Dataset, Error, HistoryEntry, Past, Resolution, Result, Verify};
 
 use super::Table;
 use crate::change::Change;
 use crate::errors::OrRaise;
-use crate::json::{Layout, Terms, duration, report};
+use crate::json::{Layout, Moment, Terms, duration, micros, report};
 use crate::runtime::{Owned, run};
 
 #[pyclass(frozen, module = "tiltyard._native")]
@@ -45,10 +43,16 @@ impl Place {
 
     fn open(&self, py: Python<'_>, version: Option<Bound<'_, PyAny>>) -> PyResult<Table> {
         let at = match version {
-            Some(version) => version.extract().map(At::Tag).or_else(|_| version.extract().map(At::Version)).ok(),
+            Some(version) => match version.extract().map(Moment::into_past) {
+                Ok(Ok(Past::Tag(name))) => Some(At::Tag(name)),
+                Ok(Ok(Past::Time(time))) => Some(At::Time(time)),
+                _ => version.extract().map(At::Version).ok(),
+            },
             None => Some(At::Latest),
         };
-        let at = at.ok_or_else(|| Error::invalid_input("a version is a number from 1 on, or a tag")).or_raise()?;
+        let at = at
+            .ok_or_else(|| Error::invalid_input("a version is a number from 1 on, a tag or a datetime"))
+            .or_raise()?;
         self.call(py, async |table| Dataset::open_at(table, at).await).map(Table::from)
     }
 
@@ -103,12 +107,12 @@ impl Place {
 }
 
 fn describe(entry: HistoryEntry) -> serde_json::Value {
-    let since_1970 = entry.timestamp.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
     json!({
         "version": entry.version,
-        "timestamp": since_1970.map(|time| time.as_secs_f64()),
+        "timestamp": entry.timestamp.and_then(micros),
         "operation": entry.operation.map(|kind| kind.to_string()),
         "writer": entry.writer,
+        "author": entry.author,
         "message": entry.tag,
         "transaction_id": entry.transaction_id,
         "read_version": entry.read_version,

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use tiltyard_commit::{
-    Catalog, Error, Name, Page, Properties, Result, RetryPolicy, StoreHandler, Subject, Table, TableEntry,
+    Catalog, CatalogHistory, Error, Name, Page, Properties, Result, RetryPolicy, StoreHandler, Subject, Table,
+    TableEntry,
 };
 use url::Url;
 
@@ -50,12 +51,12 @@ impl Description {
 }
 
 impl RestCatalog {
-    async fn read<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
+    pub(super) async fn read<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
         self.send_while(request, Failure::is_transient).await
     }
 
     /// A change that may have been made is not sent again: the name could be someone else's by then.
-    async fn change<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
+    pub(super) async fn change<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
         self.send_while(request, |failure| failure.was_put_off() || failure.has_code(code::CONFLICT)).await
     }
 
@@ -193,5 +194,9 @@ impl Catalog for RestCatalog {
             Err(Error::AlreadyExists { what: Subject::Table, .. }) => self.table(name).await,
             Err(error) => Err(error),
         }
+    }
+
+    fn history(&self) -> Result<&dyn CatalogHistory> {
+        Ok(self)
     }
 }

@@ -117,6 +117,30 @@ impl Failure {
         }
     }
 
+    /// The error of a request about the catalog's past, which only the server can put into words.
+    pub(super) fn about_history(self) -> Error {
+        let subject = match self.kind {
+            _ if self.is_missing_route() => {
+                return Error::unsupported(format!("this catalog cannot tell its history: {}", self.message));
+            }
+            Kind::Code(code::TABLE_NOT_FOUND) => Subject::Table,
+            Kind::Code(code::VERSION_NOT_FOUND) => Subject::Version,
+            Kind::Code(code::TAG_NOT_FOUND | code::TAG_EXISTS) => Subject::Tag,
+            _ => return self.into(),
+        };
+        let name = self.message.strip_prefix(&format!("{subject} ")).unwrap_or(&self.message);
+        match self.kind {
+            Kind::Code(code::TAG_EXISTS) => {
+                Error::already_exists(subject, name.rsplit_once(" already exists").map_or(name, |(name, _)| name))
+            }
+            _ => Error::not_found(subject, name.rsplit_once(" not found").map_or(name, |(name, _)| name)),
+        }
+    }
+
+    pub(super) fn into_message(self) -> String {
+        self.message
+    }
+
     /// The error of a request that would have taken the free name `name`.
     pub(super) fn about_new(self, name: &Name) -> Error {
         match name.split_last() {

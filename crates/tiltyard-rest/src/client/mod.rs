@@ -2,6 +2,7 @@
 
 mod catalog;
 mod failure;
+mod history;
 mod store;
 mod transport;
 

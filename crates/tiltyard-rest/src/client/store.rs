@@ -10,11 +10,11 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tiltyard_commit::format::Naming;
 use tiltyard_commit::format::names::{VERSIONS_DIR, parse_manifest_name, parse_staging_name};
-use tiltyard_commit::{Claim, Error, ManifestStore, Name, Record, Reservation, Result, Subject, TableRef};
+use tiltyard_commit::{Claim, Error, ManifestStore, Name, ReadClaim, Record, Reservation, Result, Subject, TableRef};
 
 use super::failure::Failure;
 use super::transport::{Request, Transport};
-use crate::wire::{Context, CreateVersion, TableVersion, VersionRange, code};
+use crate::wire::{CheckedCommit, Context, CreateVersion, ReadVersion, TableVersion, VersionRange, code};
 
 const PAGE: usize = 1000;
 
@@ -190,6 +190,26 @@ impl ManifestStore for RestStore {
             Err(failure) if self.lacks_batches(&failure).await => Err(Error::unsupported(format!(
                 "this catalog has no multi-table commit, so nothing was committed: {}",
                 Error::from(failure)
+            ))),
+            Err(failure) => Err(failure.of_commit().into()),
+        }
+    }
+
+    async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
+        let read =
+            |read: &ReadClaim| Ok(ReadVersion { id: name_of(&read.table)?.parts().to_vec(), version: read.version });
+        let (entries, reads) = (claims.iter().map(proposal), reads.iter().map(read));
+        let body = CheckedCommit {
+            entries: entries.collect::<Result<_>>()?,
+            reads: reads.collect::<Result<_>>()?,
+            context: None,
+        };
+        match self.transport.send::<Versions>(&taking_names(Request::own("commit", json!(body)), claims)).await {
+            Ok(answer) => reservation(claims, answer.versions),
+            Err(failure) if failure.has_code(code::CONFLICT) => Ok(Reservation::Taken),
+            Err(failure) if failure.is_missing_route() && !failure.is_internal() => Err(Error::unsupported(format!(
+                "this catalog cannot check what a transaction has read in another table, so nothing was committed: {}",
+                failure.into_message()
             ))),
             Err(failure) => Err(failure.of_commit().into()),
         }

@@ -46,6 +46,11 @@ impl Request {
         Self { method: Method::POST, path: format!("table/{action}"), query: Vec::new(), body: Some(json!({})) }
     }
 
+    /// A call that only Tiltyard's server knows.
+    pub(super) fn own(action: &str, body: Value) -> Self {
+        Self { method: Method::POST, path: format!("tiltyard/{action}"), query: Vec::new(), body: Some(body) }
+    }
+
     fn about(kind: &str, name: &Name, action: &str) -> Result<Self> {
         // A part that held the delimiter would reach the server as two.
         let delimiter =

@@ -57,6 +57,7 @@ impl Fault {
             code::NAMESPACE_EXISTS
             | code::NAMESPACE_NOT_EMPTY
             | code::TABLE_EXISTS
+            | code::TAG_EXISTS
             | code::CONFLICT
             | code::INVALID_TABLE_STATE => StatusCode::CONFLICT,
             code::INVALID_INPUT => StatusCode::BAD_REQUEST,
@@ -79,6 +80,7 @@ impl From<Error> for Fault {
             Error::NotFound { what: Subject::Version, .. } => code::VERSION_NOT_FOUND,
             Error::AlreadyExists { what: Subject::Namespace, .. } => code::NAMESPACE_EXISTS,
             Error::AlreadyExists { what: Subject::Table, .. } => code::TABLE_EXISTS,
+            Error::AlreadyExists { what: Subject::Tag, .. } => code::TAG_EXISTS,
             Error::Conflict(_) | Error::Contended { .. } => code::CONFLICT,
             Error::Unsupported(_) => code::UNSUPPORTED,
             Error::Corrupt(_) => code::INVALID_TABLE_STATE,

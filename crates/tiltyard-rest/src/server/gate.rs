@@ -69,12 +69,13 @@ async fn admit(
     next: Next,
 ) -> Result<Response, Fault> {
     let caller = app.tokens.identify(request.headers(), peer)?;
+    let author = caller.name().map(str::to_owned);
     request.extensions_mut().insert(caller);
     let slot = slots.try_acquire_owned().map_err(|_| Fault::new(code::THROTTLED, "too many requests are under way"))?;
 
     // On a task of its own, a change is finished and audited even if its client leaves or is told to stop waiting.
     let work = tokio::spawn(async move {
-        let response = next.run(request).await;
+        let response = tiltyard_commit::on_behalf_of(author, next.run(request)).await;
         drop(slot);
         response
     });

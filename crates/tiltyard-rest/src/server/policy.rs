@@ -85,6 +85,18 @@ pub enum Action {
     CreateNamespace,
     /// Removes a namespace.
     DropNamespace,
+    /// Tags the whole catalog, whose name is that of the root namespace.
+    #[non_exhaustive]
+    CreateTag {
+        /// The tag's name.
+        tag: String,
+    },
+    /// Removes a tag of the whole catalog.
+    #[non_exhaustive]
+    DeleteTag {
+        /// The tag's name.
+        tag: String,
+    },
 }
 
 impl Action {

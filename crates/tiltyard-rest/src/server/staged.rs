@@ -81,7 +81,7 @@ impl Staged {
         if let Some(size) = request.manifest_size.filter(|size| *size != bytes.len() as u64) {
             return Err(invalid(format!("it has {} bytes, but `manifest_size` is {size}", bytes.len())));
         }
-        let manifest = decode(bytes.clone()).map_err(|error| invalid(error.to_string()))?;
+        let manifest = Manifest::decode(bytes.clone()).map_err(|error| invalid(error.to_string()))?;
         if manifest.version != version {
             return Err(invalid(format!("it holds version {}", manifest.version)));
         }
@@ -127,12 +127,6 @@ fn locate(storage: &Storage, request: &CreateVersion) -> Result<(Path, Naming), 
         }
         _ => Ok((storage.path(&format!("{VERSIONS_DIR}/{name}"))?, naming)),
     }
-}
-
-fn decode(bytes: Bytes) -> tiltyard_commit::format::Result<Manifest> {
-    let manifest = Manifest::decode(bytes)?;
-    manifest.fragments.iter().try_for_each(|fragment| fragment.decode().map(drop))?;
-    Ok(manifest)
 }
 
 async fn transaction(

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use tiltyard_commit::{Conflict, Error, Subject};
+use tiltyard_commit::{Conflict, Error, Overlap, Subject};
 
 use super::{Evidence, Verdict, require};
 use crate::Fault;
-use crate::log::{Commit, Edit, Failure, Kind, Read, Tick};
+use crate::log::{Commit, Edit, Failure, Kind, Lookup, Read, Tick};
 use crate::scenario::Role;
 
 const COMMIT_LOG_LENGTH: usize = 100;
@@ -107,10 +107,16 @@ fn check_commit(evidence: &Evidence<'_>, call: usize, ended: Tick, error: &Error
     let commit = &commits[call];
     match error {
         Error::Contended { .. } | Error::AlreadyExists { .. } => {
-            let mut later = commit.edits.iter().flat_map(|edit| evidence.tables[edit.table].after(edit.read_version));
+            let later = commit.edits.iter().flat_map(|edit| evidence.tables[edit.table].after(edit.read_version));
             let has_begun = |rival: &usize| commits[*rival].started < ended;
-            let raced = later.any(|version| version.calls.is_empty() || version.calls.iter().any(has_begun));
+            let read = commit.lookups.iter().flat_map(|lookup| evidence.tables[lookup.table].after(lookup.version));
+            let raced =
+                later.chain(read).any(|version| version.calls.is_empty() || version.calls.iter().any(has_begun));
             require!(raced, HonestErrors, "call {call} had no rival, but was told: {error}");
+        }
+        Error::Conflict(conflict) if conflict.overlap == Overlap::Reads => {
+            let is_real = commit.lookups.iter().any(|lookup| is_outdated(evidence, lookup, conflict));
+            require!(is_real, Serializable, "what call {call} read still held, but it was told: {error}");
         }
         Error::Conflict(conflict) => {
             let is_real = commit.edits.iter().any(|edit| has_rival(evidence, commit, edit, conflict));
@@ -119,6 +125,16 @@ fn check_commit(evidence: &Evidence<'_>, call: usize, ended: Tick, error: &Error
         _ => {}
     }
     Ok(())
+}
+
+/// Whether the conflict names a version in which the lookup gives other rows, or that cleanup has taken since.
+fn is_outdated(evidence: &Evidence<'_>, lookup: &Lookup, conflict: &Conflict) -> bool {
+    let history = &evidence.tables[lookup.table];
+    let Some((read, rival)) = history.get(lookup.version).zip(history.get(conflict.rival_version)) else {
+        return false;
+    };
+    let [then, now] = [read, rival].map(|version| version.rows.iter().filter(|row| lookup.keys.contains(&row.key)));
+    conflict.table.ends_with(evidence.log.roots[lookup.table].as_ref()) && (then.ne(now) || rival.removed != Tick::MAX)
 }
 
 /// Whether the conflict names a version after the read version, by which something had landed that can clash.

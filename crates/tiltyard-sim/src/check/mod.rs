@@ -8,6 +8,7 @@ mod isolation;
 mod lives;
 mod manifest;
 mod reads;
+mod serializability;
 
 use std::fmt;
 
@@ -32,6 +33,8 @@ pub enum Guarantee {
     SafeMaintenance,
     /// G8: a failure is not passed off as absence, as a lost race or as damage.
     HonestErrors,
+    /// G9: the commits that declare their reads can be put in one order with all others.
+    Serializable,
     /// Every call ends without a panic, and succeeds once faults have stopped.
     Progress,
 }
@@ -82,6 +85,7 @@ pub(crate) fn check(scenario: &Scenario, log: &Log) -> Verdict {
     let evidence = Evidence { scenario, log, tables };
     commits::check(&evidence)?;
     isolation::check(&evidence)?;
+    serializability::check(&evidence)?;
     reads::check(&evidence)?;
     errors::check(&evidence)
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::{Either, select};
 use tiltyard_commit::{
-    CommitOptions, Committed, Error, Job, KeyCheck, Operation, Plan, Result, RowsByFragment, Snapshot, Staging,
-    Subject, Transaction, run,
+    CommitOptions, Committed, Conflict, Error, Job, KeyCheck, Operation, Overlap, Plan, Result, RowsByFragment,
+    Snapshot, Staging, Subject, Transaction, run,
 };
 
 use super::client::Client;
+use super::premises::Premise;
 use crate::bugs::BlindKeyCheck;
 use crate::log::{CALL_PROPERTY, Commit, Edit, Kind, Receipt, life_of};
 use crate::rows::{self, DataFile, FILE_VERSION, Key, Located, Row};
@@ -42,6 +43,8 @@ pub(super) struct Terms {
     pub(super) holiday: Option<Duration>,
     /// Whether the caller stops waiting at some point.
     pub(super) cancel: bool,
+    /// What it has read beforehand.
+    pub(super) premises: Vec<Arc<Premise>>,
 }
 
 impl Draft {
@@ -106,12 +109,14 @@ struct Drafts<'a> {
     call: usize,
     drafts: Vec<Draft>,
     terms: &'a Terms,
+    /// The numbers of the job's tables.
+    tables: Vec<usize>,
 }
 
 #[async_trait]
 impl Job for Drafts<'_> {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
-        let Self { client, call, drafts, terms } = self;
+        let Self { client, call, drafts, terms, tables: numbers } = self;
         let world = &client.world;
         let mut transactions = Vec::new();
         world.state().log.commits[*call].stagings += 1;
@@ -136,11 +141,17 @@ impl Job for Drafts<'_> {
             world.announce(|state| state.activity += 1);
         }
         client.think().await;
-        Ok(transactions.into_iter().collect())
+        let position = |premise: &Premise| numbers.iter().position(|table| *table == premise.lookup.table).unwrap_or(0);
+        let read = |plan: Plan, premise: &Arc<Premise>| plan.read(position(premise), premise.clone());
+        Ok(terms.premises.iter().fold(transactions.into_iter().collect(), read))
     }
 
     fn can_stage_again(&self) -> bool {
         self.terms.redoes
+    }
+
+    fn retries(&self, conflict: &Conflict) -> bool {
+        conflict.retryable && conflict.overlap != Overlap::Reads
     }
 }
 
@@ -153,8 +164,16 @@ impl Client {
                 if terms.exact { options.clone().expect_version(draft.read_version()) } else { options.clone() };
             Staging::new(self.table(draft.table)).at(draft.base.clone()).with_options(options)
         };
-        let tables = drafts.iter().map(staging).collect();
-        self.finish(call, &terms, run(&mut Drafts { client: self, call, drafts, terms: &terms }, tables)).await;
+        let (mut tables, mut stagings): (Vec<_>, Vec<_>) =
+            drafts.iter().map(|draft| (draft.table, staging(draft))).unzip();
+        for Premise { lookup, version, .. } in terms.premises.iter().map(|premise| &**premise) {
+            if !tables.contains(&lookup.table) {
+                tables.push(lookup.table);
+                stagings.push(Staging::new(self.table(lookup.table)).at(Some(version.clone())).only_read());
+            }
+        }
+        self.finish(call, &terms, run(&mut Drafts { client: self, call, drafts, terms: &terms, tables }, stagings))
+            .await;
     }
 
     async fn stage(&self, call: usize, draft: &mut Draft, staging: &Staging) -> Result<Transaction> {
@@ -182,7 +201,8 @@ impl Client {
         self.process.note(format_args!("begins call {call} with key {key:?}: {edits:?}"));
         let started = self.world.tick();
         let (exact, resolutions) = (terms.exact, Vec::new());
-        let commit = Commit { started, edits, key, exact, stagings: 0, answer: None, resolutions };
+        let lookups = terms.premises.iter().map(|premise| premise.lookup.clone()).collect();
+        let commit = Commit { started, edits, lookups, key, exact, stagings: 0, answer: None, resolutions };
         self.world.state().log.commits.push(commit);
         let options = match key {
             Some(key) if key % 2 == 0 => {

@@ -5,6 +5,7 @@ mod commit;
 mod group;
 mod intruders;
 mod names;
+mod premises;
 mod roles;
 mod writer;
 

@@ -10,7 +10,7 @@ use crate::rows::{self, Located};
 use crate::scenario::Role;
 
 /// So few that upserts collide.
-const KEYS: u64 = 6;
+pub(super) const KEYS: u64 = 6;
 
 impl Client {
     /// One of the tasks that share the steps of writer `number`.
@@ -57,6 +57,9 @@ impl Client {
                 self.commit(vec![draft], terms).await;
                 return Some(());
             }
+        }
+        if scenario.serializable && !is_outsider && self.world.percent(70) {
+            terms.premises = self.premises(tables[0]).await?;
         }
         let mut drafts = Vec::new();
         for table in tables {

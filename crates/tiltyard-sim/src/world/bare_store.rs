@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use object_store::path::Path;
-use tiltyard_commit::{Claim, ManifestStore, Record, Reservation, Result, TableRef};
+use tiltyard_commit::{Claim, ManifestStore, ReadClaim, Record, Reservation, Result, TableRef};
 
 type Key = (Path, u64);
 
@@ -51,10 +51,17 @@ impl ManifestStore for BareStore {
     }
 
     async fn create_all(&self, claims: &[Claim]) -> Result<Reservation> {
+        self.create_checked(claims, &[]).await
+    }
+
+    async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
         let mut records = self.records();
-        for Claim { table, record, follows, .. } in claims {
+        let written = claims.iter().map(|claim| (&claim.table, claim.record.version, claim.follows));
+        for (table, next, follows) in
+            written.chain(reads.iter().map(|read| (&read.table, read.version + 1, read.follows)))
+        {
             let is_last = |version| records.get(&key(table, version)).is_some_and(|(_, is_followed)| !is_followed);
-            if records.contains_key(&key(table, record.version)) || !follows.is_none_or(is_last) {
+            if records.contains_key(&key(table, next)) || !follows.is_none_or(is_last) {
                 return Ok(Reservation::Taken);
             }
         }

@@ -9,7 +9,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tiltyard_commit::format::Naming;
 use tiltyard_commit::{
-    Claim, Clock, CommitLease, CommitLock, Error, ManifestStore, Record, Reservation, Result, Storage, TableRef,
+    Claim, Clock, CommitLease, CommitLock, Error, ManifestStore, ReadClaim, Record, Reservation, Result, Storage,
+    TableRef,
 };
 
 use super::process::{Access, Reply};
@@ -89,6 +90,15 @@ impl ManifestStore for RemoteStore {
             crate::bugs::finalize_early(claims).await?;
         }
         self.call(Access::Decide, "store: create", claims.to_vec(), |store, claims| store.create_all(claims)).await
+    }
+
+    async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
+        let arguments =
+            (claims.to_vec(), if self.0.world.has(Bug::SkipsReadCheck) { Vec::new() } else { reads.to_vec() });
+        self.call(Access::Decide, "store: create", arguments, |store, (claims, reads)| {
+            store.create_checked(claims, reads)
+        })
+        .await
     }
 
     async fn finalize(&self, table: &TableRef, staged: &Record, placed: &Record) -> Result<()> {

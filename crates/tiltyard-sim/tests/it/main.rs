@@ -46,6 +46,7 @@ fn breaks(bug: Bug) -> Guarantee {
         Bug::FinalizeBeforeCommitPoint | Bug::SnapshotInOnePass | Bug::VoidsDisplaced | Bug::TrustsStrays => {
             Guarantee::WholeSnapshots
         }
+        Bug::SkipsReadCheck => Guarantee::Serializable,
         Bug::MissedConflict => Guarantee::Isolation,
         Bug::CleanupOfFilesInFlight | Bug::CleanupIgnoresTags | Bug::UnconditionalDelete => Guarantee::SafeMaintenance,
         Bug::ErrorReadAsAbsence => Guarantee::HonestErrors,

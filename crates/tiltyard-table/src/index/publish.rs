@@ -68,7 +68,7 @@ pub(super) async fn publish(
 ) -> Result<Indexed> {
     let mut job =
         Publication { view: dataset.view(), builder: settings.builder, goal, edits, outcome: Indexed::default() };
-    let Some(committed) = dataset.run(&mut job, base, settings.options).await? else { return Ok(job.outcome) };
+    let Some(committed) = dataset.run_job(&mut job, base, settings.options).await? else { return Ok(job.outcome) };
     let outcome = if committed.already_applied { Indexed::default() } else { job.outcome };
     Ok(Indexed { version: Some(committed.version), ..outcome })
 }

@@ -21,6 +21,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use tiltyard_commit::{Error, Result};
 use tiltyard_index::Metric;
 
+use crate::reads::{Read, ReadObserver};
 use crate::sql::{ColumnPath, Predicate};
 use crate::view::View;
 pub use approximate::Approximate;
@@ -41,11 +42,12 @@ pub struct Scan {
     limit: Option<u64>,
     fragments: Option<BTreeSet<u64>>,
     use_indices: bool,
+    observer: Option<Arc<dyn ReadObserver>>,
 }
 
 impl Scan {
-    pub(crate) fn new(view: View) -> Self {
-        Self { view, columns: None, filter: None, limit: None, fragments: None, use_indices: true }
+    pub(crate) fn new(view: View, observer: Option<Arc<dyn ReadObserver>>) -> Self {
+        Self { view, columns: None, filter: None, limit: None, fragments: None, use_indices: true, observer }
     }
 
     /// Returns only these columns, in this order. `a.b` gives field `b` of struct `a`, as a column named `a.b`.
@@ -79,7 +81,7 @@ impl Scan {
     pub async fn stream(&self) -> Result<RowStream> {
         let output = Arc::new(Output::new(&self.view, self.columns.as_deref())?);
         let (schema, limit) = (output.schema.clone(), self.limit.unwrap_or(u64::MAX));
-        let plan = output.read_by(self.plan().await?)?.expecting(limit);
+        let plan = output.read_by(self.read(output.roots()).await?)?.expecting(limit);
         let batches = plan.map(move |morsel| output.shape(morsel.batch));
         let batches = stream::try_unfold((batches, limit), |(mut batches, left)| async move {
             let batch = if left == 0 { None } else { batches.try_next().await? };
@@ -100,9 +102,10 @@ impl Scan {
     pub async fn count(&self) -> Result<u64> {
         let limit = self.limit.unwrap_or(u64::MAX);
         if self.filter.is_none() && self.fragments.is_none() {
+            self.declare(None, Some(Vec::new())).await?;
             return Ok(self.view.count().await?.min(limit));
         }
-        let (mut morsels, mut rows) = (self.plan().await?.no_columns().morsels(), 0);
+        let (mut morsels, mut rows) = (self.read(Some(Vec::new())).await?.no_columns().morsels(), 0);
         while rows < limit
             && let Some(morsel) = morsels.try_next().await?
         {
@@ -114,7 +117,7 @@ impl Scan {
     /// Says how the rows would be found. It searches the indices, but reads no data file.
     pub async fn explain(&self) -> Result<Explanation> {
         let output = Output::new(&self.view, self.columns.as_deref())?;
-        Ok(Explanation::new(self, &output.schema, &self.plan().await?))
+        Ok(Explanation::new(self, &output.schema, &self.plan(self.predicate()?).await?))
     }
 
     /// The rows whose vector in `column` is nearest to `query`, nearest first, with a column `_distance` added.
@@ -123,7 +126,7 @@ impl Scan {
     /// or ten. Rows whose vector is null, or holds a null or NaN, are left out.
     pub async fn nearest(&self, column: &str, query: &[f32], metric: Metric) -> Result<RecordBatch> {
         let search = nearest::Search::new(column_path(&self.view, column)?, query, metric, self.neighbours())?;
-        self.rows_of(async { search.run(vec![self.plan().await?]).await }).await
+        self.rows_of(async { search.run(vec![self.read(None).await?]).await }).await
     }
 
     /// Like [`Self::nearest`], but through the column's vector index, which is much faster and may miss some rows.
@@ -131,8 +134,10 @@ impl Scan {
     /// The filter is applied first, the distances are exact, and fragments that the index does not cover are scanned.
     pub async fn nearest_approximate(&self, column: &str, query: &[f32], effort: Approximate) -> Result<RecordBatch> {
         let column = column_path(&self.view, column)?;
-        self.rows_of(async { effort.run(self.plan().await?, column, query, self.neighbours(), self.use_indices).await })
-            .await
+        self.rows_of(async {
+            effort.run(self.read(None).await?, column, query, self.neighbours(), self.use_indices).await
+        })
+        .await
     }
 
     fn neighbours(&self) -> usize {
@@ -161,7 +166,25 @@ impl Scan {
         RecordBatch::try_new(Arc::new(schema), columns).map_err(unworkable)
     }
 
-    async fn plan(&self) -> Result<Plan> {
+    fn predicate(&self) -> Result<Option<Predicate>> {
+        self.filter.as_ref().map(|sql| Predicate::parse(sql, self.view.schema().arrow())).transpose()
+    }
+
+    /// The plan of a read whose result depends on these columns of the matching rows.
+    async fn read(&self, columns: Option<Vec<String>>) -> Result<Plan> {
+        let filter = self.predicate()?;
+        self.declare(filter.clone(), columns).await?;
+        self.plan(filter).await
+    }
+
+    async fn declare(&self, filter: Option<Predicate>, columns: Option<Vec<String>>) -> Result<()> {
+        match &self.observer {
+            Some(observer) => observer.observe(Read { filter, columns }).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn plan(&self, filter: Option<Predicate>) -> Result<Plan> {
         let mut plan = Plan::new(&self.view);
         if let Some(mut missing) = self.fragments.clone() {
             let manifest = self.view.manifest();
@@ -171,14 +194,13 @@ impl Scan {
                 return Err(Error::invalid_input(format!("version {} has no fragment {id}", manifest.version)));
             }
         }
-        let filter = self.filter.as_ref().map(|sql| Predicate::parse(sql, self.view.schema().arrow())).transpose()?;
         plan.filter(filter, self.use_indices).await
     }
 }
 
 impl fmt::Debug for Scan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { view, columns, filter, limit, fragments, use_indices } = self;
+        let Self { view, columns, filter, limit, fragments, use_indices, observer: _ } = self;
         f.debug_struct("Scan")
             .field("version", &view.manifest().version)
             .field("columns", columns)
@@ -215,10 +237,14 @@ impl Output {
     }
 
     fn read_by(&self, plan: Plan) -> Result<Plan> {
-        match &self.paths {
-            Some(paths) => plan.columns(paths.iter().map(ColumnPath::root)),
+        match self.roots() {
+            Some(roots) => plan.columns(roots),
             None => Ok(plan),
         }
+    }
+
+    fn roots(&self) -> Option<Vec<String>> {
+        self.paths.as_ref().map(|paths| paths.iter().map(|path| path.root().to_owned()).collect())
     }
 
     fn shape(&self, batch: RecordBatch) -> Result<RecordBatch> {

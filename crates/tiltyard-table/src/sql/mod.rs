@@ -63,6 +63,10 @@ impl Predicate {
         evaluate::matches(&self.0.expr, batch).map_err(|cause| invalid(&self.0.sql, &cause))
     }
 
+    pub(crate) fn sql(&self) -> &str {
+        &self.0.sql
+    }
+
     pub(crate) fn expr(&self) -> &Expr {
         &self.0.expr
     }

@@ -5,6 +5,7 @@ use futures::future::BoxFuture;
 use serde::Serialize;
 use tiltyard_commit::{CommitOptions, Committed, Error, Result, Staging, Table};
 
+use super::premises::Premises;
 use super::{Change, RowCounts, Staged};
 use crate::progress::{Observer, Progress};
 use crate::{Dataset, FileVersion};
@@ -72,6 +73,11 @@ impl<T> Write<T> {
         Self { options: self.options.tag(tag), ..self }
     }
 
+    /// Says who makes the commit. See [`CommitOptions::author`].
+    pub fn author(self, author: impl Into<String>) -> Self {
+        Self { options: self.options.author(author), ..self }
+    }
+
     /// Adds a note to the transaction. See [`CommitOptions::property`].
     pub fn property(self, key: impl Into<String>, value: impl Into<String>) -> Self {
         Self { options: self.options.property(key, value), ..self }
@@ -116,9 +122,12 @@ impl<T> Write<T> {
     }
 
     async fn run(mut self) -> Result<T> {
+        // A detached commit changes nothing that anyone reads.
+        let premises = Premises::of(self.dataset.iter().filter(|_| !self.options.is_detached()));
+        self.staged.options.is_serializable = !premises.is_empty();
         let mut table = Staging::new(self.table.clone()).with_options(self.options);
         table = self.dataset.iter().fold(table, |table, dataset| table.at(Some(dataset.snapshot())));
-        let committed = tiltyard_commit::run(&mut *self.staged, vec![table]).await?.pop();
+        let committed = premises.run(&mut *self.staged, vec![table]).await?.pop();
         let committed = committed.ok_or_else(|| Error::internal("the write made no version"))?;
         let outcome = Outcome::of(&committed, self.staged.rows());
         let dataset = match self.dataset {

@@ -1,11 +1,12 @@
 //! The table as it will be once the changes staged so far are committed.
 
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
-use tiltyard_commit::{Error, KeyCheck, Operation, Result, RowsByFragment, Storage};
+use tiltyard_commit::{ConfigUpdate, Error, KeyCheck, Operation, Result, RowsByFragment, Storage};
 use tiltyard_format::{Fragment, Manifest, Schema, pb};
 
 use super::input::Written;
@@ -17,9 +18,18 @@ use crate::fragment::address;
 use crate::progress::Pass;
 use crate::scan::Plan;
 use crate::schema::TableSchema;
+use crate::sql::Predicate;
 use crate::view::{Uncommitted, View};
 
 pub(super) struct Draft<'a> {
+    pub(super) content: Content,
+    scratch: &'a mut Scratch,
+    options: &'a WriteOptions,
+}
+
+/// What a draft has come to, which can be put aside and taken up again.
+#[derive(Clone)]
+pub(super) struct Content {
     /// The content before any change.
     base: View,
     /// The same under the schema, and with the extra data files, that column changes gave it.
@@ -33,12 +43,13 @@ pub(super) struct Draft<'a> {
     pub(super) filters: Vec<String>,
     pub(super) keys: Vec<Arc<dyn KeyCheck>>,
     pub(super) counts: RowCounts,
-    scratch: &'a mut Scratch,
-    options: &'a WriteOptions,
+    /// The filters of its deletes and updates, with `None` for all rows.
+    pub(super) predicates: Vec<Option<Predicate>>,
+    pub(super) settings: ConfigUpdate,
 }
 
-impl<'a> Draft<'a> {
-    pub(super) fn new(base: View, scratch: &'a mut Scratch, options: &'a WriteOptions) -> Self {
+impl Content {
+    pub(super) fn new(base: View) -> Self {
         Self {
             next_fragment_id: base.manifest().max_fragment_id.map_or(0, |id| id.saturating_add(1)),
             lowest_new_field_id: 0,
@@ -49,9 +60,29 @@ impl<'a> Draft<'a> {
             filters: Vec::new(),
             keys: Vec::new(),
             counts: RowCounts::default(),
-            scratch,
-            options,
+            predicates: Vec::new(),
+            settings: ConfigUpdate::default(),
         }
+    }
+}
+
+impl Deref for Draft<'_> {
+    type Target = Content;
+
+    fn deref(&self) -> &Content {
+        &self.content
+    }
+}
+
+impl DerefMut for Draft<'_> {
+    fn deref_mut(&mut self) -> &mut Content {
+        &mut self.content
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(content: Content, scratch: &'a mut Scratch, options: &'a WriteOptions) -> Self {
+        Self { content, scratch, options }
     }
 
     pub(super) fn storage(&self) -> &Storage {
@@ -193,14 +224,13 @@ impl<'a> Draft<'a> {
 
     /// The narrowest operation that makes the row changes, given the fragments that they added.
     pub(super) fn into_row_operation(self, fragments: Vec<Fragment>, only_appends: bool) -> Operation {
-        match self.filters.as_slice() {
+        let Content { filters, deleted, keys, .. } = self.content;
+        match filters.as_slice() {
             _ if only_appends => Operation::append(fragments),
-            [] => Operation::update(self.deleted, fragments, self.keys),
-            _ if !fragments.is_empty() || !self.keys.is_empty() => {
-                Operation::update(self.deleted, fragments, self.keys)
-            }
-            [filter] => Operation::delete(self.deleted, filter),
-            filters => Operation::delete(self.deleted, format!("({})", filters.join(") OR ("))),
+            [] => Operation::update(deleted, fragments, keys),
+            _ if !fragments.is_empty() || !keys.is_empty() => Operation::update(deleted, fragments, keys),
+            [filter] => Operation::delete(deleted, filter),
+            filters => Operation::delete(deleted, format!("({})", filters.join(") OR ("))),
         }
     }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tiltyard_commit::{Error, Result, Snapshot, StagedFiles};
 use tiltyard_format::{Fragment, Schema, pb};
 
-use super::draft::Draft;
+use super::draft::{Content, Draft};
 use super::input::{Input, Required, Written};
 use super::{Rows, Scratch, WriteOptions, check_writable};
 use crate::schema::TableSchema;
@@ -96,8 +96,9 @@ pub(crate) async fn write_fragments(snapshot: &Snapshot, view: View, rows: Rows)
     let mut scratch = Scratch::new(&files);
     let write = async {
         let options = WriteOptions::default();
-        let written =
-            Input::from(rows).write(&mut Draft::new(view, &mut scratch, &options), Required::NotNullable).await?;
+        let written = Input::from(rows)
+            .write(&mut Draft::new(Content::new(view), &mut scratch, &options), Required::NotNullable)
+            .await?;
         scratch.upload().await?;
         Ok(FragmentSet { written, started })
     };

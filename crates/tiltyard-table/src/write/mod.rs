@@ -9,9 +9,12 @@ mod fragment_set;
 mod input;
 mod keys;
 mod modify;
+mod premises;
+mod read_set;
 mod redo;
 mod rows;
 mod scratch;
+mod serializable;
 mod staged;
 mod together;
 mod upsert;
@@ -28,6 +31,8 @@ pub(crate) use fragment_set::write_fragments;
 pub(crate) use keys::Keys;
 pub use rows::Rows;
 pub(crate) use scratch::{DEFAULT_ROWS_PER_FILE, Scratch};
+pub(crate) use serializable::run_on_dataset;
+pub use serializable::{OpenTransaction, Ran, TransactionTable, run_serializable};
 pub use staged::Staged;
 pub(crate) use staged::{check_writable, data_files};
 pub use together::{CatalogTransaction, TableOutcome, Target};
@@ -49,10 +54,13 @@ struct WriteOptions {
     max_rows_per_file: u64,
     file_version: Option<FileVersion>,
     observer: Observer,
+    /// Whether the write rests on reads, and so has its own filters checked too.
+    is_serializable: bool,
 }
 
 impl Default for WriteOptions {
     fn default() -> Self {
-        Self { max_rows_per_file: DEFAULT_ROWS_PER_FILE, file_version: None, observer: Observer::default() }
+        let (file_version, observer, is_serializable) = Default::default();
+        Self { max_rows_per_file: DEFAULT_ROWS_PER_FILE, file_version, observer, is_serializable }
     }
 }

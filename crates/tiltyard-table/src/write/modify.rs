@@ -40,6 +40,7 @@ pub(super) async fn delete(draft: &mut Draft<'_>, sql: &str, earlier: &mut Kept<
     }
     draft.counts.deleted += work.rows.len();
     draft.filters.push(sql.to_owned());
+    draft.predicates.push(Some(work.filter.clone()));
     draft.replace(&work.rows, &[])?;
     earlier.keep(view, work);
     Ok(())
@@ -78,6 +79,7 @@ pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut
     work.fragments.extend(writer.into_fragments().await?);
 
     draft.counts.updated += work.rows.len();
+    draft.predicates.push(work.filter.clone());
     draft.replace(&work.rows, &work.fragments)?;
     earlier.keep(view, work);
     Ok(())

@@ -11,7 +11,7 @@ use std::fmt;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 use tiltyard_commit::{Result, Subject};
 use tiltyard_format::{Fragment, pb};
 
@@ -58,7 +58,7 @@ impl<T> fmt::Debug for Kept<T> {
     }
 }
 
-fn has_same_columns(old: &View, new: &View) -> bool {
+pub(super) fn has_same_columns(old: &View, new: &View) -> bool {
     old.manifest().schema.fields == new.manifest().schema.fields && old.file_version().ok() == new.file_version().ok()
 }
 
@@ -83,7 +83,7 @@ impl Delta {
         Self { carried: HashMap::new(), unseen: view.manifest().fragments.iter().collect(), is_first: true }
     }
 
-    async fn between(old: &View, new: &View) -> Result<Self> {
+    pub(super) async fn between(old: &View, new: &View) -> Result<Self> {
         let mut earlier =
             old.manifest().fragments.iter().map(|fragment| split(old, &fragment)).collect::<Result<HashMap<_, _>>>()?;
         let mut comparisons = Vec::new();
@@ -109,6 +109,14 @@ impl Delta {
     /// A read of the rows that no earlier staging has seen.
     pub(super) fn plan(&self, view: &View) -> Plan {
         Plan::new(view).fragments(self.unseen.clone())
+    }
+
+    /// Reads of the rows of the earlier view that are not carried over.
+    pub(super) fn plans_of_lost(&self, old: &View) -> [Plan; 2] {
+        let replaced = old.manifest().fragments.iter().filter(|fragment| !self.carried.contains_key(&fragment.id()));
+        let deleted = self.carried.iter().filter(|(_, carried)| !carried.newly_deleted.is_empty());
+        let deleted = deleted.filter_map(|(id, carried)| Some(((*id).try_into().ok()?, carried.newly_deleted.clone())));
+        [Plan::new(old).fragments(replaced.collect()), Plan::new(old).only_rows(RoaringTreemap::from_bitmaps(deleted))]
     }
 
     /// Today's id of the fragment that had id `earlier`, if it has at most lost rows.

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use tiltyard_commit::{
-    ConfigUpdate, Error, Job, Operation, Plan, Result, Snapshot, Staging, Storage, Subject, Transaction,
-};
-use tiltyard_format::{Fragment, Manifest, flags, pb};
+use tiltyard_commit::{Error, Job, Operation, Plan, Result, Snapshot, Staging, Storage, Subject, Transaction};
+use tiltyard_format::{Fragment, flags, pb};
 
 use super::change::{Kind, SettingMap};
-use super::draft::Draft;
+use super::draft::{Content, Draft};
 use super::input::{Input, Required};
+use super::read_set::ReadSet;
 use super::scratch::Scratch;
 use super::workspace::Adoption;
 use super::{Change, RowCounts, WriteOptions, columns, modify, upsert};
 use crate::cache::Cache;
+use crate::reads::Read;
 use crate::schema::TableSchema;
 use crate::table_files::transaction;
-use crate::view::{Uncommitted, View};
+use crate::view::View;
 use crate::{Dataset, FileVersion};
 
 /// Changes to one table, as a [`Job`] or as a part of one. Staged again, they redo only what the bases differ in.
@@ -39,6 +39,10 @@ pub struct Staged {
     sets: BTreeSet<String>,
     /// The version that was staged on last.
     pub(super) base: Option<Snapshot>,
+    /// What a [preview](Self::preview) has made of this many changes.
+    previewed: Option<(usize, Content)>,
+    /// What the last transaction's deletes and updates have read to find their rows.
+    pub(super) reads: Vec<Read>,
 }
 
 /// Changes of one group can share a version.
@@ -48,14 +52,15 @@ enum Group {
     Rows,
     Columns,
     Settings,
-    Restore,
+    Restore(u64),
 }
 
 impl Staged {
     /// Changes to a table that need not exist yet. Nothing is read or written until they are staged.
     pub fn new(changes: impl IntoIterator<Item = Change>) -> Self {
-        let (options, scratch, cache, known, counts, started, sets, base) = Default::default();
-        Self { changes: changes.into_iter().collect(), options, scratch, cache, known, counts, started, sets, base }
+        let (options, scratch, cache, known, counts, started, sets, base, previewed, reads) = Default::default();
+        let changes = changes.into_iter().collect();
+        Self { changes, options, scratch, cache, known, counts, started, sets, base, previewed, reads }
     }
 
     /// Like [`Self::new`], sharing the files that `dataset` has open.
@@ -76,6 +81,44 @@ impl Staged {
 
     /// Does the work on the table's base, and returns the transaction for the job's plan.
     pub async fn stage_on(&mut self, table: &Staging) -> Result<Transaction> {
+        let (operation, files) = self.work(table).await?;
+        let mut seen = HashSet::new();
+        if let Some(file) = files.iter().find(|file| !seen.insert(&file.path)) {
+            return Err(Error::invalid_input(format!("a fragment set is given twice: it has data file {}", file.path)));
+        }
+        let transaction = transaction(self.base.as_ref(), operation, &self.cache);
+        let transaction = self.started.into_iter().fold(transaction, Transaction::staged_at);
+        let transaction = self.sets.iter().fold(transaction, Transaction::only_once);
+        match &mut self.scratch {
+            Some(scratch) => scratch.attach(transaction, &files).await,
+            None => Ok(transaction),
+        }
+    }
+
+    /// What a read sees after the changes. Those that come later go on from there, so the base must stay the same.
+    pub(super) async fn preview(&mut self, table: &Staging) -> Result<View> {
+        let done = self.changes.len();
+        let (draft, group) = self.draft(table).await?;
+        let (view, content) = (draft.view(), draft.content);
+        self.previewed = Some((done, content));
+        match group {
+            Group::Restore(version) => view.at(&table.table().checkout(version).await?),
+            _ => Ok(view),
+        }
+    }
+
+    /// Takes back the changes after the first `kept`.
+    pub(super) fn truncate(&mut self, kept: usize) {
+        self.changes.truncate(kept);
+        self.previewed.take_if(|(done, _)| *done > kept);
+    }
+
+    /// The check that makes the last transaction serializable: no other row may have come to match its filters.
+    pub(super) fn read_set(&self, table: &Staging) -> Arc<ReadSet> {
+        Arc::new(ReadSet::new(table.files().storage(), &self.cache, self.base.as_ref(), self.reads.clone()))
+    }
+
+    fn choose_base(&mut self, table: &Staging) -> Result<()> {
         if self.scratch.as_ref().is_some_and(|scratch| scratch.staged != *table.files()) {
             return Err(Error::invalid_input("these changes have been run before, and their files may be gone"));
         }
@@ -84,20 +127,8 @@ impl Staged {
             self.sets.extend(set.first_file()?);
         }
         self.started = self.adoption().map(Adoption::started).into_iter().chain(self.started).min();
-        let base = self.adoption().map_or(table.base(), Adoption::base).cloned();
-        self.base.clone_from(&base);
-        let (operation, files) = self.work(table, base.as_ref()).await?;
-        let mut seen = HashSet::new();
-        if let Some(file) = files.iter().find(|file| !seen.insert(&file.path)) {
-            return Err(Error::invalid_input(format!("a fragment set is given twice: it has data file {}", file.path)));
-        }
-        let transaction =
-            self.started.into_iter().fold(transaction(base.as_ref(), operation, &self.cache), Transaction::staged_at);
-        let transaction = self.sets.iter().fold(transaction, Transaction::only_once);
-        match &mut self.scratch {
-            Some(scratch) => scratch.attach(transaction, &files).await,
-            None => Ok(transaction),
-        }
+        self.base = self.adoption().map_or(table.base(), Adoption::base).cloned();
+        Ok(())
     }
 
     fn inputs(&self) -> impl Iterator<Item = &Input> {
@@ -109,9 +140,10 @@ impl Staged {
         if let Some(Change(Kind::Adopt(adoption))) = self.changes.first() { Some(adoption) } else { None }
     }
 
-    /// The operation, and the data files that it adds.
-    async fn work(&mut self, table: &Staging, base: Option<&Snapshot>) -> Result<(Operation, Vec<pb::DataFile>)> {
-        let storage = table.files().storage();
+    /// Makes the changes.
+    async fn draft(&mut self, table: &Staging) -> Result<(Draft<'_>, Group)> {
+        self.choose_base(table)?;
+        let (storage, base) = (table.files().storage(), self.base.as_ref());
         let group = group_of(&self.changes, base.is_some())?;
         match (base, self.changes.first()) {
             (Some(_), Some(Change(Kind::Create(_)))) => return Err(Error::already_exists(Subject::Table, storage)),
@@ -119,19 +151,18 @@ impl Staged {
             (None, _) if group != Group::WholeTable => return Err(Error::not_found(Subject::Table, storage)),
             (None, _) => {}
         }
-        let view = match base {
-            Some(base) if group != Group::WholeTable => self.view_of(storage, base)?,
-            _ => self.empty_table(storage, base)?,
+        let (done, content) = match (self.previewed.take(), base) {
+            (Some(previewed), _) => previewed,
+            (None, Some(base)) if group != Group::WholeTable => (0, Content::new(self.view_of(storage, base)?)),
+            (None, _) => (0, Content::new(self.empty_table(storage, base)?)),
         };
-        let only_appends = self.changes.iter().all(|change| change.0.only_appends());
 
-        let mut draft =
-            Draft::new(view, self.scratch.get_or_insert_with(|| Scratch::new(table.files())), &self.options);
+        let scratch = self.scratch.get_or_insert_with(|| Scratch::new(table.files()));
+        let mut draft = Draft::new(content, scratch, &self.options);
         if group == Group::WholeTable {
             draft.check_storable(draft.schema())?;
         }
-        let mut settings = ConfigUpdate::default();
-        for Change(change) in &mut self.changes {
+        for Change(change) in self.changes.iter_mut().skip(done) {
             match change {
                 Kind::Create(inputs) | Kind::Overwrite(inputs) | Kind::Append(inputs) => {
                     append(&mut draft, inputs).await?
@@ -141,28 +172,36 @@ impl Staged {
                 Kind::Upsert { input, keys, earlier } => upsert::upsert(&mut draft, input, keys, earlier).await?,
                 Kind::Adopt(adoption) => adoption.apply(&mut draft, table.files()).await?,
                 Kind::Column(change) => columns::apply(&mut draft, change).await?,
-                Kind::Setting { map, key, value } => settings = edit(settings, &draft, map, key, value.clone())?,
-                Kind::Restore(version) => return Ok((Operation::restore(*version), Vec::new())),
+                Kind::Setting { map, key, value } => edit(&mut draft, map, key, value.clone())?,
+                Kind::Restore(_) => {}
             }
         }
-
         self.counts = draft.counts;
+        // After an overwrite, the rows that they find are the write's own.
+        let filters = draft.predicates.iter().filter(|_| group == Group::Rows);
+        self.reads = filters.map(|filter| Read { filter: filter.clone(), columns: Some(Vec::new()) }).collect();
+        Ok((draft, group))
+    }
+
+    /// The operation, and the data files that it adds.
+    async fn work(&mut self, table: &Staging) -> Result<(Operation, Vec<pb::DataFile>)> {
+        let only_appends = self.changes.iter().all(|change| change.0.only_appends());
+        let make_table = match self.changes.first().map(|change| &change.0) {
+            Some(Kind::Overwrite(_)) => Operation::overwrite,
+            Some(Kind::Adopt(adoption)) if adoption.base().is_some() => Operation::overwrite,
+            _ if only_appends => Operation::create_or_append,
+            Some(Kind::Append(_)) => Operation::create_missing,
+            _ => Operation::create,
+        };
+        let (mut draft, group) = self.draft(table).await?;
         let fragments = draft.take_added().await?;
         let files = data_files(&fragments)?;
         let operation = match group {
             Group::Rows => draft.into_row_operation(fragments, only_appends),
             Group::Columns => return draft.into_column_operation(),
-            Group::Settings | Group::Restore => Operation::update_config(settings),
-            Group::WholeTable => {
-                let make = match self.changes.first() {
-                    Some(Change(Kind::Overwrite(_))) => Operation::overwrite,
-                    Some(Change(Kind::Adopt(_))) if base.is_some() => Operation::overwrite,
-                    _ if only_appends => Operation::create_or_append,
-                    Some(Change(Kind::Append(_))) => Operation::create_missing,
-                    _ => Operation::create,
-                };
-                make(draft.fields().clone(), &draft.file_version()?.to_string(), fragments)
-            }
+            Group::Settings => Operation::update_config(draft.content.settings),
+            Group::Restore(version) => Operation::restore(version),
+            Group::WholeTable => make_table(draft.fields().clone(), &draft.file_version()?.to_string(), fragments),
         };
         Ok((operation, files))
     }
@@ -187,9 +226,7 @@ impl Staged {
             Some(adoption) => adoption.layout()?,
             None => self.new_layout(replaced)?,
         };
-        let manifest = Manifest::new(schema.to_manifest(), &version.to_string());
-        let content = Uncommitted { manifest, deleted: Default::default(), unsent: Default::default() };
-        Ok(View::staged(storage, content, &schema, &self.cache))
+        Ok(View::empty(storage, &schema, version, &self.cache))
     }
 
     fn new_layout(&self, replaced: Option<&Snapshot>) -> Result<(TableSchema, FileVersion)> {
@@ -205,7 +242,8 @@ impl Staged {
 #[async_trait]
 impl Job for Staged {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
-        Ok(Plan::from_iter([self.stage_on(&tables[0]).await?]))
+        let plan = Plan::from_iter([self.stage_on(&tables[0]).await?]);
+        Ok(if self.options.is_serializable { plan.read(0, self.read_set(&tables[0])) } else { plan })
     }
 
     fn can_stage_again(&self) -> bool {
@@ -228,21 +266,17 @@ async fn append(draft: &mut Draft<'_>, inputs: &mut [Input]) -> Result<()> {
     Ok(())
 }
 
-fn edit(
-    settings: ConfigUpdate,
-    draft: &Draft<'_>,
-    map: &SettingMap,
-    key: &str,
-    value: Option<String>,
-) -> Result<ConfigUpdate> {
-    Ok(match map {
+fn edit(draft: &mut Draft<'_>, map: &SettingMap, key: &str, value: Option<String>) -> Result<()> {
+    let settings = std::mem::take(&mut draft.settings);
+    draft.settings = match map {
         SettingMap::Config => settings.config(key, value),
         SettingMap::TableMetadata => settings.table_metadata(key, value),
         SettingMap::SchemaMetadata => settings.schema_metadata(key, value),
         SettingMap::ColumnMetadata(name) => {
             settings.field_metadata(columns::annotatable(draft.schema(), name, key)?, key, value)
         }
-    })
+    };
+    Ok(())
 }
 
 fn group_of(changes: &[Change], table_exists: bool) -> Result<Group> {
@@ -254,14 +288,14 @@ fn group_of(changes: &[Change], table_exists: bool) -> Result<Group> {
         }
         Kind::Column(_) => (Group::Columns, "a change of columns"),
         Kind::Setting { .. } => (Group::Settings, "a change of config or metadata"),
-        Kind::Restore(_) => (Group::Restore, "a restore"),
+        Kind::Restore(version) => (Group::Restore(*version), "a restore"),
     };
     let (first, rest) = changes.split_first().ok_or_else(|| Error::invalid_input("there is no change to commit"))?;
     let (group, earlier) = describe(first);
     let group = if !table_exists && matches!(first.0, Kind::Append(_)) { Group::WholeTable } else { group };
     let can_follow = |later: Group| match group {
         Group::WholeTable => matches!(later, Group::Rows | Group::Columns),
-        Group::Restore => false,
+        Group::Restore(_) => false,
         _ => later == group,
     };
     match rest.iter().map(describe).find(|(later, _)| !can_follow(*later)) {

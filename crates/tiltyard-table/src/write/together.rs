@@ -8,9 +8,10 @@ use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, StreamExt, stream};
 use serde::Serialize;
 use tiltyard_commit::{
-    Catalog, CommitOptions, Conflict, Error, Job, Plan, Result, Staging, Subject, Table, Transaction,
+    Catalog, CommitOptions, Committed, Conflict, Error, Job, Plan, Result, Staging, Subject, Table, Transaction,
 };
 
+use super::premises::Premises;
 use super::workspace::{Adoption, Workspace};
 use crate::{Change, Dataset, Outcome, RowCounts, Rows, Staged, Update};
 
@@ -23,12 +24,16 @@ const STAGED_AT_ONCE: usize = 16;
 /// conflict on any table, the work is done again on the latest versions. If the transaction fails, no table has changed
 /// and its files are removed, unless [`Error::may_have_committed`] says otherwise.
 ///
+/// If it is given a [`Dataset`] of a snapshot, it commits only if what was read through that snapshot still holds.
+///
 /// The result has one entry per table, in the order in which the tables were first given.
 #[derive(Debug)]
 #[must_use = "a transaction does nothing until it is awaited"]
 pub struct CatalogTransaction {
     catalog: Arc<dyn Catalog>,
     steps: Vec<(Target, Step)>,
+    /// With a version, and perhaps a filter.
+    reads: Vec<(Target, u64, Option<String>)>,
     options: CommitOptions,
     redo: bool,
     workspace: Option<Arc<Workspace>>,
@@ -92,10 +97,18 @@ pub struct TableOutcome {
     pub rows: RowCounts,
 }
 
+impl TableOutcome {
+    pub(super) fn of(table: String, committed: &Committed, staged: RowCounts) -> Self {
+        let Outcome { version, already_applied, rows } = Outcome::of(committed, staged);
+        Self { table, version, already_applied, rows }
+    }
+}
+
 impl CatalogTransaction {
     /// A transaction on tables of `catalog`, with no change yet.
     pub fn new(catalog: Arc<dyn Catalog>) -> Self {
-        Self { catalog, steps: Vec::new(), options: CommitOptions::default(), redo: true, workspace: None }
+        let (steps, reads, options, workspace) = Default::default();
+        Self { catalog, steps, reads, options, redo: true, workspace }
     }
 
     /// Adds changes of any kind to a table, after those that it has. [`Change`] says which can share a version.
@@ -153,6 +166,13 @@ impl CatalogTransaction {
         self
     }
 
+    /// Commits only if the rows of a table that match `filter`, or all its rows, are still what they were in `version`.
+    /// Otherwise it is a retryable conflict. Version 0 means that there is no such table.
+    pub fn read(mut self, table: impl Into<Target>, version: u64, filter: Option<&str>) -> Self {
+        self.reads.push((table.into(), version, filter.map(Into::into)));
+        self
+    }
+
     /// Does nothing if the tables have seen this idempotency key. See [`CommitOptions::key`].
     pub fn key(self, key: impl Into<String>) -> Self {
         Self { options: self.options.key(key), ..self }
@@ -165,8 +185,8 @@ impl CatalogTransaction {
 
     /// Fails with a retryable conflict instead of doing the work again.
     ///
-    /// Use it when you have computed the changes from rows that you read: doing them again would write values that
-    /// are out of date. Read again, and start a new transaction.
+    /// Use it when you have computed the changes from rows that you read, and not through a snapshot: doing them again
+    /// would write values that are out of date.
     pub fn without_redo(self) -> Self {
         Self { redo: false, ..self }
     }
@@ -182,7 +202,7 @@ impl CatalogTransaction {
     }
 
     async fn commit(self) -> Result<Vec<TableOutcome>> {
-        let Self { catalog, steps, options, redo, workspace } = self;
+        let Self { catalog, steps, reads, options, redo, workspace } = self;
         if options.is_detached() {
             return Err(Error::invalid_input("a transaction through a catalog cannot be detached"));
         }
@@ -194,13 +214,21 @@ impl CatalogTransaction {
             None if steps.is_empty() => return Err(Error::invalid_input("the transaction has no change to commit")),
             None => Vec::new(),
         };
-        let mut job = Together { tables: by_table(&*catalog, adopted, steps).await?, redo };
+        let tables = by_table(&*catalog, adopted, steps).await?;
+        let mut premises = Premises::of(tables.iter().flat_map(|work| &work.datasets));
+        for (Target(handle), version, filter) in reads {
+            let table = match handle {
+                Handle::Open(dataset) => dataset.table().clone(),
+                Handle::Named(name) => open(&*catalog, &name, version == 0).await?,
+            };
+            premises.declare(&table, version, filter.as_deref()).await?;
+        }
+        let mut job = Together { tables, redo, is_serializable: !premises.is_empty() };
         let tables = job.tables.iter().map(|work| work.staging(&options)).collect();
-        let committed = tiltyard_commit::run(&mut job, tables).await?;
+        let committed = premises.run(&mut job, tables).await?;
         let outcomes = job.tables.into_iter().zip(committed).map(|(work, committed)| {
             work.datasets.iter().for_each(|dataset| dataset.advance(&committed.snapshot));
-            let Outcome { version, already_applied, rows } = Outcome::of(&committed, work.staged.rows());
-            TableOutcome { table: work.name, version, already_applied, rows }
+            TableOutcome::of(work.name, &committed, work.staged.rows())
         });
         Ok(outcomes.collect())
     }
@@ -218,6 +246,7 @@ impl IntoFuture for CatalogTransaction {
 struct Together {
     tables: Vec<TableWork>,
     redo: bool,
+    is_serializable: bool,
 }
 
 struct TableWork {
@@ -234,7 +263,14 @@ impl Job for Together {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
         // Every table is waited for even if one fails, so that no file is written after the sweep.
         let staging: Vec<_> = self.tables.iter_mut().zip(&*tables).map(|(work, table)| work.stage(table)).collect();
-        stream::iter(staging).buffered(STAGED_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+        let plan = stream::iter(staging)
+            .buffered(STAGED_AT_ONCE)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter()
+            .collect::<Result<_>>()?;
+        let checked = self.tables.iter().zip(&*tables).enumerate().filter(|_| self.is_serializable);
+        Ok(checked.fold(plan, |plan: Plan, (position, (work, table))| plan.read(position, work.staged.read_set(table))))
     }
 
     fn can_stage_again(&self) -> bool {
@@ -248,6 +284,23 @@ impl Job for Together {
     }
 }
 
+/// The table that a dotted name stands for.
+pub(super) async fn open(catalog: &dyn Catalog, name: &str, may_be_new: bool) -> Result<Table> {
+    let open =
+        |name| async move { if may_be_new { catalog.plan_table(&name).await } else { catalog.table(&name).await } };
+    catalog.on_table(name, open).await
+}
+
+/// The error of a change, which names its table as the caller does.
+pub(super) fn about_table(name: &str, error: Error) -> Error {
+    match error {
+        Error::InvalidInput(fault) => Error::invalid_input(format!("table {name}: {fault}")),
+        Error::NotFound { what: Subject::Table, .. } => Error::not_found(Subject::Table, name),
+        Error::AlreadyExists { what: Subject::Table, .. } => Error::already_exists(Subject::Table, name),
+        error => error,
+    }
+}
+
 async fn by_table(
     catalog: &(dyn Catalog + 'static),
     adopted: Vec<(String, Table, Adoption)>,
@@ -258,8 +311,7 @@ async fn by_table(
         .iter()
         .filter_map(|(Target(handle), _)| if let Handle::Named(name) = handle { Some(name.clone()) } else { None });
     let names: BTreeSet<String> = names.collect();
-    let plan = |name| catalog.on_table(name, move |name| async move { catalog.plan_table(&name).await });
-    let planned = try_join_all(names.iter().map(String::as_str).map(plan)).await?;
+    let planned = try_join_all(names.iter().map(|name| open(catalog, name, true))).await?;
     let named: BTreeMap<String, Table> = names.into_iter().zip(planned).collect();
 
     let (mut all, mut positions) = (Vec::<TableWork>::new(), BTreeMap::new());
@@ -323,11 +375,6 @@ impl TableWork {
 
     async fn stage(&mut self, table: &Staging) -> Result<Transaction> {
         // Boxed, or proving that the whole future is `Send` exceeds the compiler's limit on recursion.
-        self.staged.stage_on(table).boxed().await.map_err(|error| match error {
-            Error::InvalidInput(fault) => Error::invalid_input(format!("table {}: {fault}", self.name)),
-            Error::NotFound { what: Subject::Table, .. } => Error::not_found(Subject::Table, &self.name),
-            Error::AlreadyExists { what: Subject::Table, .. } => Error::already_exists(Subject::Table, &self.name),
-            error => error,
-        })
+        self.staged.stage_on(table).boxed().await.map_err(|error| about_table(&self.name, error))
     }
 }

@@ -1,5 +1,6 @@
 //! Tables by name, and transactions and snapshots over several of them.
 
+mod history;
 mod open;
 #[cfg(feature = "rest")]
 mod rest;
@@ -7,8 +8,8 @@ mod rest;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use tiltyard_commit::{self as commit, Error, Name, Page, Properties, Result, Subject, Table, TableEntry};
-use tiltyard_table::{CatalogTransaction, Dataset};
+use tiltyard_commit::{self as commit, CommitOptions, Error, Name, Properties, Result, Subject, Table, TableEntry};
+use tiltyard_table::{CatalogTransaction, Dataset, OpenTransaction, Ran, run_serializable};
 use url::Url;
 
 /// Nested namespaces of tables that can be committed and read together. Cheap to clone.
@@ -80,8 +81,28 @@ impl Catalog {
         CatalogTransaction::new(self.backend.clone())
     }
 
+    /// Runs `work` as one serializable transaction, and again from the start after a conflict. See
+    /// [`run_serializable`].
+    pub async fn run<T: Send, E: From<Error> + Send, F: Future<Output = Result<T, E>> + Send>(
+        &self,
+        work: impl FnMut(OpenTransaction) -> F + Send,
+    ) -> Result<T, E> {
+        Ok(self.run_with(CommitOptions::default(), work).await?.into_value()?)
+    }
+
+    /// Like [`Self::run`], with an idempotency key, a label or other terms.
+    pub async fn run_with<T: Send, E: From<Error> + Send, F: Future<Output = Result<T, E>> + Send>(
+        &self,
+        options: CommitOptions,
+        work: impl FnMut(OpenTransaction) -> F + Send,
+    ) -> Result<Ran<T>, E> {
+        run_serializable(self.backend.clone(), options, work).await
+    }
+
     /// Opens the tables, in the order given, at versions that hold each transaction wholly or not at all, and every
     /// one that was acknowledged before this call. Busy writers do not hold it up.
+    ///
+    /// A write or a transaction on these handles checks what was read through them: see [`Dataset::from_snapshots`].
     pub async fn snapshot(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Dataset>> {
         let names: Vec<String> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
         let tables = try_join_all(names.iter().map(|name| self.table(name))).await?;
@@ -94,7 +115,12 @@ impl Catalog {
                 _ => error,
             }
         })?;
-        tables.into_iter().zip(snapshots).map(|(table, snapshot)| Dataset::from_snapshot(table, snapshot)).collect()
+        Dataset::from_snapshots(tables.into_iter().zip(snapshots).collect())
+    }
+
+    /// Whether there is a catalog at its place, as opposed to one that its first change will make.
+    pub async fn exists(&self) -> Result<bool> {
+        self.backend.exists().await
     }
 
     /// Creates a namespace within an existing one.
@@ -109,14 +135,12 @@ impl Catalog {
 
     /// The whole names of the namespaces directly in `parent`.
     pub async fn list_namespaces(&self, parent: &str) -> Result<Vec<Name>> {
-        let parent = &parent.parse()?;
-        gather(parent, |page| async move { self.backend.list_namespaces(parent, page.as_deref(), PAGE).await }).await
+        self.backend.namespaces_in(&parent.parse()?).await
     }
 
     /// The whole names of the tables directly in `namespace`.
     pub async fn list_tables(&self, namespace: &str) -> Result<Vec<Name>> {
-        let parent = &namespace.parse()?;
-        gather(parent, |page| async move { self.backend.list_tables(parent, page.as_deref(), PAGE).await }).await
+        self.backend.tables_in(&namespace.parse()?).await
     }
 
     /// Where a table is, and the catalog's notes on it.
@@ -150,28 +174,6 @@ impl Catalog {
     /// Forgets a table's name and removes its files.
     pub async fn drop_table(&self, name: &str) -> Result<TableEntry> {
         self.backend.on_table(name, |name| async move { self.backend.drop_table(&name).await }).await
-    }
-}
-
-const PAGE: usize = 1000;
-
-async fn gather<F: Future<Output = Result<Page>>>(
-    parent: &Name,
-    fetch: impl Fn(Option<String>) -> F,
-) -> Result<Vec<Name>> {
-    let (mut names, mut token) = (Vec::new(), None);
-    loop {
-        let page = fetch(token.clone()).await?;
-        for last in &page.names {
-            names.push(Name::new(parent.parts().iter().chain([last]))?);
-        }
-        if page.next.is_none() {
-            return Ok(names);
-        }
-        if page.next == token {
-            return Err(Error::corrupt("the catalog's listing", "a page leads back to itself"));
-        }
-        token = page.next;
     }
 }
 

@@ -48,7 +48,8 @@ impl Options {
     fn directory_catalog(&self, location: &Location, warehouse: Option<&Location>) -> Result<Catalog> {
         let root = self.storage_at(location)?;
         let mut builder = tiltyard_directory::DirectoryCatalog::builder(root.clone());
-        builder = builder.retry_policy(self.retry_policy).strict_guard(self.strict_guard);
+        builder =
+            builder.retry_policy(self.retry_policy).strict_guard(self.strict_guard).author(self.author.as_deref());
         builder = match self.backends.manifest_store(location)? {
             Some(store) => self.refuse_choice("DynamoDB").map(|()| builder.commit_point(store))?,
             None => builder.handler(self.chosen_handler()),

@@ -84,10 +84,7 @@ impl LimitFlags {
 
 impl Serve {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
-        let catalog = match &self.warehouse {
-            Some(warehouse) => context.options.catalog_with_warehouse(context.catalog_location()?, warehouse).await?,
-            None => context.catalog().await?.clone(),
-        };
+        let catalog = context.catalog_with(self.warehouse.as_deref()).await?;
         let mut builder =
             catalog.server().limits(self.limits.limits()).allow_unauthenticated(self.allow_unauthenticated);
         if let Some(file) = &self.tokens {
@@ -100,12 +97,21 @@ impl Serve {
         // A catalog that cannot be read should stop the server, not each of its clients.
         catalog.backend().list_namespaces(&Name::ROOT, None, 1).await?;
 
+        let is_new = !catalog.exists().await?;
+
         let shutdown = shutdown()?;
         let url = format!("http://{}", server.address());
         let token_file = server.token_file().map(|file| file.display().to_string());
         context.print.done(&json!({ "url": url, "token_file": token_file }), format_args!("listening on {url}"));
         if let Some(file) = token_file.filter(|_| !context.print.json) {
             output::message("note", format_args!("other programs need the bearer token in {file}"));
+        }
+        if is_new && !context.print.json {
+            let root = context.options.storage(context.catalog_location()?)?;
+            output::message(
+                "note",
+                format_args!("there is no catalog at {root} yet: the first change will create one"),
+            );
         }
         server.run(shutdown).await;
         Ok(())

@@ -16,7 +16,7 @@ use super::write::{Report, update};
 use crate::context::Context;
 use crate::exit;
 use crate::flags::input::{self, EmptyPipe, InputFlags};
-use crate::flags::{Terms, numbered};
+use crate::flags::{Terms, filter, numbered};
 use crate::output::{one_line, progress};
 
 /// Change several tables of a catalog in one atomic commit
@@ -26,15 +26,19 @@ use crate::output::{one_line, progress};
 Examples:
   tiltyard transact --catalog lake --append orders=new.csv --upsert stock:sku=stock.csv --key batch-17
   tiltyard transact --catalog lake --delete \"events=day = '2024-05-31'\" --append events=may-31.parquet
-  tiltyard transact --catalog bank \\
-      --update \"checking:balance=balance - 10\" --where \"id = 7\" --expect-version checking=12 \\
-      --update \"savings:balance=balance + 10\" --where \"id = 7\"")]
+  tiltyard transact --catalog bank --read \"checking@12=id = 7\" \\
+      --update \"checking:balance=balance - 10\" --where \"id = 7\" \\
+      --update \"savings:balance=balance + 10\" --where \"id = 7\"
+  tiltyard transact --catalog lake --restore orders=41 --restore stock=17")]
 pub(crate) struct Transact {
     #[command(flatten)]
     steps: Steps,
     /// Commit only if table T is at exactly this version; 0 means that it must not exist
     #[arg(long = "expect-version", value_name = "T=N", value_parser = numbered, help_heading = "Commit")]
     expected: Vec<(String, u64)>,
+    /// Commit only if the rows of table T, or those that match SQL, are still what they were in version N
+    #[arg(long = "read", value_name = "T@N[=SQL]", value_parser = read, help_heading = "Commit")]
+    reads: Vec<Read>,
     #[command(flatten)]
     terms: Terms,
     #[command(flatten)]
@@ -43,7 +47,7 @@ pub(crate) struct Transact {
 
 impl Transact {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let Self { steps: Steps(steps), expected, terms, input } = self;
+        let Self { steps: Steps(steps), expected, reads, terms, input } = self;
         let catalog = context.catalog().await?;
         input::check_stdin(steps.iter().flat_map(Step::files))?;
         let tables: Vec<String> = steps.iter().map(|step| step.table.clone()).collect();
@@ -62,6 +66,9 @@ impl Transact {
         for (table, version) in expected {
             transaction = transaction.expect_version(table, version);
         }
+        for (table, version, filter) in reads {
+            transaction = transaction.read(table, version, filter.as_deref());
+        }
         progress::begin("writing");
         exit::may_commit();
         let report = |TableOutcome { table, version, already_applied, rows, .. }| {
@@ -69,6 +76,21 @@ impl Transact {
         };
         print(context, &transaction.await?.into_iter().map(report).collect())
     }
+}
+
+/// A table, a version, and perhaps a filter.
+type Read = (String, u64, Option<String>);
+
+/// A name may hold `@` and `=`, and so may SQL. The version is the first number after an `@` that the name can end at.
+fn read(text: &str) -> Result<Read, String> {
+    let split = |(at, _): (usize, &str)| {
+        let (version, sql) =
+            text[at + 1..].split_once('=').map_or((&text[at + 1..], None), |(it, sql)| (it, Some(sql)));
+        Some((text[..at].trim(), version.trim().parse().ok()?, sql)).filter(|(table, ..)| !table.is_empty())
+    };
+    let (table, version, sql) =
+        text.match_indices('@').find_map(split).ok_or("expected a table, then @, then a version")?;
+    Ok((table.to_owned(), version, sql.map(filter).transpose()?))
 }
 
 fn print(context: &Context, reports: &BTreeMap<String, Report>) -> Result<()> {
@@ -108,6 +130,7 @@ impl Schemas<'_> {
         };
         Ok(match action {
             Action::Delete(filter) => Change::delete(filter),
+            Action::Restore(version) => Change::restore(version),
             Action::Update { assignments, filter } => update(assignments, filter),
             Action::Overwrite(files) => Change::overwrite(read(files, flags.options(None)?).await?),
             Action::Append(files) => {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use crate::flags::{assignment, filter};
+use crate::flags::{assignment, filter, numbered};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Step {
@@ -19,6 +19,7 @@ pub(super) enum Action {
     Overwrite(Vec<PathBuf>),
     Upsert { keys: Vec<String>, file: PathBuf },
     Delete(String),
+    Restore(u64),
     Update { assignments: Vec<(String, String)>, filter: Option<String> },
 }
 
@@ -27,7 +28,7 @@ impl Step {
         match &self.action {
             Action::Append(files) | Action::Overwrite(files) => files,
             Action::Upsert { file, .. } => std::slice::from_ref(file),
-            Action::Delete(_) | Action::Update { .. } => &[],
+            Action::Delete(_) | Action::Restore(_) | Action::Update { .. } => &[],
         }
     }
 }
@@ -67,6 +68,9 @@ struct Words {
     #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true)]
     #[arg(value_parser = |text: &str| filter(text).map(Word::Where))]
     filter: Vec<Word>,
+    /// Bring back the rows and columns of an earlier version
+    #[arg(long, value_name = "T=N", value_parser = restore)]
+    restore: Vec<Word>,
 }
 
 fn step(text: &str, action: impl FnOnce(String) -> Action) -> Result<Word, String> {
@@ -77,6 +81,10 @@ fn step(text: &str, action: impl FnOnce(String) -> Action) -> Result<Word, Strin
 fn delete(text: &str) -> Result<Word, String> {
     let (table, sql) = assignment(text)?;
     Ok(Word::Step(Step { table, action: Action::Delete(filter(&sql)?) }))
+}
+
+fn restore(text: &str) -> Result<Word, String> {
+    numbered(text).map(|(table, version)| Word::Step(Step { table, action: Action::Restore(version) }))
 }
 
 /// Parses `TABLE:COLUMNS=VALUE`.
@@ -129,9 +137,10 @@ impl Steps {
 
 impl FromArgMatches for Steps {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let Words { append, overwrite, upsert, delete, update, set, filter } = Words::from_arg_matches(matches)?;
-        let ids = ["append", "overwrite", "upsert", "delete", "update", "set", "filter"];
-        let flags = ids.into_iter().zip([append, overwrite, upsert, delete, update, set, filter]);
+        let Words { append, overwrite, upsert, delete, update, set, filter, restore } =
+            Words::from_arg_matches(matches)?;
+        let ids = ["append", "overwrite", "upsert", "delete", "update", "set", "filter", "restore"];
+        let flags = ids.into_iter().zip([append, overwrite, upsert, delete, update, set, filter, restore]);
         let mut words: Vec<_> =
             flags.flat_map(|(id, words)| matches.indices_of(id).into_iter().flatten().zip(words)).collect();
         words.sort_by_key(|(position, _)| *position);

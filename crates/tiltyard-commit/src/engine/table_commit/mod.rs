@@ -24,6 +24,7 @@ use super::manifest::apply::{apply, edit, keep_high_water_marks};
 use super::manifest::upgrade::upgraded;
 use super::manifest::{record, validate};
 use super::{StagedFiles, Staging, publish, replay, sweep};
+use crate::author::AUTHOR;
 use crate::commit_log::{LogEntry, fingerprint};
 use crate::conflict::Rebase;
 use crate::conflict::deletions::{Deletions, Merged};
@@ -35,7 +36,8 @@ use crate::storage::layout::MAX_STAGED_AGE;
 use crate::table::{ancestry, retention};
 use crate::transaction::operation::Change;
 use crate::{
-    CommitOptions, Committed, Error, Intent, Proposal, Result, Snapshot, Storage, Table, Transaction, commit_log, keys,
+    CommitOptions, Committed, Error, Intent, Note, Proposal, Result, Snapshot, Storage, Table, Transaction, commit_log,
+    keys,
 };
 
 /// Lance does not put a larger transaction inside the manifest either.
@@ -73,6 +75,9 @@ impl TableCommit {
             return Err(Error::invalid_input("a transaction has other options than its table's staging"));
         }
         validate::transaction(&table, &transaction)?;
+        if let Some(author) = table.author.as_deref().filter(|_| transaction.finishes.is_none()) {
+            transaction.options.properties.entry(AUTHOR.into()).or_insert_with(|| author.into());
+        }
         if is_joint {
             JointTerms::note_in(&mut transaction);
         }
@@ -190,6 +195,10 @@ impl TableCommit {
         let mut manifest = before.clone();
         let base = self.transaction.base.as_ref().map(Snapshot::manifest);
         apply(&change, &mut manifest, base, &merged.fragments, self.reserved.clone())?;
+        if let Some(original) = &self.transaction.copy_of {
+            manifest = (**original).clone();
+            head.inspect(|head| keep_high_water_marks(&mut manifest, head.manifest()));
+        }
         let record = self.encode(record::once_applied(&change, &before, &manifest, &merged.fragments)?);
         self.keep_books(&mut manifest, head).await?;
         self.stamp(&mut manifest, head, &change, &record)?;
@@ -208,8 +217,9 @@ impl TableCommit {
 
         let naming = head.map_or(Naming::V2, Snapshot::naming);
         let (pieces, manifest) = manifest.into_stored()?;
-        let proposal = Proposal::new(&storage, naming, manifest.version, PutPayload::from_iter(pieces));
+        let mut proposal = Proposal::new(&storage, naming, manifest.version, PutPayload::from_iter(pieces));
         let snapshot = Snapshot::proposed(&storage, naming, manifest, proposal.size());
+        proposal.note = Note::of(&snapshot, &self.transaction.options.tag, &self.transaction.options.properties);
         Ok((proposal, snapshot))
     }
 

@@ -5,14 +5,14 @@ use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use tiltyard_commit::{Committed, Error, Name, Proposal, Result, Subject, Table, publish_prepared};
+use tiltyard_commit::{Committed, Error, Name, Proposal, Result, Subject, Table, publish_checked};
 
 use super::{Answer, tables, versions};
 use crate::server::call::{Batch, Call, refuse_branch};
 use crate::server::fault::Fault;
 use crate::server::staged::{Budget, Staged};
 use crate::server::{Action, App, Caller, Change, Outcome};
-use crate::wire::{Context, CreateVersion, TableVersion};
+use crate::wire::{CheckedCommit, Context, CreateVersion, ReadVersion, TableVersion};
 
 #[derive(Deserialize)]
 pub(super) struct BatchCreate {
@@ -26,15 +26,20 @@ pub(super) struct BatchCommit {
 }
 
 pub(super) async fn create(Call { app, caller, name, body, .. }: Call<CreateVersion>) -> Answer {
-    Ok(Json(json!({ "version": commit(&app, &caller, &[(name, body)]).await?.pop() })))
+    Ok(Json(json!({ "version": commit(&app, &caller, &[(name, body)], &[]).await?.pop() })))
 }
 
 pub(super) async fn batch_create(Batch { app, caller, body }: Batch<BatchCreate>) -> Answer {
-    let BatchCreate { entries, context } = body;
+    let body = CheckedCommit { entries: body.entries, reads: Vec::new(), context: body.context };
+    checked_commit(Batch { app, caller, body }).await
+}
+
+pub(super) async fn checked_commit(Batch { app, caller, body }: Batch<CheckedCommit>) -> Answer {
+    let CheckedCommit { entries, reads, context } = body;
     let propose =
         |entry: CreateVersion| Ok((named(entry.id.clone())?, CreateVersion { context: context.clone(), ..entry }));
-    let proposals = entries.into_iter().map(propose);
-    Ok(Json(json!({ "versions": commit(&app, &caller, &proposals.collect::<Result<Vec<_>, Fault>>()?).await? })))
+    let proposals = entries.into_iter().map(propose).collect::<Result<Vec<_>, Fault>>()?;
+    Ok(Json(json!({ "versions": commit(&app, &caller, &proposals, &reads).await? })))
 }
 
 /// A catalog can make several versions atomically. Any other operation is atomic only by itself.
@@ -43,7 +48,7 @@ pub(super) async fn batch_commit(Batch { app, caller, body }: Batch<BatchCommit>
     let mut operations = body.operations.into_iter().map(only_member).collect::<Result<Vec<_>, _>>()?;
     if operations.iter().all(|(kind, _)| kind == CREATE) {
         let proposals = operations.into_iter().map(|(_, request)| parse(request)).collect::<Result<Vec<_>, _>>()?;
-        let created = commit(&app, &caller, &proposals).await?;
+        let created = commit(&app, &caller, &proposals, &[]).await?;
         let results: Vec<Value> = created.iter().map(|version| json!({ CREATE: { "version": version } })).collect();
         return Ok(Json(json!({ "results": results })));
     }
@@ -83,9 +88,14 @@ fn named(id: Option<Vec<String>>) -> Result<Name, Fault> {
 }
 
 /// Publishes the staged manifests, all or none.
-async fn commit(app: &App, caller: &Caller, proposals: &[(Name, CreateVersion)]) -> Result<Vec<TableVersion>, Fault> {
-    let (count, limit) = (proposals.len(), app.limits.batch_tables);
-    if !(1..=limit).contains(&count) {
+async fn commit(
+    app: &App,
+    caller: &Caller,
+    proposals: &[(Name, CreateVersion)],
+    reads: &[ReadVersion],
+) -> Result<Vec<TableVersion>, Fault> {
+    let (count, limit) = (proposals.len() + reads.len(), app.limits.batch_tables);
+    if proposals.is_empty() || count > limit {
         return Err(Fault::invalid(format_args!("a commit covers 1 to {limit} tables, not {count}")));
     }
     let unread = |version| Action::Commit { version, operation: None, transaction_id: None };
@@ -119,7 +129,7 @@ async fn commit(app: &App, caller: &Caller, proposals: &[(Name, CreateVersion)])
         if let Some(handles) = &app.handles {
             try_join_all(named().map(|(name, staged)| handles.check(name, staged))).await?;
         }
-        publish(&staged).await
+        publish(&staged, &try_join_all(reads.iter().map(|read| open_read(app, read))).await?).await
     };
     let published = published.await.map_err(Fault::of_commit);
     let is_repeat = |all: &Vec<Committed>| all.iter().all(|committed| committed.already_applied);
@@ -139,10 +149,16 @@ async fn open(app: &App, name: &Name, proposal: &CreateVersion) -> Result<Option
     }
 }
 
-async fn publish(staged: &[Staged]) -> Result<Vec<Committed>> {
+async fn open_read(app: &App, ReadVersion { id, version }: &ReadVersion) -> Result<(Table, u64)> {
+    let name = Name::new(id)?;
+    let table = if *version == 0 { app.catalog.plan_table(&name).await } else { app.catalog.table(&name).await };
+    Ok((table?, *version))
+}
+
+async fn publish(staged: &[Staged], reads: &[(Table, u64)]) -> Result<Vec<Committed>> {
     let propose = |new: &Staged| Proposal::new(new.table.storage(), new.naming, new.version, new.bytes.clone());
     let proposals = || staged.iter().map(|new| (new.table.clone(), propose(new))).collect();
-    let error = match publish_prepared(proposals()).await {
+    let error = match publish_checked(proposals(), reads).await {
         Err(error @ Error::Corrupt(_)) => error,
         other => return other,
     };
@@ -151,7 +167,7 @@ async fn publish(staged: &[Staged]) -> Result<Vec<Committed>> {
     for first in staged.iter().filter(|new| new.version == 1) {
         cleared |= first.table.latest_version().await?.is_none() && first.table.clear_stale_records().await?;
     }
-    if cleared { publish_prepared(proposals()).await } else { Err(error) }
+    if cleared { publish_checked(proposals(), reads).await } else { Err(error) }
 }
 
 /// The commit has landed, so nothing here can fail it.

@@ -2,6 +2,7 @@
 
 mod commits;
 mod describe;
+mod history;
 mod namespaces;
 mod tables;
 mod versions;
@@ -42,6 +43,12 @@ pub(super) fn router() -> Router<Arc<App>> {
         .route("/v1/table/{id}/version/create", post(commits::create))
         .route("/v1/table/version/batch-create", post(commits::batch_create))
         .route("/v1/table/batch-commit", post(commits::batch_commit))
+        .route("/v1/tiltyard/commit", post(commits::checked_commit))
+        .route("/v1/tiltyard/log", post(history::log))
+        .route("/v1/tiltyard/state", post(history::state))
+        .route("/v1/tiltyard/tag/create", post(history::create_tag))
+        .route("/v1/tiltyard/tag/list", post(history::tags))
+        .route("/v1/tiltyard/tag/delete", post(history::delete_tag))
         .fallback(unsupported)
         .method_not_allowed_fallback(unsupported)
 }

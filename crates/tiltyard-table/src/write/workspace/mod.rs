@@ -7,6 +7,7 @@ mod adoption;
 mod upserted;
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -30,8 +31,18 @@ pub(super) struct Workspace {
     shared: Arc<Shared>,
 }
 
+/// A transaction that decides which versions are copied, and hears of the commits to the copies.
+#[async_trait]
+pub(super) trait Lender: Debug + Send + Sync {
+    /// The table, and its version if it has one.
+    async fn lend(&self, name: &Name, is_new: bool) -> Result<(Table, Option<Snapshot>)>;
+
+    fn note_commit(&self, table: &Table);
+}
+
 #[derive(Debug, Default)]
 struct Shared {
+    lender: Option<Arc<dyn Lender>>,
     state: Mutex<State>,
     commits: AtomicU64,
 }
@@ -58,6 +69,10 @@ struct PrivateCopy {
 impl Workspace {
     pub(super) fn new(catalog: Arc<dyn Catalog>) -> Self {
         Self { catalog, shared: Arc::default() }
+    }
+
+    pub(super) fn lent_by(catalog: Arc<dyn Catalog>, lender: Arc<dyn Lender>) -> Self {
+        Self { catalog, shared: Arc::new(Shared { lender: Some(lender), ..Shared::default() }) }
     }
 
     /// How many commits it has taken so far.
@@ -96,14 +111,20 @@ impl Workspace {
             Some(copy) if is_new && copy.folder.latest_version().await?.is_some() => None,
             Some(copy) => return Ok(copy.folder.clone()),
             None => {
-                let table =
-                    if is_new { self.catalog.plan_table(name).await? } else { self.catalog.table(name).await? };
-                let base = table.latest_if_exists().await?;
+                let (table, base) = self.original(name, is_new).await?;
                 if is_new && base.is_some() { None } else { Some(PrivateCopy::create(table, base).await?) }
             }
         };
         let copy = copy.ok_or_else(|| Error::already_exists(Subject::Table, name))?;
         Ok(state.copies.entry(name.clone()).or_insert(copy).folder.clone())
+    }
+
+    async fn original(&self, name: &Name, is_new: bool) -> Result<(Table, Option<Snapshot>)> {
+        if let Some(lender) = &self.shared.lender {
+            return lender.lend(name, is_new).await;
+        }
+        let table = if is_new { self.catalog.plan_table(name).await? } else { self.catalog.table(name).await? };
+        table.latest_if_exists().await.map(|base| (table, base))
     }
 
     async fn entry(&self, name: &Name, is_new: bool) -> Result<TableEntry> {
@@ -173,6 +194,7 @@ impl CommitHandler for Referee {
         if let Some(copy) = state.copies.get_mut(&self.name).filter(|_| !matches!(attempt, Attempt::Taken)) {
             copy.last_commit = self.shared.commits.fetch_add(1, Ordering::SeqCst) + 1;
             copy.acknowledged = copy.acknowledged.max(proposal.version);
+            self.shared.lender.iter().for_each(|lender| lender.note_commit(&copy.table));
         }
         Ok(attempt)
     }

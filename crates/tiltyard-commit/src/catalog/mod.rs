@@ -1,11 +1,20 @@
 //! Catalogs, which find tables by name.
 
+mod copy;
+mod held;
+mod history;
+mod restore;
+
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use async_trait::async_trait;
 use url::Url;
 
+pub use self::copy::Copied;
+pub use self::held::Held;
+pub use self::history::{CatalogCommit, CatalogHistory, CatalogTag, NameChange, Past, PastTable};
+pub use self::restore::Restored;
 use crate::{Error, Name, Result, Subject, Table};
 
 /// Notes on a namespace or a table in a catalog.
@@ -93,9 +102,43 @@ pub trait Catalog: Debug + Send + Sync {
     /// Like [`Self::table`], but the name may be free. It is then taken by the commit that creates the table, or, where
     /// a catalog cannot do that, declared now.
     async fn plan_table(&self, name: &Name) -> Result<Table>;
+
+    /// Whether there is a catalog at its place, as opposed to one that its first change will make.
+    async fn exists(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Its log and its tags.
+    fn history(&self) -> Result<&dyn CatalogHistory> {
+        Err(Error::unsupported("this catalog keeps no history"))
+    }
 }
 
-impl dyn Catalog {
+const PAGE: usize = 1000;
+
+impl dyn Catalog + '_ {
+    /// The whole names of the namespaces directly in `parent`.
+    pub async fn namespaces_in(&self, parent: &Name) -> Result<Vec<Name>> {
+        gather(parent, |page| async move { self.list_namespaces(parent, page.as_deref(), PAGE).await }).await
+    }
+
+    /// The whole names of the tables directly in `namespace`.
+    pub async fn tables_in(&self, namespace: &Name) -> Result<Vec<Name>> {
+        gather(namespace, |page| async move { self.list_tables(namespace, page.as_deref(), PAGE).await }).await
+    }
+
+    /// Every namespace but the root, parents first, and every table.
+    pub async fn all_names(&self) -> Result<(Vec<Name>, Vec<Name>)> {
+        let (mut namespaces, mut tables, mut next) = (vec![Name::ROOT], Vec::new(), 0);
+        while let Some(namespace) = namespaces.get(next) {
+            let (inner, own) = futures::try_join!(self.namespaces_in(namespace), self.tables_in(namespace))?;
+            namespaces.extend(inner);
+            tables.extend(own);
+            next += 1;
+        }
+        Ok((namespaces.split_off(1), tables))
+    }
+
     /// Makes a call on the table that a dotted name stands for, with its quotes or, as LanceDB shows `docs.v3`, without.
     pub async fn on_table<T, F>(&self, dotted: &str, call: impl Fn(Name) -> F) -> Result<T>
     where
@@ -124,5 +167,25 @@ impl dyn Catalog {
             }
         }
         Ok(None)
+    }
+}
+
+async fn gather<F: Future<Output = Result<Page>>>(
+    parent: &Name,
+    fetch: impl Fn(Option<String>) -> F,
+) -> Result<Vec<Name>> {
+    let (mut names, mut token) = (Vec::new(), None);
+    loop {
+        let page = fetch(token.clone()).await?;
+        for last in &page.names {
+            names.push(Name::new(parent.parts().iter().chain([last]))?);
+        }
+        if page.next.is_none() {
+            return Ok(names);
+        }
+        if page.next == token {
+            return Err(Error::corrupt("the catalog's listing", "a page leads back to itself"));
+        }
+        token = page.next;
     }
 }

@@ -1,13 +1,16 @@
-//! `catalog` and `snapshot`: the names in a catalog, and their versions at one moment.
+//! `catalog`: here the commands on its names.
 
-use std::collections::BTreeMap;
+mod copy;
+mod history;
+mod snapshot;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use serde::Serialize;
 use serde_json::json;
-use tiltyard::{Error, Name, Subject};
+use tiltyard::Name;
 
+pub(super) use self::snapshot::Snapshot;
 use crate::context::Context;
 use crate::output::progress;
 
@@ -55,6 +58,12 @@ pub(crate) enum Catalog {
         /// Its new name
         to: String,
     },
+    Log(history::Log),
+    /// Create, list and delete names for states of all tables
+    #[command(subcommand, after_help = "Example:\n  tiltyard catalog tag create --catalog lake before-load")]
+    Tag(history::Tag),
+    Restore(history::Restore),
+    Copy(copy::Copy),
 }
 
 #[derive(Serialize)]
@@ -64,11 +73,22 @@ struct Entry {
 }
 
 impl Catalog {
+    pub(super) fn may_make_catalog(&self) -> bool {
+        matches!(self, Self::CreateNamespace { .. } | Self::Register { .. })
+    }
+
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let (catalog, print) = (context.catalog().await?, context.print);
+        let warehouse = if let Self::Copy(copy) = &self { copy.warehouse.as_deref() } else { None };
+        let (catalog, print) = (context.catalog_with(warehouse).await?, context.print);
+        if !self.may_make_catalog() {
+            context.check_catalog_exists().await?;
+        }
         match self {
+            Self::Log(command) => command.run(catalog, print).await?,
+            Self::Tag(command) => command.run(catalog, print).await?,
+            Self::Restore(command) => command.run(catalog, print).await?,
+            Self::Copy(command) => command.run(catalog, context).await?,
             Self::List { namespace } => {
-                check_exists(catalog)?;
                 let entries = list(catalog, namespace.unwrap_or_default()).await?;
                 print.list(&entries, [("name", false), ("kind", false)], |entry| {
                     [entry.name.clone(), entry.kind.into()]
@@ -103,18 +123,6 @@ impl Catalog {
     }
 }
 
-/// A local folder that is missing reads as an empty catalog, but is more likely a mistyped path.
-fn check_exists(catalog: &tiltyard::Catalog) -> Result<()> {
-    let folder = catalog.warehouse().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok());
-    match folder {
-        Some(folder) if matches!(folder.try_exists(), Ok(false)) => {
-            let missing = Error::not_found(Subject::File, folder.components().as_path().display());
-            Err(anyhow::Error::from(missing).context("there is no such catalog"))
-        }
-        _ => Ok(()),
-    }
-}
-
 async fn list(catalog: &tiltyard::Catalog, start: String) -> Result<Vec<Entry>> {
     progress::begin("listing");
     let (mut entries, mut namespaces) = (Vec::new(), vec![start]);
@@ -139,26 +147,6 @@ fn spelled(table: &Name, siblings: &[Name]) -> String {
     if is_clear { bare } else { table.to_string() }
 }
 
-/// Print one consistent set of versions of several tables
-#[derive(Args)]
-#[command(after_help = "No transaction is in some of these versions and missing from others. Read them with --version.
-
-Example:
-  tiltyard snapshot --catalog lake sales.orders sales.stock --json")]
-pub(crate) struct Snapshot {
-    /// Dotted names
-    #[arg(required = true, value_name = "TABLE")]
-    tables: Vec<String>,
-}
-
-impl Snapshot {
-    pub(super) async fn run(self, context: &Context) -> Result<()> {
-        let datasets = context.catalog().await?.snapshot(&self.tables).await?;
-        let versions: Vec<_> = self.tables.iter().zip(datasets.iter().map(tiltyard::Dataset::version)).collect();
-        if context.print.json {
-            return context.print.result(&BTreeMap::from_iter(versions), "");
-        }
-        let columns = [("table", false), ("version", true)];
-        context.print.list(&versions, columns, |(name, version)| [(*name).clone(), version.to_string()])
-    }
+fn as_strs(names: &[String]) -> Vec<&str> {
+    names.iter().map(String::as_str).collect()
 }

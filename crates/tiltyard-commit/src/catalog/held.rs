@@ -1,0 +1,108 @@
+//! One state of a whole catalog, which cleanup leaves alone while it is being tagged or copied.
+
+use std::collections::BTreeSet;
+
+use object_store::path::Path;
+
+use super::Catalog;
+use crate::storage::side_by_side;
+use crate::table::{retention, together};
+use crate::{Error, Intent, Name, Result, Snapshot, Subject, Table};
+
+/// A pinned version of one of a catalog's tables. Unless it is [released](Self::release), the pin lasts for a week.
+#[derive(Debug)]
+pub struct Held {
+    /// The table's name.
+    pub name: Name,
+    /// The table.
+    pub table: Table,
+    /// The version.
+    pub version: Snapshot,
+    /// An error for a client that may not write.
+    pin: Result<Path>,
+}
+
+impl Held {
+    /// Keeps the version under a tag of its table.
+    pub async fn tag(&self, name: &str) -> Result<()> {
+        self.pin.as_ref().map_err(Error::clone)?;
+        self.table.admit(Intent::Maintain).await?;
+        self.table.write_tag(name, &self.version).await
+    }
+
+    /// Leaves the versions to cleanup again.
+    pub async fn release(all: Vec<Self>) {
+        let unpin = |held: Self| async move {
+            held.table.storage().discard(&Vec::from_iter(held.pin)).await;
+            Ok(())
+        };
+        side_by_side(all.into_iter().map(unpin).collect()).await.ok();
+    }
+}
+
+impl dyn Catalog + '_ {
+    /// Pins versions of these tables, or with no names of all that have any, which split no transaction.
+    pub async fn hold(&self, names: &[Name]) -> Result<Vec<Held>> {
+        let mut backoff = None;
+        loop {
+            let tables = self.existing(names).await?;
+            let Some((_, first)) = tables.first().cloned() else { return Ok(Vec::new()) };
+            if let Some(held) = self.try_to_hold(names, tables).await? {
+                return Ok(held);
+            }
+            let backoff = backoff.get_or_insert_with(|| first.retry_policy().start(first.storage().env()));
+            if !backoff.wait().await {
+                return Err(Error::contended(first.storage(), backoff.failures()));
+            }
+        }
+    }
+
+    async fn existing(&self, names: &[Name]) -> Result<Vec<(Name, Table)>> {
+        let open = |name: Name| async move {
+            let table = async {
+                let table = self.on_table(&name.to_string(), |name| async move { self.table(&name).await }).await?;
+                table.latest().await.map(|_| table)
+            };
+            match table.await {
+                Err(error) if names.is_empty() && error.is_not_found(Subject::Table) => Ok(None),
+                table => table.map(|table| Some((table.name().unwrap_or(name), table))),
+            }
+        };
+        let wanted = BTreeSet::from_iter(if names.is_empty() { self.all_names().await?.1 } else { names.to_vec() });
+        Ok(side_by_side(wanted.into_iter().map(open).collect()).await?.into_iter().flatten().collect())
+    }
+
+    /// `None` if a table has come or gone meanwhile, or cleanup was first.
+    async fn try_to_hold(&self, names: &[Name], tables: Vec<(Name, Table)>) -> Result<Option<Vec<Held>>> {
+        let handles: Vec<Table> = tables.iter().map(|(_, table)| table.clone()).collect();
+        let versions = match together::try_once(&handles).await {
+            Ok(None) | Err(Error::NotFound { .. }) => return Ok(None),
+            versions => versions?.unwrap_or_default(),
+        };
+        let pin = |((name, table), version): ((Name, Table), Snapshot)| async move {
+            let pin = retention::pin(&table, version.version()).await.map(|(_, pin)| pin);
+            Ok(Held { name, table, version, pin })
+        };
+        let held = side_by_side(tables.into_iter().zip(versions).map(pin).collect()).await?;
+        let is_whole = self.is_whole(names, &held).await;
+        if matches!(is_whole, Ok(true)) {
+            return Ok(Some(held));
+        }
+        Held::release(held).await;
+        is_whole.map(|_| None)
+    }
+
+    async fn is_whole(&self, names: &[Name], held: &[Held]) -> Result<bool> {
+        for one in held {
+            match &one.pin {
+                Ok(_) | Err(Error::Denied(_) | Error::Unsupported(_)) => {}
+                Err(Error::NotFound { .. }) => return Ok(false),
+                Err(error) => return Err(error.clone()),
+            }
+        }
+        // A transaction that has created a table may be in the others.
+        let now = self.existing(names).await?;
+        let now = now.iter().map(|(name, table)| (name, table.storage().url()));
+        Ok(now.eq(held.iter().map(|held| (&held.name, held.table.storage().url()))))
+    }
+}
