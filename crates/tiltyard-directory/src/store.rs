@@ -67,6 +67,8 @@ impl ManifestStore for External {
 
     async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
         self.enrol(claims).await?;
+        let names = self.manifest.current().await?;
+        self.manifest.locate_reads(reads)?.iter().try_for_each(|read| read.check_name(&names))?;
         self.store.create_checked(claims, reads).await
     }
 

@@ -110,6 +110,7 @@ pub(crate) struct CheckedCommit {
 pub(crate) struct ReadVersion {
     pub(crate) id: Vec<String>,
     pub(crate) version: u64,
+    pub(crate) transaction_id: Option<String>,
 }
 
 /// An entry of the catalog's log.

@@ -125,6 +125,11 @@ impl Dataset {
         self.tracker().inspect(|tracker| tracker.record(&self.snapshot(), Read::default()));
     }
 
+    /// Whether the table has been read through the snapshot that this handle belongs to. `None` if it belongs to none.
+    pub fn has_been_read(&self) -> Option<bool> {
+        self.tracker().map(Tracker::has_reads)
+    }
+
     pub(crate) fn tracker(&self) -> Option<&Tracker> {
         self.0.tracker.as_ref()
     }

@@ -76,10 +76,11 @@ impl SnapshotReads {
         (0..snapshot.tables.len()).map(move |table| Tracker { snapshot: snapshot.clone(), table, handle: 0 })
     }
 
-    /// The reads of each table, and a number that only later ones exceed.
-    pub(crate) fn so_far(&self) -> (Vec<Vec<Logged>>, u64) {
+    /// Each table's reads after the one with this number, and a number that only later ones exceed.
+    pub(crate) fn after(&self, number: u64) -> (Vec<Vec<Logged>>, u64) {
         let log = self.lock();
-        (log.reads.clone(), log.last_number)
+        let later = |reads: &Vec<Logged>| reads.iter().filter(|logged| logged.number > number).cloned().collect();
+        (log.reads.iter().map(later).collect(), log.last_number)
     }
 
     fn lock(&self) -> MutexGuard<'_, Log> {
@@ -112,6 +113,10 @@ impl Tracker {
                 .iter_mut()
                 .for_each(|logged| (logged.read, logged.number, logged.handle) = (Read::default(), number, handle));
         }
+    }
+
+    pub(crate) fn has_reads(&self) -> bool {
+        !self.snapshot.lock().reads[self.table].is_empty()
     }
 
     /// The handle has left the version that its reads up to this number were of.

@@ -1,6 +1,7 @@
 //! Runs the real `tiltyard` binary.
 #![cfg(test)]
 
+mod backups;
 mod bad_input;
 mod beside_pylance;
 mod catalogs;

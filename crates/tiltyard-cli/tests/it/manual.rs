@@ -46,6 +46,11 @@ fn the_command_line_page_is_true() {
 }
 
 #[test]
+fn the_history_page_runs_as_written() {
+    run_page("history.md");
+}
+
+#[test]
 fn the_input_page_is_true() {
     run_page("input.md");
 }

@@ -79,3 +79,15 @@ fn a_released_catalog_keeps_its_tables_and_takes_transactions() {
         assert_eq!(balances(), [80, 120]);
     }
 }
+
+#[test]
+fn a_released_catalog_has_a_log_and_can_be_restored_and_copied() {
+    for shell in releases() {
+        let log = shell.json("catalog log --catalog catalog");
+        let versions = |version| json!({ "bank.checking": version, "savings": version });
+        assert_eq!([&log[0]["tables"], &log[1]["tables"]], [&versions(2), &versions(1)]);
+        shell.ok(&format!("catalog restore --catalog catalog --at {}", log[1]["time"].as_str().unwrap()));
+        shell.ok("catalog copy --catalog catalog backup");
+        assert_eq!(shell.rows("scan --catalog backup savings")[0]["balance"], 100);
+    }
+}

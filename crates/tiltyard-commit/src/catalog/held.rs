@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use futures::FutureExt;
 use object_store::path::Path;
 
 use super::Catalog;
@@ -23,6 +24,21 @@ pub struct Held {
 }
 
 impl Held {
+    pub(super) async fn pin(name: Name, table: Table, version: Snapshot) -> Self {
+        let pin = match retention::pin(&table, version.version()).await {
+            Ok((pinned, pin)) if !pinned.is_same_commit(&version) => {
+                table.storage().discard(&[pin]).await;
+                Err(table.not_found())
+            }
+            pinned => pinned.map(|(_, pin)| pin),
+        };
+        Self { name, table, version, pin }
+    }
+
+    pub(super) fn is_pinned(&self) -> bool {
+        self.pin.is_ok()
+    }
+
     /// Keeps the version under a tag of its table.
     pub async fn tag(&self, name: &str) -> Result<()> {
         self.pin.as_ref().map_err(Error::clone)?;
@@ -79,10 +95,7 @@ impl dyn Catalog + '_ {
             Ok(None) | Err(Error::NotFound { .. }) => return Ok(None),
             versions => versions?.unwrap_or_default(),
         };
-        let pin = |((name, table), version): ((Name, Table), Snapshot)| async move {
-            let pin = retention::pin(&table, version.version()).await.map(|(_, pin)| pin);
-            Ok(Held { name, table, version, pin })
-        };
+        let pin = |((name, table), version)| Held::pin(name, table, version).map(Ok);
         let held = side_by_side(tables.into_iter().zip(versions).map(pin).collect()).await?;
         let is_whole = self.is_whole(names, &held).await;
         if matches!(is_whole, Ok(true)) {

@@ -80,7 +80,7 @@ impl Job for Restore {
 }
 
 #[derive(Debug)]
-struct Unchanged;
+pub(super) struct Unchanged;
 
 #[async_trait]
 impl ReadCheck for Unchanged {

@@ -17,10 +17,13 @@ pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<C
 }
 
 /// Like [`publish_prepared`], provided that each table of `reads` is still at that version at the commit point. 0 stands
-/// for there being no table.
-pub async fn publish_checked(proposals: Vec<(Table, Proposal)>, reads: &[(Table, u64)]) -> Result<Vec<Committed>> {
+/// for there being no table. Where the id of its transaction is given, the version must have that.
+pub async fn publish_checked(
+    proposals: Vec<(Table, Proposal)>,
+    reads: &[(Table, u64, Option<&str>)],
+) -> Result<Vec<Committed>> {
     let written: Vec<&Table> = proposals.iter().map(|(table, _)| table).collect();
-    publish::check_together(&written, &reads.iter().map(|(table, _)| table).collect::<Vec<_>>())?;
+    publish::check_together(&written, &reads.iter().map(|(table, ..)| table).collect::<Vec<_>>())?;
     let is_joint = proposals.len() > 1;
     let candidates = proposals.iter().map(|(table, Proposal { naming, version, payload, .. })| async move {
         let storage = table.storage();
@@ -48,7 +51,7 @@ pub async fn publish_checked(proposals: Vec<(Table, Proposal)>, reads: &[(Table,
         candidates.iter().try_for_each(foreign::check_fragments)?;
         try_join_all(candidates.iter().map(foreign::check_same_table)).await?;
         try_join_all(candidates.iter().map(foreign::fsync_new_files)).await?;
-        let premises = try_join_all(reads.iter().map(|(table, version)| premise(table, *version))).await?;
+        let premises = try_join_all(reads.iter().map(|(table, version, id)| premise(table, *version, *id))).await?;
         return match publish::publish(&candidates, &premises).await? {
             Race::Won(committed) => Ok(committed),
             Race::Lost(findings) => {
@@ -84,10 +87,11 @@ pub async fn publish_checked(proposals: Vec<(Table, Proposal)>, reads: &[(Table,
     })
 }
 
-async fn premise(table: &Table, version: u64) -> Result<Premise> {
+async fn premise(table: &Table, version: u64, id: Option<&str>) -> Result<Premise> {
     let head = table.observe_decided().await?.head;
+    let is_same_table = id.is_none() || id == head.as_ref().and_then(|head| head.manifest().transaction_id());
     match head.as_ref().map_or(0, Snapshot::version) {
-        latest if latest == version => Ok(Premise { table: table.clone(), head }),
+        latest if latest == version && is_same_table => Ok(Premise { table: table.clone(), head }),
         latest => Err(Conflict::of_reads(table.storage(), latest)),
     }
 }

@@ -115,7 +115,13 @@ pub(crate) fn check_together(written: &[&Table], read: &[&Table]) -> Result<()> 
         _ if tables.len() <= limit => Ok(()),
         0 | 1 if written.len() == 1 => Err(cannot_check_reads()),
         0 | 1 => Err(Error::unsupported("this catalog or manifest store has no multi-table commit")),
-        _ => Err(Error::invalid_input(format!("one commit can cover {limit} tables here, not {}", tables.len()))),
+        _ => {
+            let counted = if read.is_empty() { "" } else { " (those that must stay unchanged count too)" };
+            Err(Error::invalid_input(format!(
+                "one commit can cover {limit} tables here, not {}{counted}",
+                tables.len()
+            )))
+        }
     }
 }
 

@@ -229,6 +229,11 @@ impl ReadClaim {
         Self { table, version, follows, basis: None }
     }
 
+    /// The transaction that made the version, if known. It tells the table from a later one of the same name.
+    pub fn transaction_id(&self) -> Option<&str> {
+        self.basis.as_ref()?.head.as_ref()?.manifest().transaction_id()
+    }
+
     /// Whether the newest manifest in storage is the one that was read. A store that [checks
     /// storage](ManifestStore::checks_storage) asks this.
     pub async fn is_latest(&self) -> Result<bool> {

@@ -45,9 +45,13 @@ impl DirectoryCatalog {
             Some(head) => self.manifest.table.last_version_where(head.clone(), |it| time_of(it) <= time).await?,
             None => None,
         };
-        let fates = self.fates(head.as_ref(), then.as_ref().map_or(0, Snapshot::version)).await?;
+        let found = async {
+            let fates = self.fates(head.as_ref(), then.as_ref().map_or(0, Snapshot::version)).await?;
+            Ok((self.candidates(then.as_ref(), &fates).await?, fates))
+        };
+        let (candidates, fates) = found.await.map_err(|error| blame_cleanup(error, "the catalog's log", &past))?;
         let mut known = Vec::new();
-        for (name, location, had_row) in self.candidates(then.as_ref()).await? {
+        for (name, location, had_row) in candidates {
             let fate = fates.of(&location);
             let plain = |location: &str| Name::new([naming::name_by_folder(location)?]).ok();
             let now = fate.location.as_deref().and_then(|location| names.name_at(location).or_else(|| plain(location)));
@@ -64,6 +68,9 @@ impl DirectoryCatalog {
         let versions = chosen.iter().zip(heads).map(|(table, opened)| async {
             let Then { had_row, fate, .. } = &table.facts;
             let later = fate.location.as_deref().map(|location| meanwhile.of(location));
+            if later.as_ref().is_some_and(|later| later.location != fate.location) {
+                return Err(Error::unavailable(format!("{} has been renamed or dropped just now", table.name)));
+            }
             let first = fate.first_decided.or(later.and_then(|later| later.first_decided));
             match (opened?, &table.now) {
                 // It was only declared.
@@ -79,12 +86,14 @@ impl DirectoryCatalog {
                 _ if *had_row && self.had_versions(&table.facts, then.as_ref()).await? => {
                     Err(PastTable::dropped(&table.name, &past))
                 }
+                // A plain folder that transactions have written to since.
+                _ if !had_row && first.is_some() => Err(PastTable::dropped(&table.name, &past)),
                 _ => Ok(None),
             }
         });
         let mut state = Vec::new();
         for (table, version) in chosen.iter().zip(side_by_side(versions.collect()).await) {
-            match version? {
+            match version.map_err(|error| blame_cleanup(error, &table.name.to_string(), &past))? {
                 None if !wanted.is_empty() => return Err(not_yet(&table.name, &past)),
                 version => state.extend(version),
             }
@@ -98,8 +107,8 @@ impl DirectoryCatalog {
         Ok(state)
     }
 
-    /// The tables with a row in `then`, and the plain folders of today that have none there: name, location, and which.
-    async fn candidates(&self, then: Option<&Snapshot>) -> Result<Vec<(Name, String, bool)>> {
+    /// The tables with a row in `then`, and the plain folders since that have none there: name, location, and which.
+    async fn candidates(&self, then: Option<&Snapshot>, fates: &Fates) -> Result<Vec<(Name, String, bool)>> {
         let names = match then {
             Some(then) => self.manifest.names_in(then).await?,
             None => Default::default(),
@@ -108,7 +117,8 @@ impl DirectoryCatalog {
         let rows = names.rows().filter(|row| row.kind == TABLE);
         let rows = rows.filter_map(|row| Some((names.name_of(row)?, row.location.clone()?, true)));
         let mut all: Vec<_> = rows.filter(|(_, location, _)| !targets.contains(location)).collect();
-        for folder in self.manifest.plain_folders().await? {
+        let today = self.manifest.plain_folders().await?;
+        for folder in today.into_iter().chain(fates.0.keys().cloned()).collect::<BTreeSet<_>>() {
             let name = naming::name_by_folder(&folder).and_then(|name| Name::new([name]).ok());
             all.extend(name.filter(|_| crate::lookup::may_be_plain(&names, &folder)).map(|name| (name, folder, false)));
         }
@@ -123,8 +133,9 @@ impl DirectoryCatalog {
             let page = self.manifest.page_of(&version).await?;
             for (source, target) in page.left() {
                 let gone = Fate { location: None, first_decided: None };
-                let fate = target.as_ref().map_or(gone.clone(), |target| fates.of(target));
-                fates.0.extend(target.clone().map(|target| (target, gone)));
+                let fate = target.as_ref().map_or(gone, |target| fates.of(target));
+                let not_there_yet = Fate { location: None, first_decided: Some(1) };
+                fates.0.extend(target.clone().map(|target| (target, not_there_yet)));
                 fates.0.insert(source.clone(), fate);
             }
             let (reached, decided): (_, Vec<_>) = match page.since >= then {
@@ -202,4 +213,12 @@ impl DirectoryCatalog {
             _ => Err(PastTable::dropped(&table.name().unwrap_or_default(), &Past::Time(time))),
         }
     }
+}
+
+fn blame_cleanup(error: Error, owner: &str, past: &Past) -> Error {
+    if !error.is_not_found(Subject::Version) && !error.is_not_found(Subject::File) {
+        return error;
+    }
+    let cause = "cleanup has removed it; a catalog tag keeps a state from that";
+    Error::not_found(Subject::Version, format_args!("of {owner} at {past} ({cause})"))
 }

@@ -20,7 +20,11 @@ impl CatalogHistory for DirectoryCatalog {
         let numbers = (1..=before.map_or(head, |before| head.min(before.saturating_sub(1)))).rev();
         let read = |number| async move {
             let Some(version) = self.manifest.earlier(number).await? else { return Ok::<_, Error>(None) };
-            Ok(Some((number, time_of(&version), self.manifest.page_of(&version).await?)))
+            match self.manifest.page_of(&version).await {
+                // Cleanup has taken the rows that would tell.
+                Err(error) if error.is_not_found(Subject::File) => Ok(None),
+                page => Ok(Some((number, time_of(&version), page?))),
+            }
         };
         let (mut pages, mut commits) = (stream::iter(numbers).map(read).buffered(PARALLEL_READS), Vec::new());
         while commits.len() < limit

@@ -35,6 +35,11 @@ fn parse_table_tag<'a>(tag: &'a Tag, name: &str) -> Option<(&'a str, usize)> {
     Some((id, position.parse().ok().filter(|_| id.len() == ID_DIGITS && !id.contains('.'))?))
 }
 
+async fn untag(tags: &[(Table, Tag)]) -> Result<()> {
+    let results = side_by_side(tags.iter().map(|(table, tag)| table.delete_tag(&tag.name)).collect()).await;
+    results.into_iter().filter(|result| !matches!(result, Err(Error::NotFound { .. }))).collect()
+}
+
 impl DirectoryCatalog {
     fn tag_path(&self, id: &str) -> Result<Path> {
         self.manifest.table.storage().path(&format!("_tiltyard/tags/{id}"))
@@ -62,13 +67,14 @@ impl DirectoryCatalog {
             let tagged = side_by_side(held.iter().zip(&tags).map(|(held, tag)| held.tag(tag)).collect()).await;
             tagged.into_iter().collect::<Result<()>>()?;
             storage.write(&self.tag_path(&id)?, serde_json::to_vec(&file).map_err(Error::internal)?).await?;
-            self.manifest.submit(Request::AddTag { name: name.into(), id: id.clone() }).await
+            // What a client left that was killed as it made or removed a tag of this name.
+            let stale = self.find_table_tags(name, |other| other != id).await?;
+            self.manifest.submit(Request::AddTag { name: name.into(), id: id.clone() }).await.map(|_| stale)
         };
         let made = made.await;
         Held::release(held).await;
         match &made {
-            // What a client left that was killed as it made or removed a tag of this name.
-            Ok(_) => self.untag(name, |other| other != id).await.ok(),
+            Ok(stale) => untag(stale).await.ok(),
             Err(error) if error.may_have_committed() => None,
             Err(_) => self.discard_tag(name, &id).await.ok(),
         };
@@ -100,20 +106,18 @@ impl DirectoryCatalog {
     }
 
     async fn discard_tag(&self, name: &str, id: &str) -> Result<()> {
-        self.untag(name, |other| other == id).await?;
+        untag(&self.find_table_tags(name, |other| other == id).await?).await?;
         self.manifest.table.storage().delete(&self.tag_path(id)?).await
     }
 
-    async fn untag(&self, name: &str, is_meant: impl Fn(&str) -> bool) -> Result<()> {
-        let found = self.table_tags(<dyn Catalog>::all_names(self).await?.1).await?;
-        let mut deletions = Vec::new();
-        for (_, table, tags) in &found {
-            for tag in tags.iter().filter(|tag| parse_table_tag(tag, name).is_some_and(|(id, _)| is_meant(id))) {
-                deletions.push(table.delete_tag(&tag.name));
-            }
+    /// The tables' tags that belong to catalog tags of this name, and of the ids that are meant.
+    async fn find_table_tags(&self, name: &str, is_meant: impl Fn(&str) -> bool) -> Result<Vec<(Table, Tag)>> {
+        let mut found = Vec::new();
+        for (_, table, mut tags) in self.table_tags(<dyn Catalog>::all_names(self).await?.1).await? {
+            tags.retain(|tag| parse_table_tag(tag, name).is_some_and(|(id, _)| is_meant(id)));
+            found.extend(tags.into_iter().map(|tag| (table.clone(), tag)));
         }
-        let results = side_by_side(deletions).await.into_iter();
-        results.filter(|result| !matches!(result, Err(Error::NotFound { .. }))).collect()
+        Ok(found)
     }
 
     /// The tags of those of these tables that exist.
@@ -141,8 +145,17 @@ impl DirectoryCatalog {
             };
             for (now, table, tags) in self.table_tags(names).await? {
                 let own = tags.iter().filter_map(|tag| parse_table_tag(tag, name)).find(|(other, _)| *other == id);
-                if let Some(known) = own.and_then(|(_, position)| known.get_mut(position)) {
-                    (known.now, known.facts.1) = (Some(now), Some(table));
+                let Some(known) = own.and_then(|(_, position)| known.get_mut(position)) else { continue };
+                // The copy of a table's folder has its tags too.
+                match &known.now {
+                    Some(first) if *first == known.name => {}
+                    Some(first) if *first != now && now != known.name => {
+                        return Err(Error::invalid_input(format!(
+                            "both {first} and {now} have the tag of {} of {past}: delete it from the one that is a copy",
+                            known.name
+                        )));
+                    }
+                    _ => (known.now, known.facts.1) = (Some(now), Some(table)),
                 }
             }
         }

@@ -119,6 +119,18 @@ impl Request {
     }
 }
 
+impl Located<ReadClaim> {
+    /// Fails if the name that was read has come to stand for another table, or for none.
+    pub(crate) fn check_name(&self, names: &Names) -> Result<()> {
+        let Some(name) = &self.claim.table.name else { return Ok(()) };
+        let has_moved = match names.table(name)? {
+            Some(row) => row.location.as_ref() != Some(&self.location),
+            None => self.claim.version > 0 && names.owner(&self.location).is_some(),
+        };
+        if has_moved { Err(Conflict::of_reads(name, self.claim.version.max(1))) } else { Ok(()) }
+    }
+}
+
 impl ManifestTable {
     pub(crate) fn locate(&self, claims: &[Claim]) -> Result<Vec<Located>> {
         let locate =
@@ -126,7 +138,7 @@ impl ManifestTable {
         claims.iter().map(locate).collect()
     }
 
-    pub(super) fn locate_reads(&self, reads: &[ReadClaim]) -> Result<Vec<Located<ReadClaim>>> {
+    pub(crate) fn locate_reads(&self, reads: &[ReadClaim]) -> Result<Vec<Located<ReadClaim>>> {
         let locate = |read: &ReadClaim| {
             Ok(Located { location: self.places.location(&read.table.storage)?, claim: read.clone() })
         };
@@ -191,13 +203,9 @@ impl ManifestTable {
     }
 
     async fn still_holds(&self, read: &Located<ReadClaim>, head: Option<&Snapshot>, names: &Names) -> Result<bool> {
+        Move::check_none(head, names, &read.location)?;
+        read.check_name(names)?;
         let Located { claim: read, location } = read;
-        Move::check_none(head, names, location)?;
-        if let Some(name) = read.table.name.as_ref().filter(|_| read.version == 0)
-            && names.table(name)?.is_some_and(|row| row.location.as_ref() != Some(location))
-        {
-            return Err(Conflict::of_reads(name, 1));
-        }
         if let Some(pending) = Pending::of(head, location)?
             && self.holds_up(&pending, &read.table.storage, read.version.saturating_add(1)).await?
         {

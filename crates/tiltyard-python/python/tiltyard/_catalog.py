@@ -73,7 +73,8 @@ class Catalog:
         if isinstance(version, datetime):
             # By the catalog's log, so that two tables agree. Where there is none, by the table's own.
             with contextlib.suppress(UnsupportedError):
-                return self.snapshot([name], at=version)[name]
+                then = self.snapshot([name], at=version)[name]
+                return then.checkout(then.version)
         return Table(_Named(self, name), self._native().place(name, False).open(version_or_moment(version)))
 
     def write(
@@ -156,8 +157,12 @@ class Catalog:
     def copy_to(
         self, destination: "Catalog | Location", names: Names | None = None, **description: Unpack[Description]
     ) -> Copied:
-        """Copies one state of the tables, by default all, to where it stands alone. Again, it copies what is new."""
-        other = destination if isinstance(destination, Catalog) else connect(destination)
+        """Copies one state of the tables, by default all, to where it stands alone. Again, it copies what is new.
+
+        A location is reached with this catalog's options, but for its own store or lock.
+        """
+        options = self._connection.options | {"store": None, "lock": None}
+        other = destination if isinstance(destination, Catalog) else connect(destination, **options)
         return Copied(**json.loads(self._native().copy_to(other._native(), _some(names), encode(description))))
 
     def lancedb(self, **arguments: Any) -> "DBConnection":

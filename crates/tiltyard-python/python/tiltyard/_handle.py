@@ -18,6 +18,11 @@ class Handle:
         self._origin = origin
         self._open: tuple[int, _native.Table] | None = (os.getpid(), table)
         self._pickled_at: tuple[int, str | None] = (0, None)
+        self._pickled_reads: bool | None = None
+
+    def _has_been_read(self) -> bool | None:
+        """`None` unless it is a snapshot's."""
+        return self._open[1].has_been_read() if self._open else self._pickled_reads
 
     def _position(self) -> tuple[int, str | None]:
         return self._open[1].position() if self._open else self._pickled_at
@@ -30,6 +35,10 @@ class Handle:
                 error = NotFoundError(f"{table.place().url()} was dropped and created again: open it again")
                 error.subject = "table"
                 raise error
+            if (has_been_read := self._has_been_read()) is not None:
+                table = table.tracked()
+                if has_been_read:
+                    table.mark_read()
             self._open = (os.getpid(), table)
         return self._open[1]
 
@@ -37,4 +46,8 @@ class Handle:
         return type(self)(self._origin, self._native().fork())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_origin": self._origin, "_open": None, "_pickled_at": self._position()}
+        reads = self._has_been_read()
+        # What another process reads of a snapshot cannot be seen from here.
+        if reads is not None and self._open and self._open[0] == os.getpid():
+            self._open[1].mark_read()
+        return {"_origin": self._origin, "_open": None, "_pickled_at": self._position(), "_pickled_reads": reads}

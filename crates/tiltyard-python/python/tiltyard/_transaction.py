@@ -17,7 +17,6 @@ from ._steps import Steps
 from ._table import Table
 
 if TYPE_CHECKING:
-
     from ._catalog import Catalog
     from ._namespace import Namespace
 

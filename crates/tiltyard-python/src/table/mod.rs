@@ -72,6 +72,17 @@ impl Table {
         self.dataset().map(Dataset::mark_read)
     }
 
+    fn has_been_read(&self) -> PyResult<Option<bool>> {
+        self.0.inspect(Dataset::has_been_read).or_raise()
+    }
+
+    /// The same version, as a snapshot of its own.
+    fn tracked(&self) -> PyResult<Self> {
+        let dataset = self.dataset()?;
+        let opened = Dataset::from_snapshots(vec![(dataset.table().clone(), dataset.snapshot())]);
+        Ok(opened.or_raise()?.swap_remove(0).into())
+    }
+
     fn run(&self, py: Python<'_>, function: Py<PyAny>, terms: &str) -> PyResult<Option<Py<PyAny>>> {
         let (options, function) = (Terms::options(terms).or_raise()?, Function::new(function));
         let work = move |table| function.call(TransactionTable::from(table));

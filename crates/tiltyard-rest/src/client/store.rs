@@ -196,8 +196,13 @@ impl ManifestStore for RestStore {
     }
 
     async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
-        let read =
-            |read: &ReadClaim| Ok(ReadVersion { id: name_of(&read.table)?.parts().to_vec(), version: read.version });
+        let read = |read: &ReadClaim| {
+            Ok(ReadVersion {
+                id: name_of(&read.table)?.parts().to_vec(),
+                version: read.version,
+                transaction_id: read.transaction_id().map(Into::into),
+            })
+        };
         let (entries, reads) = (claims.iter().map(proposal), reads.iter().map(read));
         let body = CheckedCommit {
             entries: entries.collect::<Result<_>>()?,

@@ -9,15 +9,17 @@ use tiltyard_commit::{Committed, Conflict, Error, Job, Plan, ReadCheck, Result, 
 
 use super::read_set::ReadSet;
 use crate::Dataset;
-use crate::reads::{Read, SnapshotReads, Tracker};
+use crate::reads::{Logged, Read, SnapshotReads, Tracker};
 use crate::sql::Predicate;
 
 #[derive(Default)]
 pub(super) struct Premises {
     /// With a version of the table, unless it is known only that there was none.
     all: Vec<(Table, Option<Snapshot>, Arc<Premise>)>,
-    /// The handles whose reads, up to these numbers, a commit spends.
-    handles: Vec<(Tracker, u64)>,
+    /// Each with the number of its last read that is in `all`.
+    snapshots: Vec<(Arc<SnapshotReads>, u64)>,
+    /// The handles whose reads a commit spends.
+    handles: Vec<Tracker>,
 }
 
 #[derive(Debug)]
@@ -42,28 +44,29 @@ impl ReadCheck for Premise {
 impl Premises {
     /// What has been read through the snapshots that `datasets` belong to.
     pub(super) fn of<'a>(datasets: impl Iterator<Item = &'a Dataset>) -> Self {
-        let (mut premises, mut seen) = (Self::default(), Vec::<(&Arc<SnapshotReads>, u64)>::new());
-        for tracker in datasets.filter_map(Dataset::tracker) {
-            let through = match seen.iter().find(|(snapshot, _)| Arc::ptr_eq(snapshot, &tracker.snapshot)) {
-                Some((_, through)) => *through,
-                None => premises.add_snapshot(&tracker.snapshot),
-            };
-            seen.push((&tracker.snapshot, through));
-            premises.handles.push((tracker.clone(), through));
+        let mut premises =
+            Self { handles: datasets.filter_map(Dataset::tracker).cloned().collect(), ..Self::default() };
+        for Tracker { snapshot, .. } in &premises.handles {
+            if !premises.snapshots.iter().any(|(known, _)| Arc::ptr_eq(known, snapshot)) {
+                premises.snapshots.push((snapshot.clone(), 0));
+            }
         }
+        premises.add_new_reads();
         premises
     }
 
-    fn add_snapshot(&mut self, snapshot: &SnapshotReads) -> u64 {
-        let (reads, through) = snapshot.so_far();
-        for (table, reads) in snapshot.tables.iter().zip(reads) {
-            let mut by_version = BTreeMap::new();
-            for logged in reads {
-                by_version.entry(logged.version.version()).or_insert((logged.version, Vec::new())).1.push(logged.read);
+    fn add_new_reads(&mut self) {
+        for (snapshot, known) in std::mem::take(&mut self.snapshots) {
+            let (reads, through) = snapshot.after(known);
+            for (table, reads) in snapshot.tables.iter().zip(reads) {
+                let mut by_version = BTreeMap::new();
+                for Logged { version, read, .. } in reads {
+                    by_version.entry(version.version()).or_insert((version, Vec::new())).1.push(read);
+                }
+                by_version.into_values().for_each(|(version, reads)| self.add(table, Some(version), Some(reads)));
             }
-            by_version.into_values().for_each(|(version, reads)| self.add(table, Some(version), Some(reads)));
+            self.snapshots.push((snapshot, through));
         }
-        through
     }
 
     /// Adds the rows that match `filter` in a version, of which 0 stands for there being no table.
@@ -99,18 +102,16 @@ impl Premises {
 
     /// Runs `job`, which writes all of `tables`, provided that the premises hold.
     pub(super) async fn run(self, job: &mut dyn Job, mut tables: Vec<Staging>) -> Result<Vec<Committed>> {
-        let (written, mut checks) = (tables.len(), Vec::new());
-        let mut positions: BTreeMap<_, _> =
-            tables.iter().map(|it| it.table().storage().url().clone()).zip(0..).collect();
-        for (table, version, premise) in self.all {
-            let position = *positions.entry(table.storage().url().clone()).or_insert(tables.len());
-            if position == tables.len() {
-                tables.push(Staging::new(table).at(version).only_read());
+        let mut job = Resting { job, written: tables.len(), premises: self, checks: Vec::new(), plan: None };
+        job.enter(&mut tables);
+        let committed = tiltyard_commit::run(&mut job, tables).await?;
+        // One that was already applied has checked nothing.
+        if !committed.iter().any(|committed| committed.already_applied) {
+            for (snapshot, through) in &job.premises.snapshots {
+                let handles = job.premises.handles.iter().filter(|handle| Arc::ptr_eq(&handle.snapshot, snapshot));
+                handles.for_each(|handle| handle.forget(*through));
             }
-            checks.push((position, premise));
         }
-        let committed = tiltyard_commit::run(&mut Resting { job, written, checks }, tables).await?;
-        self.handles.iter().for_each(|(handle, through)| handle.forget(*through));
         Ok(committed)
     }
 }
@@ -118,13 +119,39 @@ impl Premises {
 struct Resting<'a> {
     job: &'a mut dyn Job,
     written: usize,
+    premises: Premises,
     checks: Vec<(usize, Arc<Premise>)>,
+    plan: Option<Plan>,
+}
+
+impl Resting<'_> {
+    /// Turns the premises into checks, and adds the tables that are only read.
+    fn enter(&mut self, tables: &mut Vec<Staging>) {
+        for (table, version, premise) in std::mem::take(&mut self.premises.all) {
+            let position = tables.iter().position(|known| known.table().storage().url() == table.storage().url());
+            self.checks.push((position.unwrap_or(tables.len()), premise));
+            tables.extend(position.is_none().then(|| Staging::new(table).at(version).only_read()));
+        }
+    }
 }
 
 #[async_trait]
 impl Job for Resting<'_> {
+    /// The stream behind a change's rows may read the snapshot, so which tables were read is known only after it.
+    async fn gather(&mut self, tables: &mut Vec<Staging>) -> Result<()> {
+        if !self.premises.snapshots.is_empty() {
+            self.plan = Some(self.job.stage(&mut tables[..self.written]).await?);
+            self.premises.add_new_reads();
+            self.enter(tables);
+        }
+        Ok(())
+    }
+
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
-        let plan = self.job.stage(&mut tables[..self.written]).await?;
+        let plan = match self.plan.take() {
+            Some(plan) => plan,
+            None => self.job.stage(&mut tables[..self.written]).await?,
+        };
         Ok(self.checks.iter().fold(plan, |plan, (position, premise)| plan.read(*position, premise.clone())))
     }
 

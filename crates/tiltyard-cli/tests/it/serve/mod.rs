@@ -1,9 +1,11 @@
 //! `tiltyard serve`, as real processes.
 
+mod anomalies;
 mod clients;
 mod crashes;
 mod creations;
 mod defaults;
+mod history;
 mod operating;
 
 use std::io::{BufRead, BufReader};

@@ -12,12 +12,13 @@ use tiltyard_format::Manifest;
 use tiltyard_format::names::{DATA_DIR, DELETIONS_DIR, INDICES_DIR};
 
 use super::Copied;
+use crate::head::floor;
 use crate::keys::archive::{self, Archive};
 use crate::maintenance::References;
 use crate::retry::retry_request;
 use crate::storage::layout::{KEY_ARCHIVE, OWN_DIR};
 use crate::storage::relative;
-use crate::{Error, MAX_STAGED_AGE, Result, Staging, Storage, Subject, keys};
+use crate::{Error, Held, MAX_STAGED_AGE, Name, Result, Staging, Storage, Subject, Table, keys};
 
 /// Every part but the last has this size, as some stores require.
 const PART_BYTES: u64 = 16 << 20;
@@ -28,27 +29,34 @@ const REUSABLE_FOR: Duration = Duration::from_secs(MAX_STAGED_AGE.as_secs() / 2)
 type Listing = BTreeMap<String, ObjectMeta>;
 
 /// Returns when the oldest of the files that no version names yet was written.
-pub(super) async fn copy(from: &Storage, version: &Manifest, to: &Staging, report: &mut Copied) -> Result<SystemTime> {
+pub(super) async fn copy(
+    from: &Storage,
+    version: &Manifest,
+    to: &Staging,
+    pins: &mut Vec<Held>,
+    report: &mut Copied,
+) -> Result<SystemTime> {
     let (target, now) = (to.files().storage(), to.files().storage().env().clock().now());
     let (originals, present) = futures::try_join!(list(from), list(target))?;
-    // Of a copy that has lost a file, all is copied again.
-    let named = match to.base() {
-        Some(base) => needed(target, base.manifest(), &present).await.unwrap_or_default(),
-        None => BTreeSet::new(),
+    let mut wanted = needed(from, version, &originals).await?;
+    let written = |name: &String| {
+        let copy = present.get(name).filter(|copy| copy.size == originals[name].size)?;
+        Some(SystemTime::from(copy.last_modified))
     };
-    let since = to.base().and_then(|base| base.manifest().timestamp);
+    if let Some(base) = to.base() {
+        // Of a copy that has lost a file, what is there counts as left by a run that failed.
+        if let Ok(named) = needed(target, base.manifest(), &present).await {
+            wanted.retain(|name| !named.contains(name) || written(name).is_none());
+            let is_old = |name: &&String| written(name).is_some_and(|time| Some(time) <= base.manifest().timestamp);
+            let returning = wanted.iter().filter(|name| !named.contains(*name)).filter(is_old).cloned().collect();
+            wanted = &wanted - &pin_owners(to.table(), returning, &present, pins).await?;
+        }
+    }
     let (mut oldest, mut copies) = (now, Vec::new());
-    for name in needed(from, version, &originals).await? {
-        let original = &originals[&name];
-        match present.get(&name).filter(|copy| copy.size == original.size).map(|copy| copy.last_modified.into()) {
-            Some(_) if named.contains(&name) => {}
-            // One from before the latest version belongs to an earlier one, and may be going with it.
-            Some(written)
-                if Some(written) > since && now.duration_since(written).unwrap_or_default() < REUSABLE_FOR =>
-            {
-                oldest = oldest.min(written);
-            }
-            _ => copies.push(transfer(from, original, target, target.path(&name)?)),
+    for name in wanted {
+        match written(&name).filter(|time| now.duration_since(*time).unwrap_or_default() < REUSABLE_FOR) {
+            Some(written) => oldest = oldest.min(written),
+            None => copies.push(transfer(from, &originals[&name], target, target.path(&name)?)),
         }
     }
     let mut copies = stream::iter(copies).buffer_unordered(PARALLEL_FILES);
@@ -56,6 +64,37 @@ pub(super) async fn copy(from: &Storage, version: &Manifest, to: &Staging, repor
         (report.files, report.bytes) = (report.files + 1, report.bytes + size);
     }
     Ok(oldest)
+}
+
+/// After a restore in the original, files of the copy's earlier versions are needed again. Cleanup deletes those
+/// whatever their age, so writing them anew would not save them. Returns the ones that pins now keep.
+async fn pin_owners(
+    table: &Table,
+    mut returning: BTreeSet<String>,
+    present: &Listing,
+    pins: &mut Vec<Held>,
+) -> Result<BTreeSet<String>> {
+    let mut kept = BTreeSet::new();
+    let mut versions = if returning.is_empty() { Vec::new() } else { table.versions().await? };
+    while let Some(number) = versions.pop().filter(|_| !returning.is_empty()) {
+        let Ok(version) = table.checkout(number).await else { continue };
+        let owned = &needed(table.storage(), version.manifest(), present).await.unwrap_or_default() & &returning;
+        if !owned.is_empty() {
+            pins.push(Held::pin(Name::default(), table.clone(), version).await);
+            if pins.last().is_some_and(Held::is_pinned) {
+                returning = &returning - &owned;
+                kept.extend(owned);
+            }
+        }
+    }
+    match returning.first() {
+        Some(file) if floor::read(table.storage()).await? > 1 => Err(Error::unavailable(format!(
+            "a cleanup of the copy is removing {}, which is needed again: copy again when it has ended. If none is \
+             running, delete that file",
+            table.storage().describe(&table.storage().path(file)?)
+        ))),
+        _ => Ok(kept),
+    }
 }
 
 /// The files that versions can name, by their paths from the table's root.

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use serde::Serialize;
 use tiltyard_format::{Index, Manifest};
 
+use super::restore::Unchanged;
 use super::{Catalog, Held};
 use crate::engine::{check_together, upgraded};
 use crate::storage::side_by_side;
@@ -45,17 +46,11 @@ impl dyn Catalog + '_ {
     /// already are not copied again. A table there that is no copy of this catalog's, or has been changed, is refused.
     pub async fn copy_to(&self, destination: &dyn Catalog, names: &[Name], options: CommitOptions) -> Result<Copied> {
         options.check_only_describes("the copy of a catalog")?;
-        let (held, report) = Default::default();
-        let mut job = Copy { source: self, destination, names, options, held, first: 0, report };
+        let (held, pins, report) = Default::default();
+        let mut job = Copy { source: self, destination, names, options, held, pins, first: 0, report };
         let result = run(&mut job, Vec::new()).await;
-        Held::release(job.held).await;
-        result?;
-        let mut report = job.report;
-        if names.is_empty() {
-            let (originals, copies) = (copy_names(self, destination, None).await?, destination.all_names().await?.1);
-            report.only_in_copy = copies.into_iter().filter(|name| !originals.contains(name)).collect();
-        }
-        Ok(report)
+        Held::release(job.held.into_iter().chain(job.pins).collect()).await;
+        result.map(|_| job.report)
     }
 }
 
@@ -84,6 +79,8 @@ struct Copy<'a> {
     names: &'a [Name],
     options: CommitOptions,
     held: Vec<Held>,
+    /// Earlier versions in the destination, whose files are needed again.
+    pins: Vec<Held>,
     /// Where the copies of `held` begin among the job's tables.
     first: usize,
     report: Copied,
@@ -94,8 +91,16 @@ impl Job for Copy<'_> {
     async fn gather(&mut self, tables: &mut Vec<Staging>) -> Result<()> {
         Held::release(std::mem::take(&mut self.held)).await;
         self.held = self.source.hold(self.names).await?;
-        self.held.iter().try_for_each(|held| held.table.check_writable(&held.version))?;
-        copy_names(self.source, self.destination, Some(&self.held)).await?;
+        for held in &self.held {
+            let refusal = |cause| format!("{} cannot be copied ({cause}); name the other tables", held.name);
+            held.table.check_writable(&held.version).map_err(|cause| Error::unsupported(refusal(cause)))?;
+        }
+        let chosen = (!self.names.is_empty()).then_some(self.held.as_slice());
+        let originals = copy_names(self.source, self.destination, chosen).await?;
+        if chosen.is_none() {
+            self.report.only_in_copy = self.destination.all_names().await?.1;
+            self.report.only_in_copy.retain(|name| !originals.contains(name));
+        }
         let copies = self.held.iter().map(|held| async {
             let table = self.destination.plan_table(&held.name).await?;
             let base = table.latest_if_exists().await?;
@@ -110,20 +115,26 @@ impl Job for Copy<'_> {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
         self.report.tables = self.held.iter().map(|held| (held.name.clone(), held.version.version())).collect();
         (self.report.updated, self.report.without_indices) = Default::default();
-        let mut outdated = Vec::new();
+        let (mut outdated, mut plan) = (Vec::new(), Plan::default());
         for (held, position) in self.held.iter().zip(self.first..) {
-            outdated.extend(is_outdated(held, tables[position].base())?.then_some((held, position)));
+            if is_outdated(held, tables[position].base())? {
+                outdated.push((held, position));
+            } else {
+                // Another run may be copying another state.
+                plan = plan.read(position, Arc::new(Unchanged));
+            }
         }
-        check_together(&outdated.iter().map(|(_, position)| tables[*position].table()).collect::<Vec<_>>(), &[])?;
-
-        let mut plan = Plan::default();
+        if outdated.is_empty() {
+            return Ok(Plan::default());
+        }
+        check_together(&tables[self.first..].iter().map(Staging::table).collect::<Vec<_>>(), &[])?;
         for (held, position) in outdated {
             let (staging, own) = (&tables[position], tables[position].base().map_or(0, Snapshot::version));
             let contents = contents(held, own + 1).await?;
             if contents.indices.len() < held.version.manifest().indices.len() {
                 self.report.without_indices.push(held.name.clone());
             }
-            let copied = files::copy(held.table.storage(), &contents, staging, &mut self.report).await;
+            let copied = files::copy(held.table.storage(), &contents, staging, &mut self.pins, &mut self.report).await;
             let oldest = unless_superseded(held, copied).await?;
             let properties = self.source.describe_table(&held.name).await?.properties;
             if own == 0 && !properties.is_empty() {

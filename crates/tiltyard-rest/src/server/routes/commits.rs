@@ -5,7 +5,7 @@ use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use tiltyard_commit::{Committed, Error, Name, Proposal, Result, Subject, Table, publish_checked};
+use tiltyard_commit::{Committed, Conflict, Error, Name, Proposal, Result, Subject, Table, publish_checked};
 
 use super::{Answer, tables, versions};
 use crate::server::call::{Batch, Call, refuse_branch};
@@ -149,13 +149,16 @@ async fn open(app: &App, name: &Name, proposal: &CreateVersion) -> Result<Option
     }
 }
 
-async fn open_read(app: &App, ReadVersion { id, version }: &ReadVersion) -> Result<(Table, u64)> {
-    let name = Name::new(id)?;
-    let table = if *version == 0 { app.catalog.plan_table(&name).await } else { app.catalog.table(&name).await };
-    Ok((table?, *version))
+async fn open_read<'a>(app: &App, read: &'a ReadVersion) -> Result<(Table, u64, Option<&'a str>)> {
+    let name = Name::new(&read.id)?;
+    let table = if read.version == 0 { app.catalog.plan_table(&name).await } else { app.catalog.table(&name).await };
+    match table {
+        Err(dropped) if dropped.is_not_found(Subject::Table) => Err(Conflict::of_reads(&name, read.version)),
+        table => Ok((table?, read.version, read.transaction_id.as_deref())),
+    }
 }
 
-async fn publish(staged: &[Staged], reads: &[(Table, u64)]) -> Result<Vec<Committed>> {
+async fn publish(staged: &[Staged], reads: &[(Table, u64, Option<&str>)]) -> Result<Vec<Committed>> {
     let propose = |new: &Staged| Proposal::new(new.table.storage(), new.naming, new.version, new.bytes.clone());
     let proposals = || staged.iter().map(|new| (new.table.clone(), propose(new))).collect();
     let error = match publish_checked(proposals(), reads).await {

@@ -256,8 +256,8 @@ impl Attempt {
             return Ok(RowCounts::default());
         }
         let view = match staged.preview(&stagings[seen.position]).boxed().await {
-            // That it is missing is something that the function has learnt.
-            Err(error) if seen.base.is_none() && error.is_not_found(Subject::Table) => {
+            // From its failure the function may learn anything about the table.
+            Err(error @ (Error::InvalidInput(_) | Error::NotFound { what: Subject::Table, .. })) => {
                 return seen.read(Read::default()).await.and(Err(about_table(&seen.name, error)));
             }
             view => view.map_err(|error| about_table(&seen.name, error))?,
@@ -309,10 +309,18 @@ impl Attempt {
     async fn conclude(&self, state: &mut State, has_succeeded: bool, options: &CommitOptions) -> Result<Ended> {
         // The function has then seen its own earlier work, and may have done anything.
         let earlier = self.earlier_outcomes(options).await?;
-        if !earlier.is_empty() {
-            return Ok(Ended::AlreadyApplied(earlier));
-        }
         let tables = self.tables();
+        if let Some(TableOutcome { table: with_key, .. }) = earlier.first() {
+            let mut changed = tables.iter().filter(|seen| has_succeeded && state.changes.contains_key(&seen.position));
+            return match changed.find(|seen| earlier.iter().all(|outcome| outcome.table != seen.name)) {
+                None => Ok(Ended::AlreadyApplied(earlier)),
+                Some(without) => Err(Error::invalid_input(format!(
+                    "table {with_key} has this key or sequence number, but {}, which the function would change, has not. \
+                     Nothing was changed: if this is no repeat, give it a key of its own",
+                    without.name
+                ))),
+            };
+        }
         if !has_succeeded {
             try_join_all(tables.iter().map(|seen| seen.check_not_cleaned_up())).await?;
         }

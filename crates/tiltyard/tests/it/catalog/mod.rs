@@ -1,12 +1,15 @@
 //! Catalogs in a directory, and transactions over their tables.
 
 mod bank;
+mod copies;
 mod costs;
 mod faults;
+mod history;
 mod interrupted_moves;
 mod moves;
 mod paths;
 mod pylance;
+mod serializable;
 mod transactions;
 mod vacant_rows;
 

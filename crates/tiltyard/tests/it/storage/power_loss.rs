@@ -5,8 +5,9 @@ use std::path::Path;
 
 use tempfile::tempdir;
 use tiltyard::LocalStore;
-use tiltyard::commit::{Proposal, publish_prepared};
-use tiltyard::{BTree, Dataset, Options, Table, Verify};
+use tiltyard::commit::{Catalog, Proposal, publish_prepared};
+use tiltyard::{BTree, Dataset, Options, Table, Update, Verify};
+use tiltyard_directory::DirectoryCatalog;
 use tiltyard_local::faults::Call;
 use tiltyard_local::power_loss::{Recorder, Survivors};
 
@@ -17,7 +18,7 @@ type State = Option<(u64, Vec<i64>, usize)>;
 
 /// The state of the table in `folder`, or the damage to it.
 async fn state_in(folder: &Path) -> Result<State, String> {
-    let table = Options::new().sync(false).table(folder.join("db/t")).await.unwrap();
+    let table = Options::new().sync(false).table(folder.join("db/t.lance")).await.unwrap();
     let Some(head) = table.latest_if_exists().await.map_err(|error| error.to_string())? else { return Ok(None) };
     if let Some(problem) = Verify::new(table.clone()).await.map_err(|error| error.to_string())?.problems.first() {
         return Err(problem.to_string());
@@ -30,7 +31,7 @@ async fn state_in(folder: &Path) -> Result<State, String> {
 async fn first_breach(store: LocalStore) -> Option<String> {
     let disk = tempdir().unwrap();
     let recorder = Recorder::new(disk.path());
-    let table = Table::new(recorder.attach(store).storage(disk.path().join("db/t")).unwrap());
+    let table = Table::new(recorder.attach(store).storage(disk.path().join("db/t.lance")).unwrap());
     // Each state, and how many calls it had taken when it was acknowledged.
     let mut acknowledged = vec![(0, None)];
     let mut note = async || acknowledged.push((recorder.moments().len(), state_in(disk.path()).await.unwrap()));
@@ -56,7 +57,7 @@ async fn first_breach(store: LocalStore) -> Option<String> {
 
     for (moment, calls) in recorder.moments().iter().zip(1..) {
         let done = acknowledged.iter().rposition(|(needed, _)| *needed <= calls).unwrap();
-        for survivors in [Survivors::Synced, Survivors::AllNames, Survivors::NamesIn("db/t/_versions".into())] {
+        for survivors in [Survivors::Synced, Survivors::AllNames, Survivors::NamesIn("db/t.lance/_versions".into())] {
             let after = tempdir().unwrap();
             moment.materialize(after.path(), &survivors).unwrap();
             let found = state_in(after.path()).await;
@@ -90,24 +91,28 @@ async fn without_syncs_it_does_not() {
 
 #[tokio::test]
 async fn a_manifest_that_another_program_built_does_not_outlast_its_files() {
-    let disk = tempdir().unwrap();
-    let recorder = Recorder::new(disk.path());
-    let open = |sync| {
-        Table::new(recorder.attach(LocalStore::new().with_sync(sync)).storage(disk.path().join("db/t")).unwrap())
-    };
-    Dataset::create(open(true), rows([1, 2])).await.unwrap();
-    let update = tiltyard::Update::new().set("id", "3").filter("id = 2");
-    let unsynced = Dataset::open(open(false)).await.unwrap();
-    unsynced.update(update).await.unwrap();
-    let (table, built) = (open(true), unsynced.snapshot());
-    let bytes = table.storage().read(built.path()).await.unwrap();
-    table.storage().delete(built.path()).await.unwrap();
+    for is_in_catalog in [false, true] {
+        let disk = tempdir().unwrap();
+        let recorder = Recorder::new(disk.path());
+        let db = |sync| recorder.attach(LocalStore::new().with_sync(sync)).storage(disk.path().join("db")).unwrap();
+        let by_path = |sync| Table::new(db(sync).child("t.lance").unwrap());
+        Dataset::create(by_path(true), rows([1, 2])).await.unwrap();
+        let unsynced = Dataset::open(by_path(false)).await.unwrap();
+        unsynced.update(Update::new().set("id", "3").filter("id = 2")).await.unwrap();
+        let (mut table, built) = (by_path(true), unsynced.snapshot());
+        let bytes = table.storage().read(built.path()).await.unwrap();
+        table.storage().delete(built.path()).await.unwrap();
+        if is_in_catalog {
+            let catalog = DirectoryCatalog::builder(db(true)).build().unwrap();
+            table = catalog.table(&"t".parse().unwrap()).await.unwrap();
+        }
 
-    let proposal = Proposal::new(table.storage(), built.naming(), 2, bytes);
-    publish_prepared(vec![(table, proposal)]).await.unwrap();
-    let after = tempdir().unwrap();
-    recorder.moments().last().unwrap().materialize(after.path(), &Survivors::Synced).unwrap();
-    assert_eq!(state_in(after.path()).await, Ok(Some((2, vec![1, 3], 0))));
+        let proposal = Proposal::new(table.storage(), built.naming(), 2, bytes);
+        publish_prepared(vec![(table, proposal)]).await.unwrap();
+        let after = tempdir().unwrap();
+        recorder.moments().last().unwrap().materialize(after.path(), &Survivors::Synced).unwrap();
+        assert_eq!(state_in(after.path()).await, Ok(Some((2, vec![1, 3], 0))));
+    }
 }
 
 #[tokio::test]
