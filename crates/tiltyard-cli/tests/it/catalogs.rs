@@ -69,7 +69,7 @@ fn names_are_listed_renamed_deregistered_and_registered() {
 #[test]
 fn a_missing_folder_is_not_listed_as_an_empty_catalog() {
     let shell = Shell::new();
-    shell.run("catalog list --catalog lake").fails(1, &["no such catalog", "lake", "not found"]);
+    shell.run("catalog list --catalog lake").fails(1, &["there is no catalog at", "lake", "not found"]);
     std::fs::create_dir(shell.path("lake")).unwrap();
     assert_eq!(shell.json("catalog list --catalog lake"), json!([]));
 }

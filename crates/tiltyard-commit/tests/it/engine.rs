@@ -58,6 +58,16 @@ impl Job for Copy {
     }
 }
 
+/// A table, its first version, and another table whose reads can be checked with its commits.
+async fn on_one_store() -> (Client, Snapshot, Client) {
+    let written = Client::new().with_handler(Arc::new(StoreHandler::new(Arc::new(MemoryStore::default()))));
+    let table = Table::new(written.storage().child("other").unwrap()).with_handler(written.handler().clone());
+    let read = Client { store: written.store.clone(), table };
+    create(&read, "first").await.unwrap();
+    let first = create(&written, "first").await.unwrap().snapshot;
+    (written, first, read)
+}
+
 fn staging(client: &Client) -> Staging {
     Staging::new(client.table.clone())
 }
@@ -73,8 +83,8 @@ fn overlap(error: Error) -> Overlap {
 
 #[tokio::test(start_paused = true)]
 async fn a_job_whose_reads_have_changed_is_staged_again_and_its_first_files_go() {
-    let ((written, _), (read, _)) = (Client::created().await, Client::created().await);
-    let mut job = Copy { meanwhile: Some(read.other().table), ..Copy::default() };
+    let (written, _, read) = on_one_store().await;
+    let mut job = Copy { meanwhile: Some(read.table.clone()), ..Copy::default() };
     assert_eq!(run(&mut job, vec![staging(&written), staging(&read)]).await.unwrap().len(), 1);
     assert_eq!(rows(&written).await, ["first", "saw-2"]);
     assert_eq!((files(&written, "data").await.len(), files(&written, "_transactions").await.len()), (2, 2));
@@ -177,7 +187,7 @@ async fn a_write_that_met_its_own_copy_under_way_is_in_doubt_when_it_is_then_den
 
 #[tokio::test(start_paused = true)]
 async fn a_key_counts_on_the_transaction_or_on_its_staging_and_not_on_a_table_that_is_only_read() {
-    let ((client, first), (read, _)) = (Client::created().await, Client::created().await);
+    let (client, first, read) = on_one_store().await;
     let key = |key: &str| CommitOptions::default().key(key);
     for is_replay in [false, true] {
         let mut job = vec![appending(&client, &first, "keyed").with_options(key("own"))];

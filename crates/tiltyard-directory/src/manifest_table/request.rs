@@ -120,14 +120,11 @@ impl Request {
 }
 
 impl Located<ReadClaim> {
-    /// Fails if the name that was read has come to stand for another table, or for none.
+    /// Fails if the name that was read has come to stand for another table.
     pub(crate) fn check_name(&self, names: &Names) -> Result<()> {
         let Some(name) = &self.claim.table.name else { return Ok(()) };
-        let has_moved = match names.table(name)? {
-            Some(row) => row.location.as_ref() != Some(&self.location),
-            None => self.claim.version > 0 && names.owner(&self.location).is_some(),
-        };
-        if has_moved { Err(Conflict::of_reads(name, self.claim.version.max(1))) } else { Ok(()) }
+        let is_another = names.table(name)?.is_some_and(|row| row.location.as_ref() != Some(&self.location));
+        if is_another { Err(Conflict::of_reads(name, self.claim.version.max(1))) } else { Ok(()) }
     }
 }
 

@@ -55,9 +55,10 @@ fn breaks(bug: Bug) -> Guarantee {
 }
 
 #[test]
-fn each_planted_bug_is_caught_within_the_fixed_set_by_the_checker_meant_for_it() {
+fn each_planted_bug_is_soon_caught_by_the_checker_meant_for_it() {
     for &bug in Bug::value_variants() {
-        let caught = FIXED_SET.into_iter().any(|seed| {
+        // Which seeds show a bug shifts with every change to the requests.
+        let caught = (0..4000).any(|seed| {
             let outcome = simulate(seed, Options { bug: Some(bug), ..Options::default() }).unwrap();
             outcome.violation.is_some_and(|violation| violation.guarantee == breaks(bug))
         });

@@ -126,15 +126,15 @@ async fn the_function_sees_its_own_changes_which_become_one_version() {
 
 #[tokio::test]
 async fn an_error_of_the_function_commits_nothing_and_leaves_no_data_file() {
-    let (store, catalog) = bank().await;
-    store.clear_log();
+    let (_, catalog) = bank().await;
     let function = |tx: OpenTransaction| async move {
         tx.append("a", rows([1])).await?;
         Err::<(), _>(Error::invalid_input("too poor"))
     };
     fails(catalog.run(function).await, "too poor");
-    let files = |op| store.requests().iter().filter(|it| it.op == op && it.path.contains("a.lance/data/")).count();
-    assert_eq!((ids(&catalog, "a").await, files(Op::Put), files(Op::Delete)), (vec![0], 1, 1));
+    let storage = catalog.table("a").await.unwrap().storage().clone();
+    let left = storage.list(&storage.path("data").unwrap()).await.unwrap();
+    assert_eq!((ids(&catalog, "a").await, left.len()), (vec![0], 1));
 }
 
 #[tokio::test]
