@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -21,7 +22,7 @@ use crate::output::progress::WaitNotes;
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct GlobalFlags {
-    /// Name tables in this catalog: a directory, a URL, or an http(s):// server
+    /// Name tables in this catalog: a directory, a URL, or an http(s):// server [env: TILTYARD_CATALOG]
     #[arg(long, global = true, value_name = "CATALOG", value_hint = clap::ValueHint::DirPath)]
     catalog: Option<OsString>,
     /// How a commit picks its winner; `tiltyard doctor` explains the choice
@@ -72,6 +73,8 @@ pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) print: Printer,
     catalog_location: Option<OsString>,
+    /// Whether that is from the environment, and so leaves paths as they are.
+    is_catalog_implied: bool,
     catalog: OnceCell<Catalog>,
 }
 
@@ -87,12 +90,17 @@ impl Context {
             options = options.storage_option(key, value);
         }
         let print = Printer { json: flags.json };
-        Ok(Self { options, print, catalog_location: flags.catalog, catalog: OnceCell::new() })
+        let is_catalog_implied = flags.catalog.is_none();
+        let catalog_location = flags.catalog.or(std::env::var_os("TILTYARD_CATALOG").filter(|it| !it.is_empty()));
+        Ok(Self { options, print, catalog_location, is_catalog_implied, catalog: OnceCell::new() })
     }
 
     /// Where `--catalog` points, for a command that needs it.
     pub(crate) fn catalog_location(&self) -> Result<&OsStr> {
-        Ok(self.catalog_location.as_deref().ok_or_else(|| Usage::new("this command needs --catalog"))?)
+        Ok(self
+            .catalog_location
+            .as_deref()
+            .ok_or_else(|| Usage::new("this command needs --catalog, or TILTYARD_CATALOG"))?)
     }
 
     pub(crate) async fn catalog(&self) -> Result<&Catalog> {
@@ -126,9 +134,13 @@ impl Context {
         Err(anyhow::Error::from(missing).context(format!("there is no catalog at {root}")))
     }
 
-    /// Runs a command that may make the catalog, and says so if it has.
-    pub(crate) async fn announcing_creation(&self, command: impl Future<Output = Result<()>>) -> Result<()> {
-        let Some(catalog) = self.catalog_if_any().await? else { return command.await };
+    /// Runs a command that may make the catalog of `table`, and says so if it has.
+    pub(crate) async fn announcing_creation(
+        &self,
+        table: &OsStr,
+        command: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let Some(catalog) = self.catalog_for(table).await? else { return command.await };
         let existed = catalog.exists().await?;
         command.await?;
         if !existed && catalog.exists().await.unwrap_or(false) {
@@ -137,13 +149,15 @@ impl Context {
         Ok(())
     }
 
-    pub(crate) async fn catalog_if_any(&self) -> Result<Option<&Catalog>> {
-        if self.catalog_location.is_some() { self.catalog().await.map(Some) } else { Ok(None) }
+    /// The catalog in which an argument is a name, unless it is a path.
+    pub(crate) async fn catalog_for(&self, argument: &OsStr) -> Result<Option<&Catalog>> {
+        let is_name = self.catalog_location.is_some() && !(self.is_catalog_implied && is_plainly_a_path(argument));
+        if is_name { self.catalog().await.map(Some) } else { Ok(None) }
     }
 
     /// The table that an argument names.
     pub(crate) async fn table(&self, argument: &OsStr) -> Result<Table> {
-        if let Some(catalog) = self.catalog_if_any().await? {
+        if let Some(catalog) = self.catalog_for(argument).await? {
             return Ok(catalog.table(name(argument)?).await?);
         }
         let table = self.options.table(argument).await?;
@@ -158,7 +172,7 @@ impl Context {
     }
 
     pub(crate) async fn open(&self, argument: &OsStr, at: At) -> Result<Dataset> {
-        let Some(catalog) = self.catalog_if_any().await? else {
+        let Some(catalog) = self.catalog_for(argument).await? else {
             return Ok(Dataset::open_at(self.table(argument).await?, at).await?);
         };
         let own = async { Dataset::open_at(catalog.table(&argument.to_string_lossy()).await?, at.clone()).await };
@@ -210,11 +224,25 @@ impl Context {
 
     /// The place for a table that is about to be created. Some catalogs take its name at once.
     pub(crate) async fn plan(&self, argument: &OsStr) -> Result<Table> {
-        match self.catalog_if_any().await? {
+        match self.catalog_for(argument).await? {
             Some(catalog) => Ok(catalog.plan_table(name(argument)?).await?),
+            None if is_like_a_name(argument) => Err(Usage::new(format_args!(
+                "{0} looks like a name in a catalog: give --catalog, or for a folder of that name write ./{0}",
+                argument.display()
+            ))
+            .into()),
             None => self.table(argument).await,
         }
     }
+}
+
+fn is_plainly_a_path(argument: &OsStr) -> bool {
+    let text = argument.to_string_lossy();
+    text.contains(['/', '\\']) || text.to_lowercase().ends_with(".lance") || matches!(&*text, "." | "..")
+}
+
+fn is_like_a_name(argument: &OsStr) -> bool {
+    !is_plainly_a_path(argument) && Path::new(argument).extension().is_some() && !Path::new(argument).exists()
 }
 
 pub(crate) fn announce_creation(root: &Storage) {

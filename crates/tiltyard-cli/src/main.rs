@@ -5,6 +5,7 @@ mod context;
 mod exit;
 mod flags;
 mod output;
+mod sources;
 
 use std::process::ExitCode;
 

@@ -96,5 +96,6 @@ pub use table::history::HistoryEntry;
 pub use table::tags::Tag;
 pub use table::together::snapshot_together;
 pub use transaction::operation::{ConfigUpdate, IndexUpdate, Operation, RowsByFragment};
-pub use transaction::{BitmapFiles, Bookkeeper, Committed, KeyCheck, TableFiles, Transaction};
+pub use transaction::summary::Summary;
+pub use transaction::{Alteration, BitmapFiles, Bookkeeper, Committed, KeyCheck, TableFiles, Transaction};
 pub use {object_store, tiltyard_format as format};

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use crate::{Error, Result, pb, wire};
 
+const FIELDS: u32 = 2;
 const DATASET_VERSION: u32 = 4;
 const FRAGMENT_BITMAP: u32 = 5;
 
@@ -72,6 +73,13 @@ impl Index {
     pub fn with_dataset_version(&self, version: u64) -> Result<Self> {
         let field = wire::varint_field(DATASET_VERSION, version);
         Self::from_bytes(wire::replace(&self.bytes, DATASET_VERSION, &field)?.into())
+    }
+
+    /// The same segment, on fields that have the same values under other ids.
+    pub fn with_fields(&self, ids: &[i32]) -> Result<Self> {
+        let mut field = Vec::new();
+        prost::encoding::int32::encode_packed(FIELDS, ids, &mut field);
+        Self::from_bytes(wire::replace(&self.bytes, FIELDS, &field)?.into())
     }
 
     /// The same segment with other, or unknown, coverage.

@@ -43,6 +43,11 @@ impl<'a> Names<'a> {
     }
 }
 
+/// The field that a header of this name stands for: exactly, or else ignoring case, spaces, `_`, `-` and `.`.
+pub fn find_column<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldRef> {
+    fields.get(Names::new(fields).position(name)?)
+}
+
 /// For each of `fields`, the position of the column among `columns` that feeds it.
 pub(crate) fn pair(fields: &Fields, columns: &[&str], options: &Options) -> Result<Vec<Option<usize>>> {
     let names = Names::new(fields);
@@ -57,8 +62,7 @@ pub(crate) fn pair(fields: &Fields, columns: &[&str], options: &Options) -> Resu
             }
             None if options.ignore_extra => {}
             None => {
-                let known = list(fields.iter().map(|field| field.name().as_str()));
-                return refuse(format!("the table has no such column, only {known}; --ignore-extra leaves it out"));
+                return Err(unknown(column, fields));
             }
         }
     }
@@ -66,6 +70,12 @@ pub(crate) fn pair(fields: &Fields, columns: &[&str], options: &Options) -> Resu
         Some((field, _)) => Err(Error::new("the file lacks this column, which cannot be null").in_column(field.name())),
         None => Ok(sources),
     }
+}
+
+pub(crate) fn unknown(column: &str, fields: &Fields) -> Error {
+    let known = fields.iter().map(|field| quoted(field.name())).collect::<Vec<_>>().join(", ");
+    let advice = "--evolve adds it, and --ignore-extra leaves it out";
+    Error::new(format!("the table has no such column, only {known}; {advice}")).in_column(column)
 }
 
 /// The first few names, for a message.

@@ -25,6 +25,8 @@ mod columns;
 mod conform;
 mod csv;
 mod error;
+mod evolve;
+mod folders;
 mod json;
 mod limits;
 mod options;
@@ -37,6 +39,7 @@ mod text;
 mod types;
 mod value;
 
+pub use columns::find_column;
 pub use csv::quoting::{needs_guard, needs_quotes};
 pub use error::{Error, Result};
 pub use options::{DateOrder, DecimalMark, Header, Options, TextFormat};

@@ -59,6 +59,8 @@ pub struct Options {
     pub(crate) schema: Option<SchemaRef>,
     pub(crate) types: Vec<(String, DataType)>,
     pub(crate) ignore_extra: bool,
+    pub(crate) keep_extra: bool,
+    pub(crate) widen: bool,
     pub(crate) omit_absent: bool,
     pub(crate) mask: Option<String>,
     pub(crate) format: Option<TextFormat>,
@@ -95,6 +97,10 @@ setters! {
     schema(schema: SchemaRef) = Some(schema);
     /// Leaves out columns that the schema lacks, where they would be an error (`--ignore-extra`).
     ignore_extra(ignore: bool) = ignore;
+    /// Adds the columns that the schema lacks to it, with the types that a new table would give them.
+    keep_extra(keep: bool) = keep;
+    /// Widens the schema's types, and adds fields to its structs, where the files need that (`--evolve`).
+    widen(widen: bool) = widen;
     /// Leaves out the columns of the schema that no file has, where they would be null. An upsert needs that.
     omit_absent(omit: bool) = omit;
     /// Adds a last column of this name, where rows can differ in what they leave out. It is a struct that mirrors the
@@ -167,9 +173,9 @@ impl Options {
     /// Finds the type of a file's column, if it does not have to be inferred.
     pub(crate) fn known_types<'a>(&'a self) -> impl Fn(&str) -> Option<&'a DataType> {
         let table = self.schema.as_ref().map(|schema| (schema.fields(), Names::new(schema.fields())));
-        move |column| match &table {
-            Some((fields, names)) => Some(fields[names.position(column)?].data_type()),
-            None => self.named_type(&undotted(column)),
+        move |column| {
+            let own = table.as_ref().and_then(|(fields, names)| Some(fields[names.position(column)?].data_type()));
+            own.or_else(|| self.named_type(&undotted(column)))
         }
     }
 }

@@ -11,6 +11,8 @@ use arrow::error::ArrowError;
 use crate::columnar::{Batches, lazily};
 use crate::columns::{self, Mapping, Names, fold, undotted};
 use crate::error::{Error, Result, quoted};
+use crate::evolve::evolved;
+use crate::folders::{Folder, FolderColumns};
 use crate::json::mask;
 use crate::options::Options;
 use crate::source::{Body, Source};
@@ -34,24 +36,31 @@ impl Reader {
         let first_name = files.first().map(|file| file.name.clone()).unwrap_or_default();
         // An empty file has no columns to match.
         files.retain(|file| !file.fields.is_empty() || file.rows != Some(0));
-        let schema = options.schema.clone().map_or_else(|| joint_schema(&files, options), Ok)?;
+        let (mut notes, mut batches) = (Vec::new(), Vec::new());
+        let folders = Arc::new(FolderColumns::read(&files, options, &mut notes)?);
+        let schema = schema_of_files(&files, folders.fields(), options)?;
         if schema.fields().is_empty() {
             return Err(Error::new("the input is empty, so it has no columns to give a table").in_file(&first_name));
         }
-        check_given_types(&schema, options)?;
+        check_given_types(&with_folders(&schema, folders.fields(), options), options)?;
         let schema = if options.omit_absent { without_absent(&schema, &files)? } else { schema };
         let is_json = |file: &File| matches!(&file.body, Body::Text(text) if text.survey.dialect.is_none());
         let (schema, fields) = mask::add(schema, files.len() > 1 || files.iter().any(is_json), options)?;
         let rows = files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.rows?));
-        let (mut notes, mut batches, options) = (Vec::new(), Vec::new(), &Arc::new(options.clone()));
-        for file in files {
+        let (whole, options) = (with_folders(&schema, folders.fields(), options), &Arc::new(options.clone()));
+        for (number, file) in files.into_iter().enumerate() {
             let mapping = file.mapping(&schema, &fields, options).map_err(|error| error.in_file(&file.name))?;
             notes.extend(file.notes(&mapping).iter().map(|note| format!("{}: {note}", file.name)));
-            let name = file.name.clone();
-            let of_file = lazily(move || file.batches(mapping));
+            let (name, folders, whole) = (file.name.clone(), folders.clone(), whole.clone());
+            let complete = move |batch: Result<_>| folders.complete(number, batch?, &whole);
+            let of_file = lazily(move || file.batches(mapping)).map(complete);
             batches.push(of_file.map(move |batch| batch.map_err(|error| error.in_file(&name))));
         }
-        Ok(Self { schema, rows, notes, batches: Box::new(batches.into_iter().flatten()) })
+        Ok(Self { schema: whole, rows, notes, batches: Box::new(batches.into_iter().flatten()) })
+    }
+
+    pub(crate) fn into_batches(self) -> Batches {
+        self.batches
     }
 
     /// About how many rows there are, unless a file does not tell before it is read.
@@ -89,22 +98,23 @@ impl RecordBatchReader for Reader {
     }
 }
 
-struct File {
-    name: String,
-    fields: Fields,
+pub(crate) struct File {
+    pub(crate) name: String,
+    pub(crate) fields: Fields,
+    pub(crate) folders: Vec<Folder>,
     rows: Option<u64>,
-    body: Body,
+    pub(crate) body: Body,
 }
 
 impl File {
-    fn open(source: Source, options: &Options) -> Result<Self> {
-        let name = source.name.clone();
+    fn open(mut source: Source, options: &Options) -> Result<Self> {
+        let (name, folders) = (source.name.clone(), std::mem::take(&mut source.folders));
         let body = source.open(options).map_err(|error| error.in_file(&name))?;
         let (fields, rows) = match &body {
             Body::Text(text) => (text.fields(options), Some(text.survey.rows)),
             Body::Columnar(file) => (file.schema.fields().clone(), file.rows),
         };
-        Ok(Self { name, fields, rows, body })
+        Ok(Self { name, fields, folders, rows, body })
     }
 
     fn mapping(&self, schema: &SchemaRef, fields: &Fields, options: &Arc<Options>) -> Result<Arc<Mapping>> {
@@ -146,6 +156,26 @@ impl File {
         };
         Ok(pieces::cut(chunks, shared))
     }
+}
+
+/// The columns that come from the files themselves, and not from their `folders`.
+fn schema_of_files(files: &[File], folders: &Fields, options: &Options) -> Result<SchemaRef> {
+    let Some(table) = &options.schema else { return joint_schema(files, options) };
+    let own = table.fields().iter().filter(|field| folders.find(field.name()).is_none()).cloned();
+    let table = Schema::new_with_metadata(Fields::from_iter(own), table.metadata().clone());
+    if options.keep_extra || options.widen {
+        return evolved(&table, &*joint_schema(files, options)?, files, options);
+    }
+    Ok(table.into())
+}
+
+/// In the order of the table, and then those that it lacks.
+fn with_folders(schema: &SchemaRef, folders: &Fields, options: &Options) -> SchemaRef {
+    let mut fields: Vec<_> = schema.fields().iter().chain(folders).cloned().collect();
+    if let Some(table) = options.schema.as_ref().filter(|_| !folders.is_empty()) {
+        fields.sort_by_cached_key(|field| table.index_of(field.name()).unwrap_or(usize::MAX));
+    }
+    Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
 }
 
 /// The columns of all files. A type that a file declares wins over one that was inferred from text.

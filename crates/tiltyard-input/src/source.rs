@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use encoding_rs::Encoding;
 use encoding_rs_rw::DecodingReader;
@@ -11,6 +12,7 @@ use flate2::read::MultiGzDecoder;
 
 use crate::columnar::{self, Columnar};
 use crate::error::{Error, Result};
+use crate::folders::Folder;
 use crate::options::Options;
 use crate::parquet;
 use crate::text::TextFile;
@@ -23,11 +25,16 @@ pub(crate) type Text = BufReader<DecodingReader<BufReader<Bytes>>>;
 pub struct Source {
     pub(crate) name: String,
     origin: Origin,
+    pub(crate) folders: Vec<Folder>,
 }
+
+/// Makes a local copy of a file, and gives that at its start. It is called for each pass over the file.
+type Fetch = Arc<dyn Fn() -> io::Result<File> + Send + Sync>;
 
 enum Origin {
     Path(PathBuf),
     Stream(Bytes),
+    Fetched(Fetch),
 }
 
 impl fmt::Debug for Source {
@@ -40,25 +47,38 @@ impl Source {
     /// A file, or a named pipe.
     pub fn path(path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
-        Self { name: path.display().to_string(), origin: Origin::Path(path.to_owned()) }
+        Self { name: path.display().to_string(), origin: Origin::Path(path.to_owned()), folders: Vec::new() }
     }
 
     /// A stream, such as standard input, with the name that messages give it.
     ///
     /// An Arrow IPC stream is read as it arrives. Any other is first copied to a temporary file.
     pub fn stream(name: impl Into<String>, stream: impl Read + Send + 'static) -> Self {
-        Self { name: name.into(), origin: Origin::Stream(Box::new(stream)) }
+        Self { name: name.into(), origin: Origin::Stream(Box::new(stream)), folders: Vec::new() }
+    }
+
+    /// A file that is elsewhere. For each pass over it, `fetch` gives a local copy that stands at its start.
+    pub fn fetched(name: impl Into<String>, fetch: impl Fn() -> io::Result<File> + Send + Sync + 'static) -> Self {
+        Self { name: name.into(), origin: Origin::Fetched(Arc::new(fetch)), folders: Vec::new() }
+    }
+
+    /// Notes a folder that the file is in. One that is named like `day=2025-01-02` gives its rows a column, unless the
+    /// files have that themselves. If the schema lacks the column, that is an error only where it `is_required`.
+    pub fn in_folder(mut self, name: &str, is_required: bool) -> Self {
+        self.folders.extend(Folder::parse(name, is_required));
+        self
     }
 
     pub(crate) fn open(self, options: &Options) -> Result<Body> {
         let name = self.name.to_lowercase();
         let extension = name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension);
-        let (path, stream): (_, Bytes) = match self.origin {
+        let (again, stream): (Option<Fetch>, Bytes) = match self.origin {
             Origin::Path(path) if path.is_dir() => return Err(Error::new("this is a folder; name the files in it")),
             Origin::Path(path) => {
                 let file = File::open(&path)?;
-                (file.metadata()?.is_file().then_some(path), Box::new(file))
+                (file.metadata()?.is_file().then_some(Arc::new(move || File::open(&path))), Box::new(file))
             }
+            Origin::Fetched(fetch) => (Some(fetch.clone()), Box::new(fetch()?)),
             Origin::Stream(stream) => (None, stream),
         };
         let (mut start, mut stream) = peek(stream)?;
@@ -67,8 +87,8 @@ impl Source {
             (start, stream) = peek(gunzip(stream))?;
         }
         // Parquet and Arrow files are read out of order, which a compressed file does not allow.
-        let store = |stream, seekable: bool| match path {
-            Some(path) if !(gzip && seekable) => Ok(Stored::Path { path, gzip }),
+        let store = |stream, seekable: bool| match again {
+            Some(open) if !(gzip && seekable) => Ok(Stored::Original { open, gzip }),
             _ => spool(stream),
         };
         let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
@@ -131,14 +151,14 @@ pub(crate) enum Body {
 
 /// Bytes that can be read again from the start, by one reader at a time.
 pub(crate) enum Stored {
-    Path { path: PathBuf, gzip: bool },
+    Original { open: Fetch, gzip: bool },
     Temporary(File),
 }
 
 impl Stored {
     pub(crate) fn file(&self) -> io::Result<File> {
         match self {
-            Self::Path { path, .. } => File::open(path),
+            Self::Original { open, .. } => open(),
             Self::Temporary(file) => {
                 let mut file = file.try_clone()?;
                 io::Seek::rewind(&mut file)?;
@@ -150,7 +170,7 @@ impl Stored {
     /// A byte-order mark overrules `encoding`.
     pub(crate) fn text(&self, encoding: &'static Encoding) -> io::Result<Text> {
         let file = self.file()?;
-        let bytes = if matches!(self, Self::Path { gzip: true, .. }) { gunzip(file) } else { Box::new(file) };
+        let bytes = if matches!(self, Self::Original { gzip: true, .. }) { gunzip(file) } else { Box::new(file) };
         let decoder = DecodingReader::new(BufReader::with_capacity(1 << 16, bytes), encoding.new_decoder());
         Ok(BufReader::with_capacity(1 << 16, decoder))
     }

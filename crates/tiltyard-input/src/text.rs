@@ -10,7 +10,7 @@ use encoding_rs::{Encoding, UTF_8};
 use crate::columns::Mapping;
 use crate::csv::{self, Dialect, Record};
 use crate::error::{Error, Result, quoted};
-use crate::json::{self, Builder};
+use crate::json::{self, Builder, Json};
 use crate::limits;
 use crate::options::{Options, TextFormat};
 use crate::pieces::Chunks;
@@ -104,43 +104,78 @@ impl TextFile {
 
     /// The second pass, a chunk of rows at a time.
     pub(crate) fn chunks(self, mapping: Arc<Mapping>) -> Result<Chunks> {
-        type ReadRecord = Box<dyn FnMut(&mut Record) -> Result<bool> + Send>;
-        let mut read: ReadRecord = if let Some(dialect) = &self.survey.dialect {
-            let mut rows = dialect.rows(&self, &mapping.options)?;
-            Box::new(move |record| rows.read(record))
-        } else {
-            let mut objects = json::Records::new(self.text()?);
-            Box::new(move |record| objects.read(record))
-        };
-        let keys = self.fields(&mapping.options);
-        let batch_rows = limits::batch_rows(self.survey.columns.len().max(mapping.width()));
+        let (mut next_records, keys) =
+            (self.records(mapping.width(), &mapping.options)?, self.fields(&mapping.options));
         let mut next = move || {
-            let (mut records, mut record, mut bytes) = (Vec::new(), Record::default(), 0);
-            while records.len() < batch_rows && bytes < limits::BATCH_BYTES && read(&mut record)? {
-                bytes += record.bytes();
-                records.push(record.clone());
-            }
+            let records = next_records()?;
             let converted = (!records.is_empty()).then(|| self.convert(&records, &keys, &mapping)).transpose();
             converted.map_err(|error| records.get(error.row).iter().map(|row| row.line).fold(error, Error::at_line))
         };
         Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }
 
-    fn convert(&self, rows: &[Record], keys: &Fields, mapping: &Mapping) -> Result<Vec<ArrayRef>> {
-        let (csv, options) = (&self.survey.dialect, &*mapping.options);
-        let objects: Vec<_> = rows.iter().filter(|_| csv.is_none()).map(|row| Some(&*row.text)).collect();
-        let members = json::members(keys, &objects, false)?;
-        let column = |(index, field): (usize, &Field)| {
-            let field = field.clone().with_data_type(plain(field.data_type()));
-            let builder = self.builder(index, &field, options);
-            let array = match csv {
-                Some(csv) => builder.cells(&rows.iter().map(|row| csv.cell(row, index, options)).collect::<Vec<_>>()),
-                None => builder.json(&members[index]),
-            };
-            json::required(&field, array, |_| true)
+    /// For each of these columns, whether it has a value that the field's type does not hold. It takes a pass.
+    pub(crate) fn misfits(&self, columns: &[(usize, &Field)], options: &Options) -> Result<Vec<bool>> {
+        let (mut next_records, keys) = (self.records(0, options)?, self.fields(options));
+        let mut misfits = vec![false; columns.len()];
+        while let rows @ [_, ..] = &next_records()?[..] {
+            let members = self.members(rows, &keys)?;
+            for ((index, field), is_misfit) in columns.iter().zip(&mut misfits).filter(|(_, is_misfit)| !**is_misfit) {
+                *is_misfit = self.column(rows, &members[*index], (*index, field), options).is_err();
+            }
+        }
+        Ok(misfits)
+    }
+
+    /// Gives a chunk at each call, and an empty one at the end. A row is to take `width` values at least.
+    fn records(&self, width: usize, options: &Options) -> Result<impl FnMut() -> Result<Vec<Record>> + Send + use<>> {
+        type ReadRecord = Box<dyn FnMut(&mut Record) -> Result<bool> + Send>;
+        let mut read: ReadRecord = if let Some(dialect) = &self.survey.dialect {
+            let mut rows = dialect.rows(self, options)?;
+            Box::new(move |record| rows.read(record))
+        } else {
+            let mut objects = json::Records::new(self.text()?);
+            Box::new(move |record| objects.read(record))
         };
+        let batch_rows = limits::batch_rows(self.survey.columns.len().max(width));
+        Ok(move || {
+            let (mut records, mut record, mut bytes) = (Vec::new(), Record::default(), 0);
+            while records.len() < batch_rows && bytes < limits::BATCH_BYTES && read(&mut record)? {
+                bytes += record.bytes();
+                records.push(record.clone());
+            }
+            Ok(records)
+        })
+    }
+
+    fn members<'a>(&self, rows: &'a [Record], keys: &Fields) -> Result<Vec<Vec<Json<'a>>>> {
+        let objects: Vec<_> =
+            rows.iter().filter(|_| self.survey.dialect.is_none()).map(|row| Some(&*row.text)).collect();
+        json::members(keys, &objects, false)
+    }
+
+    fn column(
+        &self,
+        rows: &[Record],
+        json: &[Json<'_>],
+        (index, field): (usize, &Field),
+        options: &Options,
+    ) -> Result<ArrayRef> {
+        let field = field.clone().with_data_type(plain(field.data_type()));
+        let builder = self.builder(index, &field, options);
+        let array = match &self.survey.dialect {
+            Some(csv) => builder.cells(&rows.iter().map(|row| csv.cell(row, index, options)).collect::<Vec<_>>()),
+            None => builder.json(json),
+        };
+        json::required(&field, array, |_| true)
+    }
+
+    fn convert(&self, rows: &[Record], keys: &Fields, mapping: &Mapping) -> Result<Vec<ArrayRef>> {
+        let members = self.members(rows, keys)?;
+        let column =
+            |(index, field): (usize, &Field)| self.column(rows, &members[index], (index, field), &mapping.options);
         let columns = mapping.present().map(column).collect::<Result<Vec<_>>>()?;
-        let mask = mapping.mask(rows.len(), &|index| match csv {
+        let mask = mapping.mask(rows.len(), &|index| match &self.survey.dialect {
             Some(csv) => rows.iter().map(|row| Some(csv.text(row, index))).collect(),
             None => members[index].clone(),
         })?;

@@ -3,10 +3,11 @@
 use std::sync::Mutex;
 
 use pyo3::prelude::*;
-use tiltyard::{Error, FragmentSet, Result, Update};
+use tiltyard::{Error, FragmentSet, Merge, Result, Update};
 
 use crate::capsules::Source;
 use crate::errors::OrRaise;
+use crate::json::parse;
 use crate::runtime::lock;
 
 #[pyclass(frozen, module = "tiltyard._native")]
@@ -37,6 +38,18 @@ impl Change {
     }
 }
 
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Rules {
+    latest_by: Option<String>,
+    delete_when: Option<String>,
+    update_when: Option<String>,
+    insert_when: Option<String>,
+    set: Vec<(String, String)>,
+    delete_missing: Option<String>,
+    evolve: bool,
+}
+
 impl From<tiltyard::Change> for Change {
     fn from(change: tiltyard::Change) -> Self {
         Self(Mutex::new(Some(change)))
@@ -61,8 +74,47 @@ impl Change {
     }
 
     #[staticmethod]
-    fn upsert(rows: Source<'_>, keys: Vec<String>) -> PyResult<Self> {
-        Ok(tiltyard::Change::upsert(rows.into_rows()?, keys).into())
+    fn replace_where(filter: String, rows: Source<'_>) -> PyResult<Self> {
+        Ok(tiltyard::Change::replace_where(filter, rows.into_rows()?).into())
+    }
+
+    #[staticmethod]
+    fn merge(rows: Source<'_>, keys: Vec<String>, rules: &str) -> PyResult<Self> {
+        let Rules { latest_by, delete_when, update_when, insert_when, set, delete_missing, evolve } =
+            parse(rules).or_raise()?;
+        let mut merge = latest_by.into_iter().fold(Merge::on(keys), Merge::latest_by);
+        merge = delete_when.into_iter().fold(merge, Merge::delete_when);
+        merge = update_when.into_iter().fold(merge, Merge::update_when);
+        merge = insert_when.into_iter().fold(merge, Merge::insert_when);
+        merge = delete_missing.into_iter().fold(merge, Merge::delete_missing);
+        merge = set.into_iter().fold(merge, |merge, (column, sql)| merge.set(column, sql));
+        Ok(tiltyard::Change::merge(rows.into_rows()?, if evolve { merge.evolve() } else { merge }).into())
+    }
+
+    #[staticmethod]
+    fn delete_keys(rows: Source<'_>, keys: Vec<String>) -> PyResult<Self> {
+        Ok(tiltyard::Change::delete_keys(rows.into_rows()?, keys).into())
+    }
+
+    #[staticmethod]
+    fn evolve(columns: Source<'_>) -> PyResult<Self> {
+        Ok(tiltyard::Change::evolve(columns.into_batch()?.schema()).into())
+    }
+
+    /// With SQL or none for each column.
+    #[staticmethod]
+    fn cast_columns(columns: Source<'_>, using: Vec<Option<String>>) -> PyResult<Vec<Self>> {
+        let schema = columns.into_batch()?.schema();
+        let casts = schema.fields().iter().zip(using).map(|(field, sql)| match sql {
+            Some(sql) => tiltyard::Change::cast_column_using(field.name(), field.data_type().clone(), sql),
+            None => tiltyard::Change::cast_column(field.name(), field.data_type().clone()),
+        });
+        Ok(casts.map(Into::into).collect())
+    }
+
+    #[staticmethod]
+    fn set_nullable(name: String, nullable: bool) -> Self {
+        tiltyard::Change::set_nullable(name, nullable).into()
     }
 
     #[staticmethod]

@@ -8,7 +8,15 @@ REPOSITORY = Path(__file__).parents[3]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "crates/tiltyard-python/README.md", "docs/python.md", "docs/lancedb.md", "docs/indices.md"]
+    "page",
+    [
+        "README.md",
+        "crates/tiltyard-python/README.md",
+        "docs/python.md",
+        "docs/lancedb.md",
+        "docs/indices.md",
+        "docs/loading.md",
+    ],
 )
 def test_the_examples_of_a_page_run_one_after_another(page, tmp_path):
     """Those marked `py` and not `python` need a cloud or a cluster."""

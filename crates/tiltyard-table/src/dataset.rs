@@ -12,7 +12,9 @@ use tiltyard_format::names::is_detached;
 use crate::cache::Cache;
 use crate::reads::{Read, SnapshotReads, Tracker};
 use crate::view::View;
-use crate::{Change, Compaction, FileVersion, FragmentSet, Outcome, Ran, Rows, Scan, TransactionTable, Update, Write};
+use crate::{
+    Change, Compaction, FileVersion, FragmentSet, Merge, Outcome, Ran, Rows, Scan, TransactionTable, Update, Write,
+};
 
 /// An open table, at one version.
 ///
@@ -234,6 +236,11 @@ impl Dataset {
     /// Replaces the rows that have the given rows' keys, and inserts the rest. See [`Change::upsert`].
     pub fn upsert(&self, rows: impl Into<Rows>, keys: impl IntoIterator<Item = impl Into<String>>) -> Write {
         self.apply(Change::upsert(rows, keys))
+    }
+
+    /// An upsert with conditions, deletions and repeated keys. See [`Merge`].
+    pub fn merge(&self, rows: impl Into<Rows>, merge: Merge) -> Write {
+        self.apply(Change::merge(rows, merge))
     }
 
     /// Makes a new version with the rows, schema and indices of an earlier one.

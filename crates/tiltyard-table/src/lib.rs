@@ -25,6 +25,7 @@
 //! | open or create a table | [`Dataset`] |
 //! | read, count, find nearest neighbours | [`Scan`] |
 //! | change rows, columns or config | [`Change`], [`Write`] |
+//! | apply a change log | [`Merge`] |
 //! | put values into a filter or an assignment | [`Params`] |
 //! | write from many workers and commit once | [`FragmentSet`] |
 //! | commit to several tables at once | [`CatalogTransaction`] |
@@ -73,6 +74,6 @@ pub use table_files::table_files;
 pub use tiltyard_index::Metric;
 pub use verify::{Problem, Verification, Verify};
 pub use write::{
-    CatalogTransaction, Change, FragmentSet, OpenTransaction, Outcome, Ran, RowCounts, Rows, Staged, TableOutcome,
-    Target, TransactionTable, Update, Write, run_serializable,
+    CatalogTransaction, Change, FragmentSet, Merge, OpenTransaction, Outcome, Ran, RowCounts, Rows, Staged,
+    TableOutcome, Target, TransactionTable, Update, Write, run_serializable,
 };

@@ -27,7 +27,7 @@ pub use tiltyard_commit as commit;
 pub use tiltyard_commit::{
     CatalogCommit, CatalogTag, CleanupPolicy, CleanupReport, CommitOptions, Conflict, Copied, CreateOnly, Error,
     HistoryEntry, Name, NameChange, OperationKind, Overlap, Past, Resolution, Restored, Result, SKIP_CHECK_AFTER_PUT,
-    Snapshot, Storage, Subject, Table, Tag, object_store,
+    Snapshot, Storage, Subject, Summary, Table, Tag, object_store,
 };
 pub use tiltyard_local::{CreateMethod, LocalStore};
 /// The REST catalog's client, and with the feature `server` its server.

@@ -27,7 +27,7 @@ const MARK: &str = "tiltyard.bench";
   tiltyard bench s3://lake/bench --writers 64 --appends 20 --group --json")]
 pub(crate) struct Bench {
     #[command(flatten)]
-    table: TableArg,
+    pub(super) table: TableArg,
     /// How many tasks append at once
     #[arg(long, value_name = "W", default_value_t = 8, value_parser = value_parser!(u32).range(1..=100_000))]
     writers: u32,

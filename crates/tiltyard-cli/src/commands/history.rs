@@ -7,7 +7,7 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use serde_json::json;
-use tiltyard::{At, Change, HistoryEntry, Resolution, Uuid};
+use tiltyard::{At, Change, HistoryEntry, Resolution, Summary, Uuid};
 
 use super::write::apply;
 use crate::context::{Context, TableArg};
@@ -37,6 +37,8 @@ struct Entry {
     writer: Option<String>,
     author: Option<String>,
     message: Option<String>,
+    #[serde(flatten)]
+    summary: Summary,
     transaction_id: Option<String>,
     read_version: Option<u64>,
     properties: BTreeMap<String, String>,
@@ -51,6 +53,7 @@ impl From<HistoryEntry> for Entry {
             writer: entry.writer,
             author: entry.author,
             message: entry.tag,
+            summary: entry.summary,
             transaction_id: entry.transaction_id,
             read_version: entry.read_version,
             properties: entry.properties,
@@ -68,14 +71,32 @@ impl Log {
         let history = table.history().await?.try_filter(|entry| std::future::ready(entry.version <= newest));
         let entries: Vec<Entry> =
             history.take(self.limit.unwrap_or(usize::MAX)).map_ok(Entry::from).try_collect().await?;
-        let columns =
-            [("version", true), ("committed", false), ("operation", false), ("writer", false), ("message", false)];
-        context.print.list(&entries, columns, |entry| {
+        let names = ["version", "committed", "operation", "writer", "author", "changes", "message"];
+        context.print.list(&entries, names.map(|name| (name, name == "version")), |entry| {
             let text = |value: &Option<String>| value.clone().unwrap_or_default();
-            let Entry { version, timestamp, operation, writer, message, .. } = entry;
-            [version.to_string(), text(timestamp), text(operation), text(writer), text(message)]
+            let Entry { version, timestamp, operation, writer, author, summary, message, .. } = entry;
+            [
+                version.to_string(),
+                text(timestamp),
+                text(operation),
+                text(writer),
+                text(author),
+                changes(summary),
+                text(message),
+            ]
         })
     }
+}
+
+fn changes(Summary { inserted, updated, deleted, filter, on, keys, restored, .. }: &Summary) -> String {
+    let counts = [(inserted, "inserted"), (updated, "updated"), (deleted, "deleted")];
+    let mut parts: Vec<_> =
+        counts.iter().filter_map(|(rows, verb)| Some(format!("{} {verb}", rows.filter(|n| *n > 0)?))).collect();
+    parts.extend(restored.map(|version| format!("back to version {version}")));
+    parts.extend((!on.is_empty()).then(|| format!("on {}", on.join(","))));
+    parts.extend(filter.iter().map(|sql| format!("where {sql}")));
+    parts.extend(keys.iter().map(|key| format!("key {key}")));
+    parts.join(", ")
 }
 
 /// Make a new version with the rows and columns of an earlier one

@@ -10,9 +10,9 @@ use tiltyard::{At, IndexKind, IndexSummary, Indexed, Metric, NewIndex, Segment};
 
 use crate::context::{Context, TableArg};
 use crate::exit;
-use crate::flags::input::{check_stdin, is_stdin};
 use crate::flags::{VersionFlags, metric};
 use crate::output::{self, counted, progress};
+use crate::sources::{check_stdin, is_stdin};
 
 #[derive(Subcommand)]
 pub(crate) enum Index {

@@ -154,7 +154,7 @@ pub(crate) struct DropTable {
 impl DropTable {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         progress::begin("dropping");
-        let location = match context.catalog_if_any().await? {
+        let location = match context.catalog_for(&self.table).await? {
             Some(catalog) => catalog.drop_table(name(&self.table)?).await?.location.to_string(),
             None => {
                 let table = context.table(&self.table).await?;

@@ -59,13 +59,15 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
-        let may_make_catalog = match &self {
-            Self::Catalog(command) => command.may_make_catalog(),
-            other => matches!(other, Self::Write(_) | Self::Transact(_) | Self::Bench(_)),
+        let new_table = match &self {
+            Self::Write(command) => Some(command.table.to_os_string()),
+            Self::Bench(command) => Some(command.table.to_os_string()),
+            Self::Catalog(command) => command.may_make_catalog().then(Default::default),
+            other => matches!(other, Self::Transact(_)).then(Default::default),
         };
         let command = Box::pin(self.dispatch(context));
-        if may_make_catalog {
-            return context.announcing_creation(command).await;
+        if let Some(table) = new_table {
+            return context.announcing_creation(&table, command).await;
         }
         let result = command.await;
         if result.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Error::NotFound { .. }))) {

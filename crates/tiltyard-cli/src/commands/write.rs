@@ -4,16 +4,20 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use arrow::array::RecordBatchReader;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use tiltyard::commit::{Committed, already_applied};
 use tiltyard::{At, Change, Dataset, Outcome, RowCounts, Rows};
+use tiltyard_input::Reader;
 
 use crate::context::{Context, TableArg};
-use crate::exit;
-use crate::flags::input::{self, EmptyPipe, InputFlags};
+use crate::exit::{self, Usage};
+use crate::flags::input::InputFlags;
+use crate::flags::merge::{MergeFlags, delete_keys};
 use crate::flags::{CommitFlags, assignment, filter};
 use crate::output::{self, counted, progress};
+use crate::sources::{EmptyPipe, Inputs};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Mode {
@@ -31,16 +35,20 @@ enum Mode {
   tiltyard write cities.lance cities.csv
   tiltyard write s3://lake/events day-1.parquet day-2.parquet --key days-1-2
   tiltyard write prices.lance export.csv --mode overwrite --decimal comma --type sku=string
+  tiltyard write sales.lance s3://drop/sales/day=2025-01-02 --replace-where \"day = '2025-01-02'\" --evolve
   produce-rows | tiltyard write events.lance -")]
 pub(crate) struct Write {
     #[command(flatten)]
-    table: TableArg,
-    /// CSV, JSON Lines, Parquet or Arrow IPC, plain or gzipped; - is standard input
+    pub(super) table: TableArg,
+    /// CSV, JSON Lines, Parquet or Arrow IPC, plain or gzipped, or a folder of them, by path or URL; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// What to do with the table
     #[arg(long, value_enum, default_value = "append")]
     mode: Mode,
+    /// Replace the rows that match this filter, which all the new ones must match too
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true, value_parser = filter)]
+    replace_where: Option<String>,
     #[command(flatten)]
     commit: CommitFlags,
     #[command(flatten)]
@@ -49,19 +57,27 @@ pub(crate) struct Write {
 
 impl Write {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
+        if self.replace_where.is_some() && self.mode == Mode::Create {
+            return Err(Usage::new("--replace-where does not go with --mode create").into());
+        }
+        let mode = if self.replace_where.is_some() { Mode::Append } else { self.mode };
         let existing = context.existing(&self.table).await?;
-        let schema = existing.as_ref().filter(|_| self.mode == Mode::Append).map(Dataset::schema);
-        let empty = EmptyPipe::refused_if(self.mode == Mode::Overwrite || self.commit.terms.run_once());
-        let reader = match async { input::read(self.files, self.input.options(schema)?, empty).await }.await {
+        let schema = existing.as_ref().filter(|_| mode == Mode::Append).map(Dataset::schema);
+        let removes_rows = mode == Mode::Overwrite || self.replace_where.is_some();
+        let inputs = Inputs {
+            context,
+            flags: &self.input,
+            empty: EmptyPipe::refused_if(removes_rows || self.commit.terms.run_once()),
+        };
+        let reader = match async { inputs.read(&self.files, self.input.options(schema)?).await }.await {
             Ok(reader) => reader,
             Err(error) => return unless_applied(context, existing.as_ref(), self.commit, error).await,
         };
         let expected = reader.expected_rows();
-        let rows = Rows::from_reader(reader);
-        let change = match self.mode {
-            Mode::Append => Change::append(rows),
-            Mode::Create => Change::create(rows),
-            Mode::Overwrite => Change::overwrite(rows),
+        let change = match mode {
+            Mode::Append => append(reader, self.replace_where, &self.input),
+            Mode::Create => vec![Change::create(Rows::from_reader(reader))],
+            Mode::Overwrite => vec![Change::overwrite(Rows::from_reader(reader))],
         };
         let outcome = match existing {
             Some(dataset) => commit(dataset.apply(change), self.commit, expected).await?,
@@ -70,6 +86,16 @@ impl Write {
         report(context, outcome);
         Ok(())
     }
+}
+
+/// Adds the rows, perhaps in the place of those that match a filter.
+pub(super) fn append(reader: Reader, replace_where: Option<String>, flags: &InputFlags) -> Vec<Change> {
+    let (evolve, rows) = (flags.evolve.then(|| Change::evolve(reader.schema())), Rows::from_reader(reader));
+    let change = match replace_where {
+        Some(filter) => Change::replace_where(filter, rows),
+        None => Change::append(rows),
+    };
+    evolve.into_iter().chain(change).collect()
 }
 
 /// Runs a write of about this many `rows`, and shows its progress.
@@ -103,15 +129,45 @@ pub(super) async fn apply(
     Ok(())
 }
 
-/// Commits a delete or an update, and points out a filter that found nothing.
-async fn modify(context: &Context, table: &TableArg, change: Change, terms: CommitFlags) -> Result<()> {
-    let dataset = context.open(table, At::Latest).await?;
-    let outcome = commit(dataset.apply(change), terms, None).await?;
-    if !outcome.already_applied && outcome.rows.deleted + outcome.rows.updated == 0 {
-        output::message("note", "no row matches");
+/// The terms of a change that can be tried first.
+#[derive(Args)]
+struct TrialFlags {
+    #[command(flatten)]
+    commit: CommitFlags,
+    /// Print how many rows would change, and commit nothing
+    #[arg(long, help_heading = "Commit")]
+    dry_run: bool,
+}
+
+impl TrialFlags {
+    /// Commits the change or tries it, and prints what it does. Tells whether it has come to nothing.
+    async fn run(self, context: &Context, dataset: &Dataset, change: Result<Change>) -> Result<bool> {
+        let write = match change {
+            Ok(change) => dataset.apply(change),
+            Err(error) => return unless_applied(context, Some(dataset), self.commit, error).await.map(|()| false),
+        };
+        if !self.dry_run {
+            let outcome = commit(write, self.commit, None).await?;
+            report(context, outcome);
+            return Ok(!outcome.already_applied && outcome.rows == RowCounts::default());
+        }
+        let write = write.options(self.commit.options()).progress(progress::track("trying", None));
+        let Outcome { version, already_applied, rows, .. } = write.dry_run().await?;
+        let report = Report { version, already_applied, rows };
+        let mut json = serde_json::to_value(&report)?;
+        json["dry_run"] = true.into();
+        let found = if already_applied || rows != RowCounts::default() { "" } else { ": no row changes" };
+        context.print.done(&json, format_args!("dry run on {report}{found}"));
+        Ok(false)
     }
-    report(context, outcome);
-    Ok(())
+
+    /// Likewise, and points out a filter that found nothing.
+    async fn modify(self, context: &Context, dataset: &Dataset, change: Result<Change>) -> Result<()> {
+        if self.run(context, dataset, change).await? {
+            output::message("note", "no row matches");
+        }
+        Ok(())
+    }
 }
 
 /// What a commit did to one table.
@@ -148,23 +204,40 @@ impl fmt::Display for Report {
     }
 }
 
-/// Delete the rows that match a filter
+/// Delete the rows that match a filter, or whose keys are in a file
 #[derive(Args)]
-#[command(after_help = "Example:
-  tiltyard delete cities.lance --where \"country = 'Spain' AND population < 200000\"")]
+#[command(after_help = "Examples:
+  tiltyard delete cities.lance --where \"country = 'Spain' AND population < 200000\"
+  tiltyard delete users.lance --keys forgotten.csv --on id --dry-run")]
 pub(crate) struct Delete {
     #[command(flatten)]
     table: TableArg,
     /// The rows to delete; "true" deletes all, and @FILE reads the filter from a file
     #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, value_parser = filter)]
-    filter: String,
+    #[arg(required_unless_present = "keys", conflicts_with_all = ["keys", "on"])]
+    filter: Option<String>,
+    /// Delete the rows whose keys are in this file
+    #[arg(long, value_name = "FILE", requires = "on")]
+    keys: Option<PathBuf>,
+    /// The columns of those keys
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    on: Vec<String>,
     #[command(flatten)]
-    commit: CommitFlags,
+    trial: TrialFlags,
+    #[command(flatten)]
+    input: InputFlags,
 }
 
 impl Delete {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        modify(context, &self.table, Change::delete(self.filter), self.commit).await
+        let dataset = context.open(&self.table, At::Latest).await?;
+        let inputs =
+            Inputs { context, flags: &self.input, empty: EmptyPipe::refused_if(self.trial.commit.terms.run_once()) };
+        let change = match &self.keys {
+            Some(file) => delete_keys(file, &self.on, dataset.schema(), inputs).await,
+            None => Ok(Change::delete(self.filter.unwrap_or_default())),
+        };
+        self.trial.modify(context, &dataset, change).await
     }
 }
 
@@ -183,12 +256,13 @@ pub(crate) struct Update {
     #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, value_parser = filter)]
     filter: Option<String>,
     #[command(flatten)]
-    commit: CommitFlags,
+    trial: TrialFlags,
 }
 
 impl Update {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
-        modify(context, &self.table, update(self.assignments, self.filter), self.commit).await
+        let dataset = context.open(&self.table, At::Latest).await?;
+        self.trial.modify(context, &dataset, Ok(update(self.assignments, self.filter))).await
     }
 }
 
@@ -202,19 +276,24 @@ pub(super) fn update(assignments: Vec<(String, String)>, filter: Option<String>)
 #[command(
     after_help = "A column that the file lacks, or a JSON key that a row leaves out, keeps its value. A null clears it.
 
-Example:
-  tiltyard upsert cities.lance census.csv --on id"
+Examples:
+  tiltyard upsert cities.lance census.csv --on id
+  tiltyard upsert users.lance changes.jsonl --on id --latest-by seq --delete-when \"op = 'delete'\" --evolve
+  tiltyard merge chunks.lance new.parquet --on document,number --delete-missing \"document = 7\"",
+    visible_alias = "merge"
 )]
 pub(crate) struct Upsert {
     #[command(flatten)]
     table: TableArg,
-    /// CSV, JSON Lines, Parquet or Arrow IPC, plain or gzipped; - is standard input
+    /// CSV, JSON Lines, Parquet or Arrow IPC, plain or gzipped, or a folder of them, by path or URL; - is standard input
     file: PathBuf,
     /// The columns that identify a row
     #[arg(long, required = true, value_name = "COLUMNS", value_delimiter = ',')]
     on: Vec<String>,
     #[command(flatten)]
-    commit: CommitFlags,
+    merge: MergeFlags,
+    #[command(flatten)]
+    trial: TrialFlags,
     #[command(flatten)]
     input: InputFlags,
 }
@@ -222,10 +301,11 @@ pub(crate) struct Upsert {
 impl Upsert {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let dataset = context.open(&self.table, At::Latest).await?;
-        let empty = EmptyPipe::refused_if(self.commit.terms.run_once());
-        match input::upsert(self.file, &self.on, dataset.schema(), &self.input, empty).await {
-            Ok(change) => apply(context, &dataset, change, self.commit).await,
-            Err(error) => unless_applied(context, Some(&dataset), self.commit, error).await,
-        }
+        let empty = EmptyPipe::refused_if(self.trial.commit.terms.run_once() || self.merge.delete_missing.is_some());
+        let change = self
+            .merge
+            .change(&self.file, &self.on, dataset.schema(), Inputs { context, flags: &self.input, empty })
+            .await;
+        self.trial.run(context, &dataset, change).await.map(drop)
     }
 }

@@ -1,18 +1,11 @@
 //! The flags that say how to read input files.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
-
 use anyhow::Result;
-use arrow::array::RecordBatchReader;
 use arrow::datatypes::{DataType, SchemaRef};
 use clap::{Args, ValueEnum};
-use tiltyard::{Change, Rows};
-use tiltyard_input::{DateOrder, DecimalMark, Header, Options, Reader, Source, TextFormat};
+use tiltyard_input::{DateOrder, DecimalMark, Header, Options, TextFormat};
 
 use crate::exit::Usage;
-use crate::output::{self, progress};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Format {
@@ -45,7 +38,13 @@ pub(crate) struct InputFlags {
     types: Vec<(String, DataType)>,
     /// Leave out columns that the table does not have
     #[arg(long)]
-    ignore_extra: bool,
+    pub(crate) ignore_extra: bool,
+    /// Add the columns that the table lacks, and widen its types where the rows need it, in the same commit
+    #[arg(long, conflicts_with = "ignore_extra")]
+    pub(crate) evolve: bool,
+    /// Make no columns of folders that are named like day=2025-01-02
+    #[arg(long)]
+    pub(crate) no_folder_columns: bool,
     /// The format of text files
     #[arg(long, value_enum, value_name = "FORMAT")]
     input_format: Option<Format>,
@@ -102,18 +101,6 @@ fn delimiter(text: &str) -> Result<char, &'static str> {
     if matches!(text, "tab" | "\\t") { Ok('\t') } else { text.parse().map_err(|_| "expected one character, or tab") }
 }
 
-pub(crate) fn is_stdin(file: &Path) -> bool {
-    file.as_os_str() == "-"
-}
-
-/// Refuses `-` given twice, since standard input can be read only once.
-pub(crate) fn check_stdin<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), Usage> {
-    match files.into_iter().filter(|file| is_stdin(file)).count() {
-        0 | 1 => Ok(()),
-        _ => Err(Usage::new("standard input (-) can be named only once")),
-    }
-}
-
 impl InputFlags {
     /// The flags for one of several `tables`: a `--type` that starts with a table's name is for that table alone.
     pub(crate) fn for_table(&self, table: &str, tables: &[String]) -> Self {
@@ -137,6 +124,8 @@ impl InputFlags {
         let mut options = Options::default()
             .header(header)
             .ignore_extra(self.ignore_extra)
+            .keep_extra(self.evolve)
+            .widen(self.evolve)
             .short_rows(self.short_rows)
             .no_quotes(self.no_quotes)
             .keep_spaces(self.keep_spaces)
@@ -166,69 +155,4 @@ impl InputFlags {
         options = self.encoding.as_deref().into_iter().try_fold(options, Options::encoding)?;
         self.timezone.as_deref().into_iter().try_fold(options, Options::timezone)
     }
-}
-
-/// What it means when a pipe ends before its first byte. That is also how it looks when the program before it fails.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum EmptyPipe {
-    NoRows,
-    /// For a command that running again would not make good: it removes rows, or uses up a key.
-    Refused,
-}
-
-impl EmptyPipe {
-    pub(crate) fn refused_if(irreversible: bool) -> Self {
-        if irreversible { Self::Refused } else { Self::NoRows }
-    }
-
-    fn source(self, file: &Path) -> Result<Source> {
-        let is_pipe = || file.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
-        Ok(match self {
-            Self::NoRows if is_stdin(file) => Source::stream("standard input", io::stdin()),
-            Self::Refused if is_stdin(file) => Source::stream("standard input", NotEmpty(io::stdin(), false)),
-            Self::Refused if is_pipe() => {
-                Source::stream(file.display().to_string(), NotEmpty(File::open(file)?, false))
-            }
-            _ => Source::path(file),
-        })
-    }
-}
-
-/// A stream, and whether it has yielded a byte.
-struct NotEmpty<R>(R, bool);
-
-impl<R: Read> Read for NotEmpty<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
-        self.1 |= length > 0;
-        let fault = "the pipe is empty, as if its writer had failed; if no rows are meant, name an empty file instead";
-        if self.1 || buffer.is_empty() { Ok(length) } else { Err(io::Error::other(fault)) }
-    }
-}
-
-/// Reads a file as an upsert, in which whatever a row leaves out keeps its value.
-pub(crate) async fn upsert(
-    file: PathBuf,
-    keys: &[String],
-    table: SchemaRef,
-    flags: &InputFlags,
-    empty: EmptyPipe,
-) -> Result<Change> {
-    let mut mask = "given".to_owned();
-    while table.fields().find(&mask).is_some() {
-        mask.push('_');
-    }
-    let reader = read(vec![file], flags.options(Some(table))?.omit_absent(true).mask(&mask), empty).await?;
-    let mask = reader.schema().fields().find(&mask).map(|_| mask.as_str());
-    Ok(Change::upsert_masked(Rows::from_reader(reader), keys.iter().map(|key| key.trim()), mask))
-}
-
-/// Opens the files, and tells the user what was decided about them.
-pub(crate) async fn read(files: Vec<PathBuf>, options: Options, empty: EmptyPipe) -> Result<Reader> {
-    check_stdin(&files)?;
-    let sources: Vec<Source> = files.iter().map(|file| empty.source(file)).collect::<Result<_>>()?;
-    progress::begin("reading");
-    let reader = tokio::task::spawn_blocking(move || Reader::open(sources, &options)).await??;
-    reader.notes().iter().for_each(|note| output::message("note", note));
-    Ok(reader)
 }

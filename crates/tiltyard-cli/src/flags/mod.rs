@@ -1,6 +1,7 @@
 //! Groups of flags that several commands share.
 
 pub(crate) mod input;
+pub(crate) mod merge;
 
 use std::fs::File;
 use std::io::Read;

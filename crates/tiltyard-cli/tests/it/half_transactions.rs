@@ -81,6 +81,17 @@ fn a_writer_that_lives_finishes_it_itself() {
 
 #[test]
 #[ignore = "needs moto and pylance"]
+fn a_merge_that_adds_a_column_is_finished_with_its_rows() {
+    let ([bank, _], steps) = (Bank::both(), "--upsert a:id=new.csv --upsert b:id=new.csv --evolve");
+    bank.shell.file("new.csv", "id,balance,note\n1,5,x\n4,1,y\n");
+    bank.hold_up(steps).kill();
+    in_pylance(&bank.shell, "lake/b.lance", "table.insert(pa.table({'id': [3], 'balance': [7]}))");
+    bank.assert_settled(steps, &[[1, 5], [2, 100], [3, 7], [4, 1]]);
+    assert_eq!(bank.shell.ids(&format!(r#"b --where "note IS NOT NULL" {}"#, bank.catalog)), [1, 4]);
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
 fn a_real_conflict_is_shown_to_no_reader_and_a_repair_settles_it() {
     for bank in Bank::both() {
         bank.hold_up(TRANSFER).kill();

@@ -12,6 +12,7 @@ mod half_transactions;
 mod held_up;
 #[cfg(target_os = "linux")]
 mod large_rows;
+mod loading;
 mod long_jobs;
 mod lost_commits;
 mod maintenance;

@@ -51,6 +51,11 @@ fn the_history_page_runs_as_written() {
 }
 
 #[test]
+fn the_recipes_run_as_written() {
+    run_page("loading.md");
+}
+
+#[test]
 fn the_input_page_is_true() {
     run_page("input.md");
 }

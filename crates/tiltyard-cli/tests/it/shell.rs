@@ -112,7 +112,12 @@ impl Shell {
             Some(aws) => aws.configure(&mut command),
             None => tiltyard_testkit::isolate(&mut command),
         };
-        command.current_dir(self.folder.path()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .env_remove("TILTYARD_CATALOG")
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 

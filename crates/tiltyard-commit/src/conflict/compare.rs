@@ -1,15 +1,16 @@
 //! Compares the read version with a later one, in just the respects that an operation relies on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use tiltyard_format::names::deletion_file_path;
-use tiltyard_format::{Fragment, Index, Manifest, pb};
+use tiltyard_format::{Fragment, Index, Manifest};
 
 use super::deletions::Deletions;
 use super::indices::{is_unchanged, misfit, trimmed};
 use crate::fragments::{by_id, gained_files};
 use crate::transaction::operation::{Change, ConfigUpdate, Edits, IndexUpdate, RowsByFragment};
-use crate::{OperationKind, Overlap, Result, Snapshot, Storage};
+use crate::{Alteration, KeyCheck, OperationKind, Overlap, Result, Snapshot, Storage};
 
 /// Why an operation cannot be rebased.
 #[derive(Debug)]
@@ -57,17 +58,7 @@ impl Comparison<'_> {
             Change::Overwrite { .. } | Change::Restore { .. } | Change::ReserveFragments { .. } => Ok(None),
             Change::Append { .. } => self.new_rows_fit(),
             Change::Delete { rows, .. } => self.rows_untouched(rows, deletions).await,
-            Change::Update { rows, keys, .. } => {
-                check!(self.new_rows_fit());
-                check!(self.rows_untouched(rows, deletions).await);
-                let changed = if keys.is_empty() { Vec::new() } else { self.fragments_with_new_data()? };
-                for keys in keys.iter().filter(|_| !changed.is_empty()) {
-                    if keys.any_present(self.table, self.later, &changed).await? {
-                        return redo(Overlap::NewRows, "it wrote one of the keys being upserted");
-                    }
-                }
-                Ok(None)
-            }
+            Change::Update { rows, keys, .. } => self.update_holds(rows, keys, deletions).await,
             Change::Rewrite { groups, indices } => {
                 check!(self.new_rows_fit());
                 let rewritten = groups.iter().flat_map(|(old, _)| old.iter().copied()).collect();
@@ -75,9 +66,13 @@ impl Comparison<'_> {
                 check!(self.fragments_not_indexed(&rewritten));
                 self.indices_unchanged(indices)
             }
-            Change::AddColumns { fields, files } => {
+            Change::Alter(alteration) => {
                 check!(self.schema_unchanged());
-                self.new_columns_fit(fields, files)
+                check!(self.new_columns_fit(alteration));
+                if alteration.changes_rows() {
+                    check!(self.update_holds(&alteration.rows, &alteration.keys, deletions).await);
+                }
+                Ok(None)
             }
             Change::Project { .. } => self.schema_unchanged(),
             Change::UpdateConfig(update) => self.keys_untouched(update),
@@ -86,6 +81,26 @@ impl Comparison<'_> {
                 self.replacements_cover(update)
             }
         }
+    }
+
+    async fn update_holds(
+        &self,
+        rows: &RowsByFragment,
+        keys: &[Arc<dyn KeyCheck>],
+        deletions: &mut Deletions,
+    ) -> Result<Option<Clash>> {
+        check!(self.new_rows_fit());
+        check!(self.rows_untouched(rows, deletions).await);
+        let changed = if keys.is_empty() { Vec::new() } else { self.fragments_with_new_data()? };
+        for keys in keys.iter().filter(|_| !changed.is_empty()) {
+            if keys.any_present(self.table, self.later, &changed).await? {
+                return redo(
+                    Overlap::NewRows,
+                    "it wrote one of the keys being upserted, or a row that is to be replaced",
+                );
+            }
+        }
+        Ok(None)
     }
 
     fn manifests(&self) -> (&Manifest, &Manifest) {
@@ -241,8 +256,8 @@ impl Comparison<'_> {
         Ok(changed)
     }
 
-    fn new_columns_fit(&self, fields: &[pb::Field], files: &BTreeMap<u64, Vec<pb::DataFile>>) -> Result<Option<Clash>> {
-        let (base, later) = self.manifests();
+    fn new_columns_fit(&self, alteration: &Alteration) -> Result<Option<Clash>> {
+        let (Alteration { fields, files, .. }, (base, later)) = (alteration, self.manifests());
         let first_free = later.next_field_id()?;
         if fields.iter().any(|field| base.schema.field(field.id).is_none() && field.id < first_free) {
             return redo(Overlap::Schema, "it used the field id of a new column");
@@ -250,10 +265,16 @@ impl Comparison<'_> {
         if !files.is_empty() && !self.fragments_with_new_data()?.is_empty() {
             return redo(Overlap::NewRows, "it wrote rows that the new columns were not computed from");
         }
-        let needs_values =
-            |field: &pb::Field| field.parent_id < 0 && !field.nullable && base.schema.field(field.id).is_none();
-        if files.is_empty() && !later.fragments.is_empty() && fields.iter().any(needs_values) {
-            return redo(Overlap::NewRows, "it wrote rows that have no value for a new column, which cannot be null");
+        if !alteration.outdates_rows(&base.schema) {
+            return Ok(None);
+        }
+        if !self.fragments_with_new_data()?.is_empty() {
+            return redo(Overlap::NewRows, "it wrote rows that may have no value for a new or required column");
+        }
+        let is_lost =
+            |segment: &&Index| segment.metadata().fields.iter().any(|id| fields.iter().all(|it| it.id != *id));
+        if !base.indices.iter().filter(is_lost).eq(later.indices.iter().filter(is_lost)) {
+            return redo(Overlap::Schema, "it changed an index of a column that is being replaced");
         }
         Ok(None)
     }

@@ -14,8 +14,8 @@ use crate::commit_log::JOINT_TERMS;
 use crate::fragments::{by_id, gained_files};
 use crate::transaction::operation::{Change, Edits, IfExists};
 use crate::{
-    CommitOptions, ConfigUpdate, Conflict, Error, Operation, OperationKind, Record, Result, RowsByFragment, Snapshot,
-    Storage, Subject, Table, Transaction, keys,
+    Alteration, CommitOptions, ConfigUpdate, Conflict, Error, Operation, OperationKind, Record, Result, RowsByFragment,
+    Snapshot, Storage, Subject, Table, Transaction, keys,
 };
 
 /// What a commit over several tables rests on that its record would not show. It is a property of the transaction.
@@ -28,14 +28,23 @@ pub(super) struct JointTerms {
     only_once: Vec<String>,
     /// Whether it may go on top of no other version, as with an expected version or a creation that must be the first.
     is_exact: bool,
+    /// How many fragments a change of columns adds.
+    fragments: usize,
 }
 
 impl JointTerms {
+    fn of(record: &pb::Transaction) -> Option<Self> {
+        serde_json::from_str(record.transaction_properties.get(JOINT_TERMS).map_or("{}", String::as_str)).ok()
+    }
+
     pub(super) fn note_in(transaction: &mut Transaction) {
         let is_exact = transaction.options.expected_version.is_some();
-        let mut terms = Self { keys: Vec::new(), only_once: transaction.unique.clone(), is_exact };
+        let mut terms = Self { only_once: transaction.unique.clone(), is_exact, ..Self::default() };
+        if let Change::Alter(alteration) = &transaction.operation.0 {
+            terms.fragments = alteration.fragments.len();
+        }
         match &transaction.operation.0 {
-            Change::Update { keys, .. } => {
+            Change::Update { keys, .. } | Change::Alter(Alteration { keys, .. }) => {
                 terms.keys.extend(keys.iter().map(|key| key.field_ids()).filter(|ids| !ids.is_empty()));
             }
             Change::Overwrite { if_exists: IfExists::Fail | IfExists::Conflict, .. } => terms.is_exact = true,
@@ -81,8 +90,7 @@ impl Displaced {
         let (storage, staged) = (table.storage(), self.manifest.manifest());
         let cannot = |reason: &str| Error::from(Conflict::incompatible(storage, staged.version, reason));
         let record = self.manifest.transaction(storage).await?.ok_or_else(|| cannot("its transaction is missing"))?;
-        let terms = record.transaction_properties.get(JOINT_TERMS).map_or("{}", String::as_str);
-        let terms: JointTerms = serde_json::from_str(terms).map_err(|_| cannot("its terms are malformed"))?;
+        let terms = JointTerms::of(&record).ok_or_else(|| cannot("its terms are malformed"))?;
         if terms.is_exact {
             return Err(cannot("it was meant for exactly the version before"));
         }
@@ -90,7 +98,10 @@ impl Displaced {
             let base = self.base.as_ref().filter(|_| self.has_true_base).map(Snapshot::manifest);
             base.ok_or_else(|| cannot("the version that it was built on has been cleaned up"))
         };
-        let new = new_fragments(staged, record.operation.as_ref());
+        let (new, mut checks) = (new_fragments(staged, &record), Vec::new());
+        for key in &terms.keys {
+            checks.push(table.files.keys_in(storage, &self.manifest, &new, key).await?);
+        }
         let mut written = data_files(&new)?;
         let operation = match &record.operation {
             Some(Recorded::Overwrite(_) | Recorded::Append(_)) if self.base.is_none() => {
@@ -102,10 +113,6 @@ impl Displaced {
                 Operation::delete(deleted_rows(table, base()?, staged).await?, &delete.predicate)
             }
             Some(Recorded::Update(update)) if update.fields_modified.is_empty() => {
-                let mut checks = Vec::new();
-                for key in &terms.keys {
-                    checks.push(table.files.keys_in(storage, &self.manifest, &new, key).await?);
-                }
                 Operation::update(deleted_rows(table, base()?, staged).await?, new, checks)
             }
             Some(Recorded::Merge(_)) => {
@@ -115,7 +122,17 @@ impl Displaced {
                     files.extend(gained.filter(|gained| !gained.is_empty()).map(|gained| (fragment.id(), gained)));
                 }
                 written.extend(files.values().flatten().map(|file| file.path.clone()));
-                Operation::add_columns(staged.schema.fields.clone(), files)
+                let (rows, base) = (deleted_rows(table, base()?, staged).await?, base()?);
+                // The fragments that it has emptied need no file.
+                if !files.is_empty() {
+                    files = before.keys().map(|id| (*id, Vec::new())).chain(files).collect();
+                }
+                let segments = staged
+                    .indices
+                    .iter()
+                    .filter(|segment| segment.metadata().fields.iter().any(|id| base.schema.field(*id).is_none()));
+                let alteration = Alteration::new(staged.schema.fields.clone(), files).with_checked_nulls();
+                Operation::alter(alteration.with_rows(rows, new, checks).with_segments(segments.cloned().collect()))
             }
             Some(Recorded::Project(_)) => base().map(|_| Operation::project(staged.schema.fields.clone()))?,
             Some(Recorded::Restore(restore)) => Operation::restore(restore.version),
@@ -150,7 +167,7 @@ impl Displaced {
         let (storage, staged) = (table.storage(), self.manifest.manifest());
         let Some(record) = self.manifest.transaction(storage).await? else { return Ok(None) };
         // The writers that displaced it have given the ids of its new fragments out again.
-        let (mut added, mut kept) = (new_fragments(staged, record.operation.as_ref()), staged.clone());
+        let (mut added, mut kept) = (new_fragments(staged, &record), staged.clone());
         kept.fragments = staged.fragments.iter().take(staged.fragments.len() - added.len()).collect();
 
         let mut undone = Vec::new();
@@ -165,7 +182,7 @@ impl Displaced {
             let record = theirs.transaction(storage).await?;
             match record.as_ref().and_then(OperationKind::of) {
                 Some(OperationKind::Append) if rows_fit(theirs.manifest(), staged)? => {
-                    added.extend(new_fragments(theirs.manifest(), record.and_then(|it| it.operation).as_ref()));
+                    added.extend(record.iter().flat_map(|record| new_fragments(theirs.manifest(), record)));
                 }
                 _ => undone.push(version),
             }
@@ -201,9 +218,10 @@ impl Displaced {
     }
 }
 
-/// The fragments that `operation` has added to `manifest`, which are its last ones.
-fn new_fragments(manifest: &Manifest, operation: Option<&Recorded>) -> Vec<Fragment> {
-    let count = match operation {
+/// The fragments that a transaction has added to `manifest`, which are its last ones.
+fn new_fragments(manifest: &Manifest, record: &pb::Transaction) -> Vec<Fragment> {
+    let count = match &record.operation {
+        Some(Recorded::Merge(_)) => JointTerms::of(record).map_or(0, |terms| terms.fragments),
         Some(Recorded::Append(append)) => append.fragments.len(),
         Some(Recorded::Overwrite(overwrite)) => overwrite.fragments.len(),
         Some(Recorded::Update(update)) => update.new_fragments.len(),
@@ -233,7 +251,10 @@ fn edits(map: Option<&UpdateMap>) -> Edits {
 /// Whether rows that were appended to `theirs` read the same under our schema, with nulls in any new column.
 fn rows_fit(theirs: &Manifest, ours: &Manifest) -> Result<bool> {
     let fits = |field: &pb::Field| match theirs.schema.field(field.id) {
-        Some(known) => (known.parent_id, &known.logical_type) == (field.parent_id, &field.logical_type),
+        Some(known) => {
+            (known.parent_id, &known.logical_type) == (field.parent_id, &field.logical_type)
+                && (field.nullable || !known.nullable)
+        }
         None => field.nullable || theirs.schema.field(field.parent_id).is_none() && field.parent_id >= 0,
     };
     let has_same_names =

@@ -4,12 +4,12 @@
 //! under way when the commit lands on top, so the commit goes on with copies.
 
 use object_store::ObjectStoreExt;
-use tiltyard_format::{Fragment, pb};
+use tiltyard_format::{Fragment, Index, pb};
 
 use super::StagedFiles;
 use super::sweep::directory_of;
 use crate::transaction::operation::Change;
-use crate::{Conflict, Overlap, Result};
+use crate::{Alteration, Conflict, Overlap, Result};
 
 /// Makes `change` name a copy of each of its data files that is exposed.
 pub(super) async fn copy_files(change: &mut Change, files: &StagedFiles, head: u64) -> Result<()> {
@@ -19,15 +19,12 @@ pub(super) async fn copy_files(change: &mut Change, files: &StagedFiles, head: u
             new.extend(fragments);
         }
         Change::Rewrite { groups, indices } => {
-            for segment in &indices.added {
-                if files.exposed().contains(&directory_of(files.storage(), segment)?) {
-                    let reason = "another program's cleanup may remove the files of the remapped indices";
-                    return Err(Conflict::retryable(files.storage(), head, reason).over(Overlap::CleanedUp));
-                }
-            }
+            check_segments(&indices.added, files, head)?;
             new.extend(groups.iter_mut().flat_map(|(_, new)| new));
         }
-        Change::AddColumns { files: columns, .. } => {
+        Change::Alter(Alteration { files: columns, fragments, segments, .. }) => {
+            check_segments(segments, files, head)?;
+            new.extend(fragments);
             for file in columns.values_mut().flatten() {
                 copy(file, files).await?;
             }
@@ -44,6 +41,16 @@ pub(super) async fn copy_files(change: &mut Change, files: &StagedFiles, head: u
             copy(file, files).await?;
         }
         *fragment = Fragment::new(decoded.files, decoded.physical_rows);
+    }
+    Ok(())
+}
+
+fn check_segments(segments: &[Index], files: &StagedFiles, head: u64) -> Result<()> {
+    for segment in segments {
+        if files.exposed().contains(&directory_of(files.storage(), segment)?) {
+            let reason = "another program's cleanup may remove the files of the indices that it brings along";
+            return Err(Conflict::retryable(files.storage(), head, reason).over(Overlap::CleanedUp));
+        }
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use tiltyard_format::{Fragment, Index};
 
 use crate::storage::layout::FIRST_FILE_SUFFIX;
 use crate::transaction::operation::Change;
-use crate::{Error, Result, Storage};
+use crate::{Alteration, Error, Result, Storage};
 
 /// The files that have been written into a table, and that no version names yet. Clones share them.
 #[derive(Clone, Debug)]
@@ -115,8 +115,12 @@ pub(super) fn named_by(table: &Storage, change: &Change) -> Result<BTreeSet<Path
                 named.insert(directory_of(table, segment)?);
             }
         }
-        Change::AddColumns { files, .. } => {
-            named.extend(files.values().flatten().map(|file| table.data_path(&file.path)))
+        Change::Alter(Alteration { files, fragments, segments, .. }) => {
+            named.extend(files.values().flatten().map(|file| table.data_path(&file.path)));
+            new.extend(fragments);
+            for segment in segments {
+                named.insert(directory_of(table, segment)?);
+            }
         }
         Change::CreateIndex(update) => {
             for segment in &update.added {

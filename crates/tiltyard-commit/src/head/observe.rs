@@ -115,7 +115,13 @@ impl HeadTracker {
                 (read, next) = futures::join!(storage.read_if_present(&file.location), look_ahead);
                 known = None;
                 if let Some((bytes, meta)) = read? {
-                    let head = Snapshot::decode(storage, *slot, file.location.clone(), bytes, meta.e_tag.clone())?;
+                    let head = Snapshot::decode(storage, *slot, file.location.clone(), bytes, meta.e_tag.clone());
+                    let head = head.map_err(|error| match error {
+                        Error::Corrupt(fault) => Error::Corrupt(format!(
+                            "{fault}. If a crash has torn it, `tiltyard verify --repair` goes back to the version before"
+                        )),
+                        error => error,
+                    })?;
                     // Cleanup may have emptied the slot since it was listed, and an orphan may have filled it.
                     just_read = !head.was_read_from(file) && meta != *file;
                     known = Some(head);

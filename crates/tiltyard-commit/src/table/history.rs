@@ -14,6 +14,7 @@ use crate::fragments::share_a_file;
 use crate::head::{all_slots, floor};
 use crate::snapshot::Slot;
 use crate::storage::PARALLEL_READS;
+use crate::transaction::summary::{SUMMARY, Summary};
 use crate::{Error, OperationKind, Result, Snapshot, Storage, Subject, commit_log};
 
 /// Who made a version, when and how.
@@ -30,6 +31,8 @@ pub struct HistoryEntry {
     pub author: Option<String>,
     /// What it did. `None` if its transaction cannot be read or is newer than this release.
     pub operation: Option<OperationKind>,
+    /// What it did to rows.
+    pub summary: Summary,
     /// Its transaction's id.
     pub transaction_id: Option<String>,
     /// The version its work was based on.
@@ -185,11 +188,12 @@ async fn describe(storage: Storage, snapshot: Snapshot) -> Result<HistoryEntry> 
         writer: manifest.writer.as_ref().map(|writer| format!("{} {}", writer.library, writer.version)),
         author: record.as_ref().and_then(|record| record.transaction_properties.get(AUTHOR).cloned()),
         operation: record.as_ref().and_then(OperationKind::of),
+        summary: record.as_ref().map(Summary::of).unwrap_or_default(),
         transaction_id: manifest.transaction_id().map(str::to_owned),
         read_version: record.as_ref().map(|record| record.read_version),
         tag: record.as_ref().map(|record| record.tag.clone()).filter(|tag| !tag.is_empty()),
         properties: properties
-            .filter(|(key, _)| ![JOINT_TERMS, AUTHOR].contains(&key.as_str()))
+            .filter(|(key, _)| ![JOINT_TERMS, AUTHOR, SUMMARY].contains(&key.as_str()))
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect(),
     })

@@ -1,6 +1,8 @@
 //! An operation, and the version that it was worked out on.
 
+mod alteration;
 pub(crate) mod operation;
+pub(crate) mod summary;
 mod table_files;
 
 use std::collections::BTreeMap;
@@ -15,7 +17,9 @@ pub use table_files::{BitmapFiles, KeyCheck, TableFiles};
 use tiltyard_format::Manifest;
 use uuid::Uuid;
 
+pub use self::alteration::Alteration;
 use self::operation::Operation;
+use self::summary::Summary;
 use crate::{CommitOptions, Intent, Result, Snapshot};
 
 /// A layer that keeps its own books in a table's metadata, as a catalog does in `__manifest`.
@@ -32,6 +36,7 @@ pub struct Transaction {
     pub(crate) base: Option<Snapshot>,
     pub(crate) operation: Operation,
     pub(crate) options: CommitOptions,
+    pub(crate) summary: Summary,
     pub(crate) attachments: Vec<(Path, Bytes)>,
     pub(crate) bookkeeper: Option<Arc<dyn Bookkeeper>>,
     pub(crate) files: Arc<dyn TableFiles>,
@@ -52,6 +57,7 @@ impl Transaction {
             base: base.cloned(),
             operation,
             options: CommitOptions::default(),
+            summary: Summary::default(),
             attachments: Vec::new(),
             bookkeeper: None,
             files: Arc::new(BitmapFiles),
@@ -66,6 +72,11 @@ impl Transaction {
     /// Sets the terms of the commit.
     pub fn with_options(self, options: CommitOptions) -> Self {
         Self { options, ..self }
+    }
+
+    /// Says what it does to rows, for the log.
+    pub fn with_summary(self, summary: Summary) -> Self {
+        Self { summary, ..self }
     }
 
     /// Has a small file written before the manifest, side by side with the commit's first requests. That saves a round

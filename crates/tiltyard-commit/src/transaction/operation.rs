@@ -6,7 +6,7 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 use tiltyard_format::{Fragment, Index, Schema, pb};
 
-use super::KeyCheck;
+use super::{Alteration, KeyCheck};
 use crate::{OperationKind, Snapshot};
 
 /// Row offsets by fragment id.
@@ -24,7 +24,7 @@ pub(crate) enum Change {
     Delete { rows: RowsByFragment, predicate: String },
     Update { rows: RowsByFragment, fragments: Vec<Fragment>, keys: Vec<Arc<dyn KeyCheck>> },
     Rewrite { groups: Vec<(Vec<u64>, Vec<Fragment>)>, indices: IndexUpdate },
-    AddColumns { fields: Vec<pb::Field>, files: BTreeMap<u64, Vec<pb::DataFile>> },
+    Alter(Alteration),
     Project { fields: Vec<pb::Field> },
     Restore { version: u64, instead: Option<(Snapshot, Vec<Fragment>)> },
     ReserveFragments { count: u32 },
@@ -98,7 +98,12 @@ impl Operation {
     /// Sets the schema's fields, some of them new, and adds `files` that hold the new ones, by fragment id. With no
     /// files at all the new columns are null. Otherwise every fragment of the read version needs one.
     pub fn add_columns(fields: Vec<pb::Field>, files: BTreeMap<u64, Vec<pb::DataFile>>) -> Self {
-        Self(Change::AddColumns { fields, files })
+        Self::alter(Alteration::new(fields, files))
+    }
+
+    /// Like [`Self::add_columns`], with changes of rows and indices in the same version.
+    pub fn alter(alteration: Alteration) -> Self {
+        Self(Change::Alter(alteration))
     }
 
     /// Drops or renames columns: sets the schema's fields to these, which keep their ids and types.
@@ -135,7 +140,7 @@ impl Change {
             Self::Delete { .. } => OperationKind::Delete,
             Self::Update { .. } => OperationKind::Update,
             Self::Rewrite { .. } => OperationKind::Rewrite,
-            Self::AddColumns { .. } => OperationKind::Merge,
+            Self::Alter(_) => OperationKind::Merge,
             Self::Project { .. } => OperationKind::Project,
             Self::Restore { .. } => OperationKind::Restore,
             Self::ReserveFragments { .. } => OperationKind::ReserveFragments,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._catalog import Catalog, connect
-from ._options import Options, Terms
+from ._options import MergeRules, Options, Terms
 from ._paths import doctor, drop, verify, write
 from ._paths import open as open
 from ._reports import (
@@ -81,6 +81,7 @@ __all__ = [
     "InternalError",
     "InvalidInputError",
     "ManifestStore",
+    "MergeRules",
     "NotFoundError",
     "OpenTransaction",
     "Options",

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -39,12 +40,16 @@ if TYPE_CHECKING:
     from ._namespace import Namespace
 
 
-def connect(location: Location, *, warehouse: Location | None = None, **options: Unpack[Options]) -> "Catalog":
+def connect(
+    location: Location | None = None, *, warehouse: Location | None = None, **options: Unpack[Options]
+) -> "Catalog":
     """The catalog in a folder, in a bucket (`s3://`, `s3+ddb://`, `gs://`, `az://`) or behind a server (`https://`).
 
     With a `warehouse`, new tables are made there, and only `location` has to be able to pick a winner. Nothing is
-    written until the first change.
+    written until the first change. The default is the variable `TILTYARD_CATALOG`.
     """
+    if location is None and not (location := os.environ.get("TILTYARD_CATALOG")):
+        raise InvalidInputError("give the catalog's location, or set TILTYARD_CATALOG")
     catalog = Catalog(Connection(location, options), None if warehouse is None else absolute(warehouse))
     catalog._native()
     return catalog
@@ -83,12 +88,13 @@ class Catalog:
         rows: Rows,
         mode: Mode = "append",
         *,
+        evolve: bool = False,
         max_rows_per_file: int | None = None,
         file_version: str | None = None,
         **terms: Unpack[Terms],
     ) -> Table:
         """Writes rows to a table, which is created if it is missing, and returns it open."""
-        return write_to(_Named(self, name), rows, mode, terms, (max_rows_per_file, file_version))
+        return write_to(_Named(self, name), rows, mode, terms, (max_rows_per_file, file_version), evolve)
 
     def create_table(self, name: str, rows: Rows, **terms: Unpack[Terms]) -> Table:
         """Creates a table from rows or a schema, or raises `AlreadyExistsError`."""

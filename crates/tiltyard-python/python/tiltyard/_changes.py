@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from ._native import Change, Params
+from ._options import MergeRules, encode
 from ._reports import Fragments
 from ._rows import Rows, SchemaOf, Source, source
 from ._values import column_of
@@ -15,6 +17,8 @@ from .errors import InvalidInputError
 Parameters: TypeAlias = Mapping[str, Any] | None
 Names: TypeAlias = str | Iterable[str]
 Take: TypeAlias = Callable[[Source], Source]
+
+_CONDITIONS = {"delete_when", "update_when", "insert_when", "delete_missing"}
 
 
 def names(given: Names) -> list[str]:
@@ -53,9 +57,24 @@ def fragment_sets(rows: object) -> list[bytes] | None:
     return None
 
 
-def append(rows: Rows | Fragments, schema_of: SchemaOf, take: Take = lambda rows: rows) -> list[Change]:
+def append(
+    rows: Rows | Fragments, schema_of: SchemaOf, take: Take = lambda rows: rows, evolve: bool = False
+) -> list[Change]:
     sets = fragment_sets(rows)
-    return [Change.append(take(source(rows, schema_of))) if sets is None else Change.fragments(sets, False)]
+    return _adding(Change.append, rows, schema_of, take, evolve) if sets is None else [Change.fragments(sets, False)]
+
+
+def replace_where(
+    where: str, rows: Rows, params: Parameters, evolve: bool, schema_of: SchemaOf, take: Take = lambda rows: rows
+) -> list[Change]:
+    return _adding(partial(Change.replace_where, binder(params)(where)), rows, schema_of, take, evolve)
+
+
+def _adding(
+    make: Callable[[Source], Change], rows: object, schema_of: SchemaOf, take: Take, evolve: bool
+) -> list[Change]:
+    taken = take(source(rows, schema_of, evolve=evolve))
+    return [Change.evolve(source(taken[0].schema)), make(taken)] if evolve else [make(taken)]
 
 
 def overwrite(rows: Rows | Fragments, take: Take = lambda rows: rows) -> list[Change]:
@@ -63,8 +82,19 @@ def overwrite(rows: Rows | Fragments, take: Take = lambda rows: rows) -> list[Ch
     return [Change.overwrite(take(source(rows))) if sets is None else Change.fragments(sets, True)]
 
 
-def upsert(rows: Rows, on: Names, schema_of: SchemaOf, take: Take = lambda rows: rows) -> list[Change]:
-    return [Change.upsert(take(source(rows, schema_of, is_upsert=True)), names(on))]
+def merge(
+    rows: Rows, on: Names, rules: MergeRules, schema_of: SchemaOf, take: Take = lambda rows: rows
+) -> list[Change]:
+    given: dict[str, Any] = {name: value for name, value in rules.items() if value is not None}
+    bind = binder(given.pop("params", None))
+    given |= {name: bind(given[name]) for name in given.keys() & _CONDITIONS}
+    given["set"] = [(column, _expression(value, bind)) for column, value in given.get("set", {}).items()]
+    taken = take(source(rows, schema_of, is_upsert=True, evolve=given.get("evolve", False)))
+    return [Change.merge(taken, names(on), encode(given))]
+
+
+def delete_keys(rows: Rows, on: Names, schema_of: SchemaOf, take: Take = lambda rows: rows) -> list[Change]:
+    return [Change.delete_keys(take(source(rows, schema_of)), names(on))]
 
 
 def delete(where: str, params: Parameters) -> list[Change]:
@@ -86,6 +116,21 @@ def add_columns(columns: Mapping[str, Any] | pa.Schema | pa.Field, params: Param
         bind = binder(params)
         return [Change.add_column(name, _expression(value, bind)) for name, value in columns.items()]
     return Change.add_null_columns(source(pa.schema([columns]) if isinstance(columns, pa.Field) else columns))
+
+
+def cast_columns(
+    types: Mapping[str, pa.DataType], using: Mapping[str, str] | None, params: Parameters
+) -> Sequence[Change]:
+    if stray := [name for name in using or {} if name not in types]:
+        raise InvalidInputError(f"`using` names {stray[0]!r}, which is given no type")
+    bind = binder(params)
+    return Change.cast_columns(
+        source(pa.schema(types)), [bind(using[it]) if using and it in using else None for it in types]
+    )
+
+
+def set_nullable(columns: Mapping[str, bool]) -> list[Change]:
+    return [Change.set_nullable(name, nullable) for name, nullable in columns.items()]
 
 
 def drop_columns(columns: Names) -> list[Change]:

@@ -64,6 +64,27 @@ class Terms(TransactionTerms, total=False):
     """Commit on top of exactly this version, or raise `ConflictError`. 0 means that there is no table."""
 
 
+class MergeRules(TypedDict, total=False):
+    """What makes a merge of an upsert. In their SQL, `source.x` is a given row's value and `target.x` the table's."""
+
+    latest_by: str | None
+    """For each key, the row with the highest value in this column wins, the table's own row included."""
+    delete_when: str | None
+    """A given row that matches this deletes its key. The table need not have the columns that it reads."""
+    update_when: str | None
+    insert_when: str | None
+    set: Mapping[str, Any] | None
+    """The only columns that an update sets, with values as in `update`."""
+    delete_missing: str | None
+    """Deletes the table's rows that match this filter, and whose keys the given rows lack."""
+    evolve: bool
+    params: Mapping[str, Any] | None
+
+
+class MergeTerms(MergeRules, Terms):
+    """A merge, and the terms of its commit."""
+
+
 class IndexDefinition(TypedDict, total=False):
     """What to build on a column."""
 
@@ -83,10 +104,10 @@ class IndexTerms(IndexDefinition, Terms):
     """What to build, and the terms of its commit."""
 
 
-def split(arguments: IndexTerms) -> tuple[IndexDefinition, Terms]:
-    definition = {name: value for name, value in arguments.items() if name in IndexDefinition.__annotations__}
-    terms = {name: value for name, value in arguments.items() if name not in definition}
-    return cast(IndexDefinition, definition), cast(Terms, terms)
+def split(arguments: Mapping[str, object], kind: type[T]) -> tuple[T, Terms]:
+    """Those of the arguments that belong to `kind`, and the terms."""
+    own = {name: value for name, value in arguments.items() if name in kind.__annotations__}
+    return cast(T, own), cast(Terms, {name: value for name, value in arguments.items() if name not in own})
 
 
 def encode(arguments: Mapping[str, object]) -> str:

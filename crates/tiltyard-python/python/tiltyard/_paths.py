@@ -44,6 +44,7 @@ def write(
     rows: Rows,
     mode: Mode = "append",
     *,
+    evolve: bool = False,
     max_rows_per_file: int | None = None,
     file_version: str | None = None,
     **arguments: Unpack[_WriteArguments],
@@ -51,7 +52,7 @@ def write(
     """Writes rows to the table at a path or URL, which is created if it is missing, and returns it open."""
     terms = {name: value for name, value in arguments.items() if name in Terms.__optional_keys__}
     options = cast(Options, {name: value for name, value in arguments.items() if name not in terms})
-    return write_to(_Path(Connection(location, options)), rows, mode, terms, (max_rows_per_file, file_version))
+    return write_to(_Path(Connection(location, options)), rows, mode, terms, (max_rows_per_file, file_version), evolve)
 
 
 def drop(location: Location, **options: Unpack[Options]) -> None:
@@ -71,11 +72,16 @@ def doctor(location: Location, **options: Unpack[Options]) -> Diagnosis:
 
 
 def write_to(
-    origin: Origin, rows: Rows, mode: Mode, terms: Mapping[str, Any], layout: tuple[int | None, str | None]
+    origin: Origin,
+    rows: Rows,
+    mode: Mode,
+    terms: Mapping[str, Any],
+    layout: tuple[int | None, str | None],
+    evolve: bool,
 ) -> Table:
     place = origin.place()
     if mode == "append":
-        changes = _changes.append(rows, lambda: schema_at(place))
+        changes = _changes.append(rows, lambda: schema_at(place), evolve=evolve)
     elif mode == "overwrite":
         changes = _changes.overwrite(rows)
     elif mode == "create":

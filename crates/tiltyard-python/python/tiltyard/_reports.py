@@ -48,7 +48,7 @@ class Fragments:
 
 @dataclass(frozen=True)
 class HistoryEntry:
-    """Who made a version, when and how."""
+    """Who made a version, when and how. What its writer has not recorded is `None`, or empty."""
 
     version: int
     timestamp: datetime | None
@@ -59,10 +59,19 @@ class HistoryEntry:
     transaction_id: str | None
     read_version: int | None
     properties: dict[str, str]
+    inserted: int | None
+    updated: int | None
+    deleted: int | None
+    filter: str | None
+    on: list[str]
+    """The key columns of a merge."""
+    keys: list[str]
+    """Its idempotency keys."""
+    restored: int | None
 
     @classmethod
     def _of(cls, report: dict[str, Any]) -> Self:
-        return cls(timestamp=_time(report.pop("timestamp")), **report)
+        return cls(timestamp=_time(report.pop("timestamp")), **report.pop("summary"), **report)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Capsule:
         return self.capsule
 
 
-def source(rows: Any, schema_of: SchemaOf = lambda: None, *, is_upsert: bool = False) -> Source:
+def source(rows: Any, schema_of: SchemaOf = lambda: None, *, is_upsert: bool = False, evolve: bool = False) -> Source:
     """`schema_of` gives the table's columns, if the rows have to fit any."""
     if isinstance(rows, pa.Table | pa.RecordBatch):
         return _importable(rows), None
@@ -49,14 +49,14 @@ def source(rows: Any, schema_of: SchemaOf = lambda: None, *, is_upsert: bool = F
         return pa.Table.from_batches([], rows), None
     try:
         if (untyped := table_of(rows, is_upsert)) is not None:
-            return _importable(fitted(untyped, schema_of())), None
+            return _importable(fitted(untyped, schema_of(), evolve)), None
         if hasattr(rows, "__arrow_c_stream__"):
             reader = rows if isinstance(rows, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(rows)
             return pa.Table.from_batches([], reader.schema), map(_importable, reader)
     except (pa.ArrowException, OverflowError) as cause:
         raise InvalidInputError(f"the {type(rows).__name__} cannot be converted to Arrow rows: {cause}") from cause
     if isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
-        return _chained(iter(rows), schema_of, is_upsert)
+        return _chained(iter(rows), schema_of, is_upsert, evolve)
     raise TypeError(f"{type(rows).__name__} holds no rows: give an Arrow stream, a data frame, or Python dicts")
 
 
@@ -86,13 +86,13 @@ def _batches(rows: Source) -> Iterator[pa.RecordBatch]:
     return itertools.chain(first.to_batches() if isinstance(first, pa.Table) else [first], rest or [])
 
 
-def _chained(parts: Iterator[Any], schema_of: SchemaOf, is_upsert: bool) -> Source:
+def _chained(parts: Iterator[Any], schema_of: SchemaOf, is_upsert: bool, evolve: bool) -> Source:
     def convert(part: Any, schema_of: SchemaOf) -> Source:
         if isinstance(part, Mapping):
             raise InvalidInputError(
                 "a dict in an iterator could be a row or columns: yield [row], or pa.table(columns)"
             )
-        return source(part, schema_of, is_upsert=is_upsert)
+        return source(part, schema_of, is_upsert=is_upsert, evolve=evolve)
 
     filled = (part for part in parts if not isinstance(part, list | tuple) or part)
     first = convert(next(filled, []), schema_of)

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 import pyarrow as pa
 
 from . import _changes, _native
 from ._changes import Names, Parameters
-from ._options import T, encode
+from ._options import MergeRules, T, encode
 from ._readable import Readable
 from ._reports import Fragments, RowCounts
 from ._rows import Capsule, Rows, settled
@@ -65,14 +65,22 @@ class TransactionTable(Readable):
         """The version that the transaction works on. `None` if it creates the table."""
         return self._native.version()
 
-    def append(self, rows: Rows | Fragments) -> RowCounts:
-        return self._apply(_changes.append(rows, lambda: self.schema, _take(rows)))
+    def append(self, rows: Rows | Fragments, *, evolve: bool = False) -> RowCounts:
+        return self._apply(_changes.append(rows, lambda: self.schema, _take(rows), evolve))
+
+    def replace_where(self, where: str, rows: Rows, *, params: Parameters = None, evolve: bool = False) -> RowCounts:
+        return self._apply(_changes.replace_where(where, rows, params, evolve, lambda: self.schema, _take(rows)))
 
     def overwrite(self, rows: Rows | Fragments) -> RowCounts:
         return self._apply(_changes.overwrite(rows, _take(rows)))
 
-    def upsert(self, rows: Rows, on: Names) -> RowCounts:
-        return self._apply(_changes.upsert(rows, on, lambda: self.schema, _take(rows)))
+    def merge(self, rows: Rows, on: Names, **rules: Unpack[MergeRules]) -> RowCounts:
+        return self._apply(_changes.merge(rows, on, rules, lambda: self.schema, _take(rows)))
+
+    upsert = merge
+
+    def delete_keys(self, rows: Rows, on: Names) -> RowCounts:
+        return self._apply(_changes.delete_keys(rows, on, lambda: self.schema, _take(rows)))
 
     def delete(self, where: str, *, params: Parameters = None) -> RowCounts:
         return self._apply(_changes.delete(where, params))

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 import pyarrow as pa
 
 from . import _changes, _native
 from ._changes import Names, Parameters
+from ._options import MergeRules
 from ._reports import Fragments
 from ._rows import Rows
 
@@ -21,15 +22,30 @@ Result = TypeVar("Result")
 
 
 class Steps(ABC, Generic[Target, Result]):
-    def append(self, table: Target, rows: Rows | Fragments) -> Result:
+    def append(self, table: Target, rows: Rows | Fragments, *, evolve: bool = False) -> Result:
         """Adds rows, and creates the table if it is missing."""
-        return self._apply(table, _changes.append(rows, lambda: self._schema(table), self._taker(table, rows)))
+        return self._apply(table, _changes.append(rows, lambda: self._schema(table), self._taker(table, rows), evolve))
+
+    def replace_where(
+        self, table: Target, where: str, rows: Rows, *, params: Parameters = None, evolve: bool = False
+    ) -> Result:
+        take = self._taker(table, rows)
+        return self._apply(
+            table, _changes.replace_where(where, rows, params, evolve, lambda: self._schema(table), take)
+        )
 
     def overwrite(self, table: Target, rows: Rows | Fragments) -> Result:
         return self._apply(table, _changes.overwrite(rows, self._taker(table, rows)))
 
-    def upsert(self, table: Target, rows: Rows, on: Names) -> Result:
-        return self._apply(table, _changes.upsert(rows, on, lambda: self._schema(table), self._taker(table, rows)))
+    def merge(self, table: Target, rows: Rows, on: Names, **rules: Unpack[MergeRules]) -> Result:
+        return self._apply(
+            table, _changes.merge(rows, on, rules, lambda: self._schema(table), self._taker(table, rows))
+        )
+
+    upsert = merge
+
+    def delete_keys(self, table: Target, rows: Rows, on: Names) -> Result:
+        return self._apply(table, _changes.delete_keys(rows, on, lambda: self._schema(table), self._taker(table, rows)))
 
     def delete(self, table: Target, where: str, *, params: Parameters = None) -> Result:
         return self._apply(table, _changes.delete(where, params))
@@ -46,6 +62,19 @@ class Steps(ABC, Generic[Target, Result]):
         self, table: Target, columns: Mapping[str, Any] | pa.Schema | pa.Field, *, params: Parameters = None
     ) -> Result:
         return self._apply(table, _changes.add_columns(columns, params))
+
+    def cast_columns(
+        self,
+        table: Target,
+        types: Mapping[str, pa.DataType],
+        *,
+        using: Mapping[str, str] | None = None,
+        params: Parameters = None,
+    ) -> Result:
+        return self._apply(table, _changes.cast_columns(types, using, params))
+
+    def set_nullable(self, table: Target, columns: Mapping[str, bool]) -> Result:
+        return self._apply(table, _changes.set_nullable(columns))
 
     def drop_columns(self, table: Target, columns: Names) -> Result:
         return self._apply(table, _changes.drop_columns(columns))

@@ -12,6 +12,8 @@ from ._handle import Handle
 from ._options import (
     IndexDefinition,
     IndexTerms,
+    MergeRules,
+    MergeTerms,
     PerProcess,
     Progress,
     Seconds,
@@ -79,10 +81,24 @@ class Table(Handle, Readable):
     # Writing
 
     def append(
-        self, rows: Rows | Fragments, *, max_rows_per_file: int | None = None, **terms: Unpack[Terms]
+        self,
+        rows: Rows | Fragments,
+        *,
+        evolve: bool = False,
+        max_rows_per_file: int | None = None,
+        **terms: Unpack[Terms],
     ) -> Outcome:
-        """Adds rows, matching columns by name, or commits what `write_fragments` has returned."""
-        return self._apply(_changes.append(rows, lambda: self.schema), terms, max_rows_per_file)
+        """Adds rows, matching columns by name, or commits what `write_fragments` has returned.
+
+        With `evolve`, the same commit adds the columns that the table lacks, and widens its types to fit.
+        """
+        return self._apply(_changes.append(rows, lambda: self.schema, evolve=evolve), terms, max_rows_per_file)
+
+    def replace_where(
+        self, where: str, rows: Rows, *, params: Parameters = None, evolve: bool = False, **terms: Unpack[Terms]
+    ) -> Outcome:
+        """Replaces the rows that match a filter with `rows`, all of which must match it."""
+        return self._apply(_changes.replace_where(where, rows, params, evolve, lambda: self.schema), terms)
 
     def overwrite(
         self,
@@ -95,18 +111,36 @@ class Table(Handle, Readable):
         """Replaces the rows and the schema, and drops the indices."""
         return self._apply(_changes.overwrite(rows), terms, max_rows_per_file, file_version)
 
-    def upsert(self, rows: Rows, on: Names, **terms: Unpack[Terms]) -> Outcome:
-        """Replaces the rows whose `on` columns match, and inserts the rest. A column left out keeps its values."""
-        return self._apply(_changes.upsert(rows, on, lambda: self.schema), terms)
+    def merge(self, rows: Rows, on: Names, *, dry_run: bool = False, **arguments: Unpack[MergeTerms]) -> Outcome:
+        """Replaces the rows whose `on` columns match, and inserts the rest. A column left out keeps its values.
 
-    def delete(self, where: str, *, params: Parameters = None, **terms: Unpack[Terms]) -> Outcome:
-        return self._apply(_changes.delete(where, params), terms)
+        `MergeRules` has the further arguments. With `dry_run`, it only tells what it would do.
+        """
+        rules, terms = split(arguments, MergeRules)
+        return self._try(_changes.merge(rows, on, rules, lambda: self.schema), terms, dry_run)
+
+    upsert = merge
+
+    def delete(
+        self, where: str, *, params: Parameters = None, dry_run: bool = False, **terms: Unpack[Terms]
+    ) -> Outcome:
+        return self._try(_changes.delete(where, params), terms, dry_run)
+
+    def delete_keys(self, rows: Rows, on: Names, *, dry_run: bool = False, **terms: Unpack[Terms]) -> Outcome:
+        """Deletes the rows whose `on` columns match those of a given row."""
+        return self._try(_changes.delete_keys(rows, on, lambda: self.schema), terms, dry_run)
 
     def update(
-        self, values: Mapping[str, Any], where: str | None = None, *, params: Parameters = None, **terms: Unpack[Terms]
+        self,
+        values: Mapping[str, Any],
+        where: str | None = None,
+        *,
+        params: Parameters = None,
+        dry_run: bool = False,
+        **terms: Unpack[Terms],
     ) -> Outcome:
-        """Sets columns. A `str` is SQL, so text goes in `params`; any other value stands for itself."""
-        return self._apply(_changes.update(values, where, params), terms)
+        """Sets columns or `a.b` fields. A `str` is SQL, so text goes in `params`; other values stand as they are."""
+        return self._try(_changes.update(values, where, params), terms, dry_run)
 
     def restore(self, version: int, **terms: Unpack[Terms]) -> Outcome:
         """Makes a new version with the rows, schema and indices of an earlier one."""
@@ -117,6 +151,21 @@ class Table(Handle, Readable):
     ) -> Outcome:
         """Adds columns that SQL computes for each row, or, given fields, that are null."""
         return self._apply(_changes.add_columns(columns, params), terms)
+
+    def cast_columns(
+        self,
+        types: Mapping[str, pa.DataType],
+        *,
+        using: Mapping[str, str] | None = None,
+        params: Parameters = None,
+        **terms: Unpack[Terms],
+    ) -> Outcome:
+        """Gives columns other types, in their places and with their indices. `using` has SQL for their new values."""
+        return self._apply(_changes.cast_columns(types, using, params), terms)
+
+    def set_nullable(self, columns: Mapping[str, bool], **terms: Unpack[Terms]) -> Outcome:
+        """Allows nulls in columns, or forbids them."""
+        return self._apply(_changes.set_nullable(columns), terms)
 
     def drop_columns(self, columns: Names, **terms: Unpack[Terms]) -> Outcome:
         return self._apply(_changes.drop_columns(columns), terms)
@@ -188,7 +237,7 @@ class Table(Handle, Readable):
         self, column: str, *, progress: Progress | None = None, **arguments: Unpack[IndexTerms]
     ) -> Indexed:
         """Builds an index over all rows. It replaces one of the same name, column and type."""
-        definition, terms = split(arguments)
+        definition, terms = split(arguments, IndexDefinition)
         index = encode({"column": column, **definition})
         return Indexed(**json.loads(self._native().indices().create(index, progress, encode(terms))))
 
@@ -260,6 +309,11 @@ class Table(Handle, Readable):
 
     def _place(self) -> _native.Place:
         return self._native().own_place()
+
+    def _try(self, changes: Sequence[_native.Change], terms: Terms, dry_run: bool) -> Outcome:
+        if dry_run:
+            return Outcome._of(json.loads(self._native().dry_run(changes, encode(terms))))
+        return self._apply(changes, terms)
 
     def _apply(
         self,

@@ -1,7 +1,7 @@
 """One commit over several tables."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -49,6 +49,18 @@ class Transaction(Steps[str | Table, None]):
         self._schemas[table] = None
         self._first_rows.pop(table, None)
         super().overwrite(table, rows)
+
+    def cast_columns(
+        self,
+        table: str | Table,
+        types: Mapping[str, pa.DataType],
+        *,
+        using: Mapping[str, str] | None = None,
+        params: Parameters = None,
+    ) -> None:
+        super().cast_columns(table, types, using=using, params=params)
+        if (schema := self._schema(table)) is not None:
+            self._schemas[table] = pa.schema(field.with_type(types.get(field.name, field.type)) for field in schema)
 
     def read(self, table: str | Table, version: int, where: str | None = None, *, params: Parameters = None) -> None:
         """Commits only if the table's rows, or those that match, are still what they were in `version`."""

@@ -1,5 +1,6 @@
 """Gives Python's own values Arrow types. Nothing is changed on the way, but for a float's last digits."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from datetime import date, datetime
@@ -77,8 +78,8 @@ def _exact_times(name: object, values: Sequence[Any], inferred: pa.Array) -> pa.
     return inferred
 
 
-def fitted(rows: pa.Table, table: pa.Schema | None) -> pa.Table:
-    """The rows with the widths of the table's columns, which Python's values lack."""
+def fitted(rows: pa.Table, table: pa.Schema | None, may_widen: bool) -> pa.Table:
+    """The rows with the widths of the table's columns, which Python's values lack, unless those are too narrow."""
     if table is not None and not rows.num_columns:
         return table.empty_table()
     for position, given in enumerate(rows.schema):
@@ -87,7 +88,8 @@ def fitted(rows: pa.Table, table: pa.Schema | None) -> pa.Table:
             raise InvalidInputError(f"column {given.name!r} has no value to take a type from: give a pyarrow table")
         if table is not None and found >= 0 and given.type != (wanted := table.field(found).type):
             if _is_same_kind(given.type, wanted):
-                rows = rows.set_column(position, given.name, _cast(given.name, rows.column(position), wanted))
+                with contextlib.suppress(*(pa.ArrowInvalid, InvalidInputError) if may_widen else ()):
+                    rows = rows.set_column(position, given.name, _cast(given.name, rows.column(position), wanted))
     return rows
 
 

@@ -106,7 +106,7 @@ def create_index(table: Table, column: str, *, workers: int = 4, **arguments: Un
     fragments = table.fragment_ids()
     if not fragments:
         return table.create_index(column, **arguments)
-    definition, terms = split(arguments)
+    definition, terms = split(arguments, IndexDefinition)
     has_model = definition.get("kind", "").lower().startswith("ivf")
     model = ray.put(table.train_index(column, **definition) if has_model else None)
     build = ray.remote(_build_segment)

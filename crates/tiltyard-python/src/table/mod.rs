@@ -130,6 +130,11 @@ impl Table {
         run(py, async { report(write.await?) })
     }
 
+    fn dry_run(&self, py: Python<'_>, changes: Vec<Py<Change>>, terms: &str) -> PyResult<String> {
+        let write = self.dataset()?.apply(Change::take_all(&changes)?).options(Terms::options(terms).or_raise()?);
+        run(py, async { report(write.dry_run().await?) })
+    }
+
     fn applied(&self, py: Python<'_>, terms: &str) -> PyResult<Option<u64>> {
         let options = Terms::options(terms).or_raise()?;
         self.call(py, async move |dataset| {

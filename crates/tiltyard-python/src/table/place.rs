@@ -114,6 +114,7 @@ fn describe(entry: HistoryEntry) -> serde_json::Value {
         "writer": entry.writer,
         "author": entry.author,
         "message": entry.tag,
+        "summary": entry.summary,
         "transaction_id": entry.transaction_id,
         "read_version": entry.read_version,
         "properties": entry.properties,

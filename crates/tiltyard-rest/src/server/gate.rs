@@ -69,6 +69,9 @@ async fn admit(
     next: Next,
 ) -> Result<Response, Fault> {
     let caller = app.tokens.identify(request.headers(), peer)?;
+    let last_word = request.uri().path().rsplit('/').next();
+    let only_reads = matches!(last_word, Some("describe" | "exists" | "list" | "log" | "state" | "metrics"));
+    let doubt = if only_reads { "" } else { "; it may still take effect" };
     let author = caller.name().map(str::to_owned);
     request.extensions_mut().insert(caller);
     let slot = slots.try_acquire_owned().map_err(|_| Fault::new(code::THROTTLED, "too many requests are under way"))?;
@@ -82,8 +85,6 @@ async fn admit(
     let limit = app.limits.request_time;
     match timeout(limit, work).await {
         Ok(answer) => answer.map_err(|_| Fault::new(code::INTERNAL, "the server failed, and may have made the change")),
-        Err(_) => {
-            Err(Fault::new(code::UNAVAILABLE, format_args!("not done after {limit:?}; it may still take effect")))
-        }
+        Err(_) => Err(Fault::new(code::UNAVAILABLE, format_args!("not done after {limit:?}{doubt}"))),
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::{Either, select};
 use tiltyard_commit::{
-    CommitOptions, Committed, Conflict, Error, Job, KeyCheck, Operation, Overlap, Plan, Result, RowsByFragment,
-    Snapshot, Staging, Subject, Transaction, run,
+    Alteration, CommitOptions, Committed, Conflict, Error, Job, KeyCheck, Operation, Overlap, Plan, Result,
+    RowsByFragment, Snapshot, Staging, Subject, Transaction, run,
 };
 
 use super::client::Client;
@@ -95,6 +95,11 @@ impl Draft {
             Kind::Append if self.base.is_none() => Operation::create_or_append(rows::schema(), FILE_VERSION, fragments),
             Kind::Append => Operation::append(fragments),
             Kind::Delete => Operation::delete(doomed, "some rows"),
+            // As it is committed together with a change of columns.
+            Kind::Upsert if self.base.as_ref().is_some_and(|base| base.version() % 3 == 0) => {
+                let alteration = Alteration::new(rows::schema().fields, Default::default());
+                Operation::alter(alteration.with_rows(doomed, fragments, self.keys.iter().map(check).collect()))
+            }
             Kind::Upsert => Operation::update(doomed, fragments, self.keys.iter().map(check).collect()),
             Kind::Compact => Operation::rewrite(vec![(doomed.into_keys().collect(), fragments)]),
             Kind::Overwrite => Operation::overwrite(rows::schema(), FILE_VERSION, fragments),

@@ -3,13 +3,14 @@
 //! | Job | Modules |
 //! |-|-|
 //! | What users call | [`manage`], [`definition`], [`job`] |
-//! | Building | [`upkeep`], [`build`], [`remap`] |
+//! | Building | [`upkeep`], [`build`], [`remap`], [`carry`] |
 //! | Committing | [`segment`], [`publish`] |
 //! | Choosing segments and keys | [`inventory`], [`query`], [`keys`] |
 //! | Reading | [`search`], [`vectors`], [`cache`], [`files`], [`inspect`] |
 
 mod build;
 mod cache;
+mod carry;
 mod definition;
 mod files;
 mod inspect;
@@ -26,6 +27,7 @@ mod upkeep;
 mod vectors;
 
 pub(crate) use cache::Cache;
+pub(crate) use carry::Carried;
 pub use definition::{BTree, IndexKind, NewIndex, VectorModel};
 pub(crate) use inspect::{coverage, verify};
 pub use inventory::{IndexSummary, SegmentSummary};

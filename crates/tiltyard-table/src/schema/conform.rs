@@ -2,6 +2,7 @@
 //!
 //! Columns and struct fields are matched by name. Types must hold the same kind of value, and may differ in how Arrow
 //! lays it out: offset width, views, dictionary encoding, the name of a list's child, the spelling of a time zone.
+//! They may be narrower than the table's.
 
 use std::sync::Arc;
 
@@ -10,10 +11,13 @@ use arrow::array::{
     RecordBatchOptions, StructArray, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use tiltyard_commit::{Error, Result};
+
+use super::widened;
 
 /// Returns `batch` with exactly the columns and types of `target`.
 pub(crate) fn conform(batch: &RecordBatch, target: &SchemaRef) -> Result<RecordBatch> {
@@ -101,9 +105,25 @@ fn reshape(array: &ArrayRef, target: &DataType, path: &str) -> Result<ArrayRef> 
             reshape(&cast(array, &LargeList(item.clone()), path)?, target, path)
         }
         (Map(..), Map(entries, sorted)) => reshape_map(array.as_map(), entries, *sorted, path),
+        (given, _) if is_narrower(given, target) => {
+            let wide = cast(array, target, path)?;
+            let is_rounded = |back: ArrayRef| distinct(array, &back).is_ok_and(|rows| rows.true_count() > 0);
+            if given.is_integer() && target.is_floating() && is_rounded(cast(&wide, given, path)?) {
+                return Err(Error::invalid_input(format!("column `{path}` has an integer that {target} would round")));
+            }
+            Ok(wide)
+        }
         (given, _) => Err(Error::invalid_input(format!(
             "column `{path}` has type {target} in the table, but the rows have {given}"
         ))),
+    }
+}
+
+/// Whether a column of `given` can be widened to `target`.
+fn is_narrower(given: &DataType, target: &DataType) -> bool {
+    match (widened(given, target), target) {
+        (DataType::Timestamp(unit, Some(_)), DataType::Timestamp(wanted, Some(_))) => unit == *wanted,
+        (wide, _) => !given.is_nested() && wide == *target,
     }
 }
 

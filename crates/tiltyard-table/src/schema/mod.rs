@@ -1,6 +1,8 @@
 //! A table's columns, in the three forms they take: Arrow's, the manifest's and the file codec's.
 
 mod conform;
+mod graft;
+mod widen;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,11 +17,11 @@ use tiltyard_format::pb;
 
 use crate::codec::describe;
 pub(crate) use conform::{check_columns, check_names, conform, conform_column, used_items, used_values};
+pub(crate) use graft::{Graft, Scion, retyped};
+pub(crate) use widen::widened;
 
 /// How deeply types may nest. Arrow's and Lance's code recurses over them.
 const MAX_DEPTH: usize = 32;
-/// How many column names an error lists.
-const NAMES_LISTED: usize = 20;
 
 /// Columns with their field ids. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -188,10 +190,7 @@ fn transcode<From: Message, To: Message + Default>(fields: &[From]) -> Vec<To> {
 }
 
 pub(crate) fn unknown_column(name: &str, known: &Fields) -> Error {
-    let mut names: Vec<_> = known.iter().take(NAMES_LISTED).map(|field| format!("`{}`", field.name())).collect();
-    if known.len() > NAMES_LISTED {
-        names.push(format!("and {} more", known.len() - NAMES_LISTED));
-    }
+    let names: Vec<_> = known.iter().map(|field| format!("`{}`", field.name())).collect();
     Error::invalid_input(format!("the table has no column `{name}`; it has {}", names.join(", ")))
 }
 

@@ -31,6 +31,15 @@ pub(super) fn existing(binder: &mut Binder, sql: &str, target: &Field) -> Outcom
     Ok(converted)
 }
 
+/// As by `CAST`, but a number that is to be an integer must be one.
+pub(super) fn cast(binder: &mut Binder, sql: &str, target: &Field) -> Outcome<Expr> {
+    let expr = binder.value(sql, zone_of(target.data_type()))?;
+    let is_number = |leaf: &DataType| Kind::of(leaf).is_number();
+    let is_exact = holds(expr.data_type(), &is_number) && holds(target.data_type(), &is_number);
+    let mode = if is_exact { Mode::Exact } else { Mode::Cast };
+    convert(binder, expr, target.data_type(), mode).map_err(|cause| unfit(target, &cause))
+}
+
 /// Whether storing `source` in `target` turns a number into text, at any depth.
 fn spells_a_number(source: &DataType, target: &DataType) -> bool {
     match (source, target) {

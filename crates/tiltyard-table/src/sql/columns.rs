@@ -9,10 +9,7 @@ use tiltyard_commit::{Error, Result};
 
 use super::syntax::Name;
 use super::values::types::item_of;
-use super::{Outcome, parse};
-
-/// How many names an "unknown column" message lists.
-const NAMES_LISTED: usize = 20;
+use super::{Outcome, excerpt, parse};
 
 /// A column, or a field reached from one through structs. Displays as SQL that names it.
 #[derive(Debug, Clone, PartialEq)]
@@ -70,6 +67,10 @@ impl ColumnPath {
     /// The top-level column.
     pub(crate) fn root(&self) -> &str {
         self.parents.first().unwrap_or(&self.leaf).name()
+    }
+
+    pub(crate) fn field(&self) -> &FieldRef {
+        &self.leaf
     }
 
     pub(crate) fn data_type(&self) -> &DataType {
@@ -133,9 +134,8 @@ pub(super) fn find(name: &Name, fields: &Fields, owner: &str) -> Outcome<FieldRe
         (Some(field), None) if !name.exact => Ok(field.clone()),
         (Some(one), Some(other)) => Err(format!("column {name} could be `{}` or `{}`", one.name(), other.name())),
         _ => {
-            let names: Vec<_> = fields.iter().take(NAMES_LISTED).map(|field| field.name().as_str()).collect();
-            let more = if fields.len() > NAMES_LISTED { ", ..." } else { "" };
-            Err(format!("unknown column `{}`; {owner} has: {}{more}", name.text, names.join(", ")))
+            let names: Vec<_> = fields.iter().map(|field| field.name().as_str()).collect();
+            Err(format!("unknown column `{}`; {owner} has: {}", excerpt(&name.text, 80), names.join(", ")))
         }
     }
 }

@@ -57,6 +57,14 @@ impl Node {
 }
 
 impl Expr {
+    /// Calls `visit` for each use of a column or a field.
+    pub(crate) fn visit_columns(&self, visit: &mut impl FnMut(&ColumnPath)) {
+        if let Node::Column(path) | Node::Test(path, _) = &*self.node {
+            visit(path);
+        }
+        self.node.operands().iter().for_each(|operand| operand.visit_columns(visit));
+    }
+
     /// An operation on constants is done here and now, by the code that would do it for each row.
     pub(super) fn new(node: Node, data_type: DataType) -> Outcome<Self> {
         let operands = node.operands();

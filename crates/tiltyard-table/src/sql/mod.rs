@@ -86,6 +86,13 @@ impl Value {
         Ok(Self { program, target: Arc::new(target.clone()) })
     }
 
+    /// The values of `column`, in the type of `target`.
+    pub(crate) fn cast(column: &ColumnPath, schema: &Schema, target: &Field) -> Result<Self> {
+        let sql = column.names().map(|name| format!("`{}`", name.replace('`', "``"))).collect::<Vec<_>>().join(".");
+        let program = Program::compile(&sql, schema, |binder| assign::cast(binder, &sql, target))?;
+        Ok(Self { program, target: Arc::new(target.clone()) })
+    }
+
     /// Compiles `sql` for a new nullable column `name`, whose type follows from the expression.
     pub(crate) fn derive(sql: &str, schema: &Schema, name: &str) -> Result<Self> {
         let program = Program::compile(sql, schema, |binder| assign::new(binder, sql))?;
@@ -100,6 +107,10 @@ impl Value {
     /// The top-level columns that a batch must hold, in schema order. May be empty.
     pub(crate) fn columns(&self) -> &[String] {
         &self.program.columns
+    }
+
+    pub(crate) fn expr(&self) -> &Expr {
+        &self.program.expr
     }
 
     /// One value per row, of exactly the column's type. A value that the column cannot hold is an error.
@@ -132,7 +143,9 @@ impl fmt::Debug for Program {
 }
 
 fn invalid(sql: &str, cause: &str) -> Error {
-    Error::invalid_input(format!("SQL {:?}: {}", excerpt(sql, 80), excerpt(cause, 600)))
+    // A cause can quote a value of any length. A list of columns is of use only whole.
+    let most = if cause.starts_with("unknown column") { usize::MAX } else { 600 };
+    Error::invalid_input(format!("SQL {:?}: {}", excerpt(sql, 80), excerpt(cause, most)))
 }
 
 fn failed(cause: impl fmt::Display) -> String {

@@ -1,19 +1,19 @@
 //! What a write does, before it is done.
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field, SchemaRef};
 
-use super::columns::Computed;
+use super::columns::{Computed, Evolved};
 use super::input::Input;
+use super::merge::Merging;
 use super::modify::{Deleted, Updated};
 use super::redo::Kept;
-use super::upsert::Matched;
 use super::workspace::Adoption;
-use super::{FragmentSet, Rows};
+use super::{FragmentSet, Merge, Rows};
 
 /// One change to a table. Pass one, or several to commit as one version, to [`Dataset::apply`](crate::Dataset::apply).
 ///
-/// A later change sees the earlier ones. Changes can share a version when they are of one group: rows, columns, or
-/// config and metadata. Row and column changes can also follow a create or an overwrite. A restore stands alone.
+/// A later change sees the earlier ones. Changes of rows and of columns can share a version, also after a create or an
+/// overwrite. So can those of config and metadata. A restore stands alone.
 #[derive(Debug)]
 pub struct Change(pub(super) Kind);
 
@@ -22,12 +22,14 @@ pub(super) enum Kind {
     Create(Vec<Input>),
     Overwrite(Vec<Input>),
     Append(Vec<Input>),
+    Replace { filter: String, input: Input, earlier: Kept<Deleted> },
     Delete(String, Kept<Deleted>),
     Update(Update, Kept<Updated>),
-    Upsert { input: Input, keys: Matching, earlier: Kept<Matched> },
+    Merge(Box<Merging>),
     Adopt(Box<Adoption>),
     Restore(u64),
-    Column(ColumnChange),
+    Column(ColumnChange, Kept<Computed>),
+    Evolve(SchemaRef, Evolved),
     Setting { map: SettingMap, key: String, value: Option<String> },
 }
 
@@ -39,29 +41,25 @@ impl Kind {
     pub(super) fn inputs(&self) -> &[Input] {
         match self {
             Self::Create(inputs) | Self::Overwrite(inputs) | Self::Append(inputs) => inputs,
-            Self::Upsert { input, .. } => std::slice::from_ref(input),
+            Self::Replace { input, .. } => std::slice::from_ref(input),
+            Self::Merge(merging) => std::slice::from_ref(&merging.input),
             Self::Delete(..)
             | Self::Update(..)
             | Self::Adopt(_)
             | Self::Restore(_)
-            | Self::Column(_)
+            | Self::Column(..)
+            | Self::Evolve(..)
             | Self::Setting { .. } => &[],
         }
     }
 }
 
-/// How an upsert's rows meet the table's.
-#[derive(Debug)]
-pub(super) struct Matching {
-    pub(super) columns: Vec<String>,
-    /// The column that says which values each row gives, if not all.
-    pub(super) mask: Option<String>,
-}
-
 #[derive(Debug)]
 pub(super) enum ColumnChange {
-    Compute { name: String, sql: String, earlier: Kept<Computed> },
+    Compute { name: String, sql: String },
     AddNulls(Field),
+    Cast { name: String, to: DataType, sql: Option<String> },
+    SetNullable(String, bool),
     Drop(String),
     Rename { from: String, to: String },
 }
@@ -100,6 +98,12 @@ impl Change {
         Self(Kind::Overwrite(sets.into_iter().map(Input::Staged).collect()))
     }
 
+    /// Deletes the rows for which a SQL expression is true, and adds `rows`, for all of which it must be. Matching rows
+    /// that another writer adds meanwhile are deleted too. Creates a missing table.
+    pub fn replace_where(filter: impl Into<String>, rows: impl Into<Rows>) -> Self {
+        Self(Kind::Replace { filter: filter.into(), input: rows.into().into(), earlier: Kept::default() })
+    }
+
     /// Deletes the rows for which a SQL expression is true.
     pub fn delete(filter: impl Into<String>) -> Self {
         Self(Kind::Delete(filter.into(), Kept::default()))
@@ -128,8 +132,17 @@ impl Change {
         keys: impl IntoIterator<Item = impl Into<String>>,
         mask: Option<&str>,
     ) -> Self {
-        let keys = Matching { columns: keys.into_iter().map(Into::into).collect(), mask: mask.map(Into::into) };
-        Self(Kind::Upsert { input: rows.into().into(), keys, earlier: Kept::default() })
+        Self::merge(rows, mask.into_iter().fold(Merge::on(keys), Merge::mask))
+    }
+
+    /// An upsert with conditions, deletions and repeated keys. See [`Merge`].
+    pub fn merge(rows: impl Into<Rows>, merge: Merge) -> Self {
+        Self(Kind::Merge(Box::new(Merging::new(rows.into().into(), merge))))
+    }
+
+    /// Deletes the rows whose `keys` columns equal those of a given row. Keys may repeat, and other columns are ignored.
+    pub fn delete_keys(rows: impl Into<Rows>, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::merge(rows, Merge::deleting(keys))
     }
 
     /// Makes a new version with the rows, schema and indices of an earlier one.
@@ -137,25 +150,47 @@ impl Change {
         Self(Kind::Restore(version))
     }
 
-    /// Adds a nullable column, computed for each row by a SQL expression.
+    /// Adds a nullable column, or with `a.b` a field to a struct, computed for each row by a SQL expression.
     pub fn add_column(name: impl Into<String>, sql: impl Into<String>) -> Self {
-        Self(Kind::Column(ColumnChange::Compute { name: name.into(), sql: sql.into(), earlier: Kept::default() }))
+        Self::column(ColumnChange::Compute { name: name.into(), sql: sql.into() })
     }
 
-    /// Adds a column that is null in every row. It writes no data.
+    /// Adds a column that is null in every row, which writes no data. One named `a.b` is a field of a struct.
     pub fn add_null_column(field: Field) -> Self {
-        Self(Kind::Column(ColumnChange::AddNulls(field)))
+        Self::column(ColumnChange::AddNulls(field))
+    }
+
+    /// Gives a column, or with `a.b` a field of a struct, another type. It keeps its position, and its indices are built
+    /// again. Values are converted as by `CAST`, but a fraction that an integer would lose is an error.
+    pub fn cast_column(name: impl Into<String>, to: DataType) -> Self {
+        Self::column(ColumnChange::Cast { name: name.into(), to, sql: None })
+    }
+
+    /// Like [`Self::cast_column`], with the new values computed by a SQL expression.
+    pub fn cast_column_using(name: impl Into<String>, to: DataType, sql: impl Into<String>) -> Self {
+        Self::column(ColumnChange::Cast { name: name.into(), to, sql: Some(sql.into()) })
+    }
+
+    /// Allows nulls in a column or a field of a struct, or forbids them, which fails if there is one.
+    pub fn set_nullable(name: impl Into<String>, nullable: bool) -> Self {
+        Self::column(ColumnChange::SetNullable(name.into(), nullable))
+    }
+
+    /// Adds the columns and struct fields of `schema` that the table lacks, and widens its types to hold those of
+    /// `schema`. Put it before a change that brings such rows. For a missing table it does nothing.
+    pub fn evolve(schema: SchemaRef) -> Self {
+        Self(Kind::Evolve(schema, Evolved::new()))
     }
 
     /// Drops a column, or with `a.b` a field of a struct, and the indices on it. Its values stay in
     /// the data files until those are [rewritten](crate::Compaction::rewrite_all).
     pub fn drop_column(name: impl Into<String>) -> Self {
-        Self(Kind::Column(ColumnChange::Drop(name.into())))
+        Self::column(ColumnChange::Drop(name.into()))
     }
 
     /// Renames a column, or with `a.b` a field of a struct. `to` is the new name alone, without its parents.
     pub fn rename_column(from: impl Into<String>, to: impl Into<String>) -> Self {
-        Self(Kind::Column(ColumnChange::Rename { from: from.into(), to: to.into() }))
+        Self::column(ColumnChange::Rename { from: from.into(), to: to.into() })
     }
 
     /// Sets a key of the table's config: settings that writers act on.
@@ -202,6 +237,10 @@ impl Change {
         Self(Kind::Adopt(Box::new(adoption)))
     }
 
+    fn column(change: ColumnChange) -> Self {
+        Self(Kind::Column(change, Kept::default()))
+    }
+
     fn setting(map: SettingMap, key: String, value: Option<String>) -> Self {
         Self(Kind::Setting { map, key, value })
     }
@@ -231,7 +270,7 @@ impl Update {
         Self::default()
     }
 
-    /// Sets a top-level column to a SQL expression. Every expression sees the row as it was before the update.
+    /// Sets a column, or with `a.b` a field of a struct, to a SQL expression. Every expression sees the row as it was before the update.
     pub fn set(mut self, column: impl Into<String>, sql: impl Into<String>) -> Self {
         self.assignments.push((column.into(), sql.into()));
         self

@@ -3,7 +3,7 @@
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::Serialize;
-use tiltyard_commit::{CommitOptions, Committed, Error, Result, Staging, Table};
+use tiltyard_commit::{CommitOptions, Committed, Error, Result, Snapshot, Staging, Table, already_applied};
 
 use super::premises::Premises;
 use super::{Change, RowCounts, Staged};
@@ -51,6 +51,22 @@ impl Write {
             staged,
             ..Self::on_table(dataset.table().clone(), [], |_, outcome| outcome)
         }
+    }
+
+    /// Works the write out on the handle's version, and tells what it would do there. It commits nothing, and removes
+    /// the files that it has written.
+    pub async fn dry_run(mut self) -> Result<Outcome> {
+        self.staged.options.is_dry_run = true;
+        let base = self.dataset.as_ref().map(Dataset::snapshot);
+        let version = base.as_ref().map_or(0, Snapshot::version);
+        let table = Staging::new(self.table).at(base).with_options(self.options.clone());
+        let mut earlier =
+            already_applied(std::slice::from_ref(table.table()), &self.options).await?.unwrap_or_default();
+        if earlier.is_empty() {
+            earlier = tiltyard_commit::run(&mut *self.staged, vec![table]).await?;
+        }
+        let rows = self.staged.rows();
+        Ok(earlier.first().map_or(Outcome { version, already_applied: false, rows }, |it| Outcome::of(it, rows)))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
-use tiltyard_commit::{ConfigUpdate, Error, KeyCheck, Operation, Result, RowsByFragment, Storage};
+use tiltyard_commit::{Alteration, ConfigUpdate, Error, KeyCheck, Operation, Result, RowsByFragment, Storage, Summary};
 use tiltyard_format::{Fragment, Manifest, Schema, pb};
 
 use super::input::Written;
@@ -15,6 +15,7 @@ use super::scratch::{FragmentWriter, Scratch, Trimmed};
 use super::{RowCounts, WriteOptions};
 use crate::codec::FileVersion;
 use crate::fragment::address;
+use crate::index::Carried;
 use crate::progress::Pass;
 use crate::scan::Plan;
 use crate::schema::TableSchema;
@@ -42,6 +43,8 @@ pub(super) struct Content {
     pub(super) deleted: RowsByFragment,
     pub(super) filters: Vec<String>,
     pub(super) keys: Vec<Arc<dyn KeyCheck>>,
+    /// The key columns of its merges.
+    pub(super) on: Vec<String>,
     pub(super) counts: RowCounts,
     /// The filters of its deletes and updates, with `None` for all rows.
     pub(super) predicates: Vec<Option<Predicate>>,
@@ -59,6 +62,7 @@ impl Content {
             deleted: RowsByFragment::new(),
             filters: Vec::new(),
             keys: Vec::new(),
+            on: Vec::new(),
             counts: RowCounts::default(),
             predicates: Vec::new(),
             settings: ConfigUpdate::default(),
@@ -186,9 +190,29 @@ impl<'a> Draft<'a> {
             self.added = self.added.iter().cloned().map(extend).collect::<Result<_, _>>()?;
         }
         let columns = TableSchema::from_manifest(&schema)?;
+        manifest.indices.retain(|segment| segment.metadata().fields.iter().all(|id| schema.field(*id).is_some()));
         manifest.schema = schema;
         self.altered = self.view_of(manifest, &columns, RowsByFragment::new());
         Ok(())
+    }
+
+    pub(super) async fn add_indices(&mut self, indices: Carried) -> Result<()> {
+        let mut manifest = self.altered.manifest().clone();
+        manifest.indices.extend(indices.segments(&self.altered, &self.scratch.staged).await?);
+        self.altered = self.view_of(manifest, self.schema(), RowsByFragment::new());
+        Ok(())
+    }
+
+    pub(super) fn changes_columns(&self) -> bool {
+        self.fields().fields != self.base.manifest().schema.fields
+    }
+
+    pub(super) fn summary(&self) -> Summary {
+        let (RowCounts { inserted, updated, deleted }, mut summary) = (self.counts, Summary::default());
+        let filters: Vec<&str> = self.predicates.iter().flatten().map(Predicate::sql).collect();
+        (summary.inserted, summary.updated, summary.deleted) = (Some(inserted), Some(updated), Some(deleted));
+        (summary.filter, summary.on) = (Some(filters.join("; ")).filter(|sql| !sql.is_empty()), self.on.clone());
+        summary
     }
 
     /// The new fragments. Those with deleted rows are written again, since a deletion file needs a fragment's final id.
@@ -234,11 +258,14 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The operation that makes the column changes, and the data files that it adds.
-    pub(super) fn into_column_operation(self) -> Result<(Operation, Vec<pb::DataFile>)> {
+    /// The operation that makes the column changes and any of rows, and the data files that it adds to old fragments.
+    pub(super) fn into_column_operation(self, fragments: Vec<Fragment>) -> Result<(Operation, Vec<pb::DataFile>)> {
         let (before, fields) = (&self.base.manifest().schema, self.fields().fields.clone());
         let is_new = |id: &i32| before.field(*id).is_none() && self.fields().field(*id).is_some();
-        if !fields.iter().any(|field| is_new(&field.id)) {
+        let requires =
+            fields.iter().any(|field| !field.nullable && before.field(field.id).is_some_and(|old| old.nullable));
+        let changes_rows = !(fragments.is_empty() && self.deleted.is_empty() && self.keys.is_empty());
+        if !(requires || changes_rows || fields.iter().any(|field| is_new(&field.id))) {
             return Ok((Operation::project(fields), Vec::new()));
         }
         let mut files = BTreeMap::new();
@@ -250,7 +277,10 @@ impl<'a> Draft<'a> {
             }
         }
         let added = files.values().flatten().cloned().collect();
-        Ok((Operation::add_columns(fields, files), added))
+        let segments = self.altered.manifest().indices.iter().filter(|it| it.metadata().fields.iter().any(is_new));
+        let alteration = Alteration::new(fields, files).with_segments(segments.cloned().collect());
+        let alteration = alteration.with_rows(self.content.deleted, fragments, self.content.keys);
+        Ok((Operation::alter(if requires { alteration.with_checked_nulls() } else { alteration }), added))
     }
 
     /// Fails if this table's data files cannot hold columns of these types.

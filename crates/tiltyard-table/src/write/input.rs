@@ -14,6 +14,7 @@ use super::draft::Draft;
 use super::{FragmentSet, Rows};
 use crate::codec::{FileVersion, check_size};
 use crate::fragment::DataFileReader;
+use crate::scan::unworkable;
 use crate::schema::{TableSchema, check_columns, check_names, conform};
 
 const PARALLEL_CHECKS: usize = 32;
@@ -119,24 +120,19 @@ impl Input {
         Ok(written)
     }
 
-    /// Sets aside rows that have a `mask` column. They have nulls for the values that they leave out, which the table's
-    /// schema or its file version may not allow, so these files follow neither.
-    pub(super) async fn write_masked(&mut self, draft: &mut Draft<'_>, mask: &str) -> Result<Written> {
-        let (given, table) = (self.schema()?, draft.schema().arrow().clone());
-        let (masks, columns): (Vec<_>, Vec<_>) = given.fields().iter().cloned().partition(|field| field.name() == mask);
-        if !matches!(&masks[..], [mask] if matches!(mask.data_type(), DataType::Struct(_))) {
-            return Err(Error::invalid_input(format!("the rows must have one struct named `{mask}`, as their mask")));
-        }
-        check_names(&Fields::from(columns), table.fields(), "")?;
+    /// Sets these `columns` of the rows aside, to be read back. They may have nulls and columns that the table's schema or
+    /// its file version does not allow, so these files follow neither.
+    pub(super) async fn set_aside(&mut self, draft: &mut Draft<'_>, columns: &Fields) -> Result<Written> {
         if let Self::Written(written) = self {
             return Ok(written.clone());
         }
-        let fields = table.fields().iter().filter(|field| given.fields().find(field.name()).is_some());
-        let schema = TableSchema::from_arrow(&Schema::new(fields.chain(&masks).map(relaxed).collect::<Fields>()))?;
+        let schema = TableSchema::from_arrow(&Schema::new(columns.iter().map(relaxed).collect::<Fields>()))?;
         let Self::Unread(rows) = std::mem::replace(self, Self::Spent) else { return Err(spent()) };
         let (version, mut pass) = (FileVersion::default(), draft.start_pass(rows.total()));
         let (mut batches, mut writer) = (rows.into_stream(), draft.writer(&schema)?.in_version(version));
         while let Some(batch) = batches.try_next().await? {
+            let wanted = batch.schema_ref().fields().iter().enumerate().filter(|(_, field)| schema.has(field.name()));
+            let batch = batch.project(&wanted.map(|(index, _)| index).collect::<Vec<_>>()).map_err(unworkable)?;
             writer.write(&conform(&batch, schema.arrow())?).await?;
             pass.advance(batch.num_rows());
         }

@@ -1,14 +1,16 @@
-//! The keys of an upsert's rows.
+//! The keys of a merge's rows.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::row::{RowConverter, Rows as KeyRows, SortField};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{FieldRef, Fields};
+use arrow::row::{Row, RowConverter, Rows as KeyRows, SortField};
 use arrow::util::display::array_value_to_string;
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use hashbrown::HashTable;
+use sha2::{Digest, Sha256};
 use tiltyard_commit::{Error, KeyCheck, Result, Snapshot, Storage};
 use tiltyard_format::Fragment;
 
@@ -17,30 +19,65 @@ use crate::schema::TableSchema;
 use crate::sql::canonical;
 use crate::view::View;
 
-/// Distinct keys, each numbered by its row's position among the upsert's rows.
+/// A key of up to 16 bytes itself, and of a longer one 128 bits of its SHA-256. So memory goes by rows alone.
+type Short = [u8; 16];
+
+/// The number of one of a merge's rows.
+pub(super) type Position = u32;
+
+/// Distinct keys, each with the position of the row that stands for it.
 pub(crate) struct Keys {
     columns: TableSchema,
-    converter: RowConverter,
-    positions: HashMap<Box<[u8]>, usize>,
+    encoder: Encoder,
+    /// By position.
+    of_rows: Vec<Short>,
+    positions: HashTable<Position>,
+    hasher: ahash::RandomState,
+}
+
+/// Turns rows into bytes that are equal, and in order, where SQL says so.
+pub(super) struct Encoder(RowConverter);
+
+impl Encoder {
+    pub(super) fn new(columns: &Fields) -> Result<Self> {
+        let converter =
+            RowConverter::new(columns.iter().map(|field| SortField::new(field.data_type().clone())).collect());
+        converter.map(Self).map_err(|cause| Error::invalid_input(format!("these columns cannot be keys: {cause}")))
+    }
+
+    pub(super) fn encode(&self, columns: &[ArrayRef]) -> Result<KeyRows> {
+        // For floats that is not where their bits are.
+        let columns = columns.iter().map(canonical).collect::<Result<Vec<_>, _>>();
+        columns.and_then(|columns| self.0.convert_columns(&columns)).map_err(unworkable)
+    }
+}
+
+/// No encoded key begins with another, so padding keeps them apart.
+fn short(key: Row<'_>) -> Short {
+    let mut short = Short::default();
+    match short.get_mut(..key.data().len()) {
+        Some(start) => start.copy_from_slice(key.data()),
+        None => short.copy_from_slice(&Sha256::digest(key.data())[..size_of::<Short>()]),
+    }
+    short
 }
 
 impl Keys {
-    pub(super) fn new(columns: TableSchema) -> Result<Self> {
-        let fields = columns.arrow().fields().iter().map(|field| SortField::new(field.data_type().clone()));
-        let converter = RowConverter::new(fields.collect())
-            .map_err(|cause| Error::invalid_input(format!("these columns cannot be keys: {cause}")))?;
-        Ok(Self { columns, converter, positions: HashMap::new() })
+    /// With room for the keys of this many rows.
+    pub(super) fn new(columns: TableSchema, rows: u64) -> Result<Self> {
+        let limit = || Error::invalid_input(format!("a merge takes up to {} rows, not {rows}", Position::MAX));
+        let (rows, encoder) =
+            (Position::try_from(rows).map_err(|_| limit())? as usize, Encoder::new(columns.arrow().fields())?);
+        let (of_rows, positions) = (Vec::with_capacity(rows), HashTable::with_capacity(rows));
+        Ok(Self { columns, encoder, of_rows, positions, hasher: ahash::RandomState::new() })
     }
 
     /// The keys that rows have which were written earlier. Among them may be repeats.
     pub(crate) async fn stored_in(view: &View, fragments: &[Fragment], field_ids: &[i32]) -> Result<Self> {
-        let mut keys = Self::new(key_columns(view.schema(), field_ids)?)?;
+        let mut keys = Self::new(key_columns(view.schema(), field_ids)?, 0)?;
         let mut morsels = Plan::new(view).columns(keys.columns.names())?.fragments(fragments.to_vec()).morsels();
         while let Some(morsel) = morsels.try_next().await? {
-            for key in &keys.encode(&morsel.batch)? {
-                let position = keys.len();
-                keys.positions.entry(key.data().into()).or_insert(position);
-            }
+            keys.extend(&morsel.batch)?;
         }
         Ok(keys)
     }
@@ -49,48 +86,62 @@ impl Keys {
         &self.columns
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.positions.len()
+    /// The number of rows, with repeats.
+    pub(super) fn rows(&self) -> usize {
+        self.of_rows.len()
     }
 
-    /// Adds the keys of the next rows, refusing nulls and repeats.
-    pub(super) fn extend(&mut self, keys: &RecordBatch) -> Result<()> {
-        for (name, column) in self.columns.names().zip(keys.columns()) {
-            if let Some(row) = column.logical_nulls().and_then(|nulls| nulls.iter().position(|valid| !valid)) {
-                let row = self.len() + row + 1;
-                return Err(Error::invalid_input(format!("key column `{name}` is null in row {row} of the upsert")));
+    /// Adds the keys of the next rows. Returns the rows among them that repeat one, each with its first position.
+    pub(super) fn extend(&mut self, keys: &RecordBatch) -> Result<Vec<(usize, Position)>> {
+        let mut repeats = Vec::new();
+        for (row, key) in self.encode(keys)?.iter().map(short).enumerate() {
+            let (first, position) = (self.position_of(&key), self.rows() as Position);
+            self.of_rows.push(key);
+            repeats.extend(first.map(|first| (row, first)));
+            if first.is_none() {
+                let hash = |position: &Position| self.hasher.hash_one(self.of_rows[*position as usize]);
+                self.positions.insert_unique(hash(&position), position, hash);
             }
         }
-        for (row, key) in self.encode(keys)?.iter().enumerate() {
-            let position = self.len();
-            if let Some(first) = self.positions.insert(key.data().into(), position) {
-                let (key, first, again) = (self.show(keys, row), first + 1, position + 1);
-                return Err(Error::invalid_input(format!(
-                    "the key {key} is in both rows {first} and {again} of the upsert"
-                )));
-            }
-        }
-        Ok(())
+        Ok(repeats)
     }
 
-    /// For each row of `keys`, the position of the upsert's row with that key.
-    pub(super) fn find(&self, keys: &RecordBatch) -> Result<Vec<Option<usize>>> {
-        Ok(self.encode(keys)?.iter().map(|key| self.positions.get(key.data()).copied()).collect())
+    /// The position that stands for the key of the row at `position`.
+    pub(super) fn standing_for(&self, position: Position) -> Position {
+        self.position_of(&self.of_rows[position as usize]).unwrap_or(position)
+    }
+
+    /// Makes this row stand for its key.
+    pub(super) fn prefer(&mut self, position: Position) {
+        let key = &self.of_rows[position as usize];
+        if let Some(standing) =
+            self.positions.find_mut(self.hasher.hash_one(key), |it| self.of_rows[*it as usize] == *key)
+        {
+            *standing = position;
+        }
+    }
+
+    /// For each row of `keys`, the position that stands for its key.
+    pub(super) fn find(&self, keys: &RecordBatch) -> Result<Vec<Option<Position>>> {
+        Ok(self.encode(keys)?.iter().map(|key| self.position_of(&short(key))).collect())
     }
 
     pub(super) fn encode(&self, keys: &RecordBatch) -> Result<KeyRows> {
-        // Keys are equal where `=` says so, which for floats is not where their bits are.
-        let columns = keys.columns().iter().map(canonical).collect::<Result<Vec<_>, _>>();
-        columns.and_then(|columns| self.converter.convert_columns(&columns)).map_err(unworkable)
+        self.encoder.encode(keys.columns())
     }
 
-    fn show(&self, keys: &RecordBatch, row: usize) -> String {
-        let part = |(name, column): (&str, &ArrayRef)| {
-            let value: String = array_value_to_string(column, row).unwrap_or_default().chars().take(80).collect();
-            format!("{name} = {value:?}")
-        };
-        self.columns.names().zip(keys.columns()).map(part).collect::<Vec<_>>().join(", ")
+    fn position_of(&self, key: &Short) -> Option<Position> {
+        self.positions.find(self.hasher.hash_one(key), |position| self.of_rows[*position as usize] == *key).copied()
     }
+}
+
+/// One row's values, for a message.
+pub(super) fn show_row(rows: &RecordBatch, row: usize) -> String {
+    let part = |(field, column): (&FieldRef, &ArrayRef)| {
+        let value: String = array_value_to_string(column, row).unwrap_or_default().chars().take(80).collect();
+        if column.is_null(row) { format!("{} is null", field.name()) } else { format!("{} = {value:?}", field.name()) }
+    };
+    rows.schema_ref().fields().iter().zip(rows.columns()).map(part).collect::<Vec<_>>().join(", ")
 }
 
 pub(super) fn key_columns(table: &TableSchema, field_ids: &[i32]) -> Result<TableSchema> {

@@ -1,6 +1,7 @@
 //! Writing. A [`Change`] says what to do and [`Staged`] does the work. [`Write`] hands one table's to the transaction
 //! engine, and [`CatalogTransaction`] several.
 
+mod assignments;
 mod change;
 mod columns;
 mod commit;
@@ -8,6 +9,7 @@ mod draft;
 mod fragment_set;
 mod input;
 mod keys;
+mod merge;
 mod modify;
 mod premises;
 mod read_set;
@@ -17,7 +19,6 @@ mod scratch;
 mod serializable;
 mod staged;
 mod together;
-mod upsert;
 mod workspace;
 
 use serde::Serialize;
@@ -29,6 +30,7 @@ pub use commit::{Outcome, Write};
 pub use fragment_set::FragmentSet;
 pub(crate) use fragment_set::write_fragments;
 pub(crate) use keys::Keys;
+pub use merge::Merge;
 pub use rows::Rows;
 pub(crate) use scratch::{DEFAULT_ROWS_PER_FILE, Scratch};
 pub(crate) use serializable::run_on_dataset;
@@ -43,9 +45,9 @@ pub use together::{CatalogTransaction, TableOutcome, Target};
 pub struct RowCounts {
     /// Rows that are new.
     pub inserted: u64,
-    /// Rows that an update or an upsert replaced.
+    /// Rows that an update or a merge replaced.
     pub updated: u64,
-    /// Rows that a delete removed.
+    /// Rows that a delete or a merge removed.
     pub deleted: u64,
 }
 
@@ -56,11 +58,12 @@ struct WriteOptions {
     observer: Observer,
     /// Whether the write rests on reads, and so has its own filters checked too.
     is_serializable: bool,
+    is_dry_run: bool,
 }
 
 impl Default for WriteOptions {
     fn default() -> Self {
-        let (file_version, observer, is_serializable) = Default::default();
-        Self { max_rows_per_file: DEFAULT_ROWS_PER_FILE, file_version, observer, is_serializable }
+        let (file_version, observer, is_serializable, is_dry_run) = Default::default();
+        Self { max_rows_per_file: DEFAULT_ROWS_PER_FILE, file_version, observer, is_serializable, is_dry_run }
     }
 }

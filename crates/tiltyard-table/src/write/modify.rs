@@ -1,15 +1,22 @@
-//! Deletes and updates.
+//! Deletes, updates, and the replacement of the rows that match a filter.
 
-use arrow::array::RecordBatch;
+use std::sync::Arc;
+
+use async_trait::async_trait;
 use futures::TryStreamExt;
-use tiltyard_commit::{Error, Result};
+use tiltyard_commit::{Error, KeyCheck, Result, Snapshot, Storage};
 use tiltyard_format::Fragment;
 
 use super::Update;
+use super::assignments::Assignments;
 use super::draft::Draft;
+use super::input::{Input, Required};
+use super::keys::show_row;
 use super::redo::{Found, Kept, without_rows};
-use crate::scan::{Morsel, unworkable};
-use crate::sql::{ColumnPath, Predicate, Value};
+use crate::scan::{Morsel, Plan};
+use crate::schema::TableSchema;
+use crate::sql::Predicate;
+use crate::view::View;
 
 /// The work of a delete. Its SQL is compiled once, so that `now()` is the same for every row.
 pub(super) struct Deleted {
@@ -20,13 +27,14 @@ pub(super) struct Deleted {
 /// The work of an update.
 pub(super) struct Updated {
     filter: Option<Predicate>,
-    values: Vec<Option<Value>>,
+    values: Assignments,
     rows: Found,
     /// The new version of each of `rows`, in their order.
     fragments: Vec<Fragment>,
 }
 
-pub(super) async fn delete(draft: &mut Draft<'_>, sql: &str, earlier: &mut Kept<Deleted>) -> Result<()> {
+/// Returns the compiled filter.
+pub(super) async fn delete(draft: &mut Draft<'_>, sql: &str, earlier: &mut Kept<Deleted>) -> Result<Predicate> {
     let view = draft.view();
     let start = async { Ok(Deleted { filter: Predicate::parse(sql, view.schema().arrow())?, rows: Found::default() }) };
     let (mut work, delta) = earlier.resume(&view, start).await?;
@@ -42,15 +50,75 @@ pub(super) async fn delete(draft: &mut Draft<'_>, sql: &str, earlier: &mut Kept<
     draft.filters.push(sql.to_owned());
     draft.predicates.push(Some(work.filter.clone()));
     draft.replace(&work.rows, &[])?;
+    let filter = work.filter.clone();
     earlier.keep(view, work);
+    Ok(filter)
+}
+
+/// Deletes the matching rows, and adds the given ones, which must match too.
+pub(super) async fn replace(
+    draft: &mut Draft<'_>,
+    sql: &str,
+    input: &mut Input,
+    earlier: &mut Kept<Deleted>,
+) -> Result<()> {
+    let filter = delete(draft, sql, earlier).await?;
+    let check = Matching::check(&filter, draft.schema())?;
+    draft.keys.push(check);
+    let written = input.write(draft, Required::NotNullable).await?;
+    let added = written.fragments.iter().map(|fragment| draft.add_one(fragment)).collect::<Result<_>>()?;
+    draft.counts.inserted += written.rows();
+
+    let (plan, mut rows) = (Plan::new(&draft.view()).fragments(added).columns(filter.columns())?, 0);
+    let mut checked = plan.map(move |Morsel { batch, .. }| {
+        let stray = filter.evaluate(&batch)?.values().iter().position(|matches| !matches);
+        Ok((batch.num_rows(), stray.map(|row| (row, show_row(&batch, row)))))
+    });
+    while let Some((count, stray)) = checked.try_next().await? {
+        if let Some((row, values)) = stray {
+            let row = rows + row + 1;
+            return Err(Error::invalid_input(format!(
+                "row {row} ({values}) does not match the filter of the rows that it replaces"
+            )));
+        }
+        rows += count;
+    }
     Ok(())
+}
+
+/// Keeps a commit from landing on rows that have come to match a filter.
+#[derive(Debug)]
+pub(super) struct Matching {
+    filter: Predicate,
+    columns: TableSchema,
+}
+
+impl Matching {
+    pub(super) fn check(filter: &Predicate, table: &TableSchema) -> Result<Arc<dyn KeyCheck>> {
+        Ok(Arc::new(Self { filter: filter.clone(), columns: table.project(filter.columns())? }))
+    }
+}
+
+#[async_trait]
+impl KeyCheck for Matching {
+    async fn any_present(&self, table: &Storage, snapshot: &Snapshot, fragments: &[Fragment]) -> Result<bool> {
+        let view = View::new(table, snapshot, Arc::default())?;
+        if !self.columns.is_part_of(view.schema()) {
+            return Ok(true);
+        }
+        let plan = Plan::new(&view).fragments(fragments.to_vec()).no_columns();
+        Ok(plan.filter(Some(self.filter.clone()), false).await?.morsels().try_next().await?.is_some())
+    }
 }
 
 /// Deletes the matching rows and adds their new versions.
 pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut Kept<Updated>) -> Result<()> {
     let view = draft.view();
     let start = async {
-        let values = compile(update, view.schema().arrow())?;
+        if update.assignments.is_empty() {
+            return Err(Error::invalid_input("an update must set at least one column"));
+        }
+        let values = Assignments::compile(&update.assignments, view.schema().arrow(), view.schema().arrow())?;
         let filter = update.filter.as_ref().map(|sql| Predicate::parse(sql, view.schema().arrow())).transpose()?;
         Ok(Updated { filter, values, rows: Found::default(), fragments: Vec::new() })
     };
@@ -59,16 +127,10 @@ pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut
     work.fragments = without_rows(draft, work.fragments, &lost).await?;
 
     let values = work.values.clone();
-    let plan = delta.plan(&view).computing(values.iter().flatten().cloned());
-    let mut updated = plan.filter(work.filter.clone(), delta.is_first).await?.map(move |morsel| {
-        let mut columns = morsel.batch.columns().to_vec();
-        for (column, value) in columns.iter_mut().zip(&values) {
-            if let Some(value) = value {
-                *column = value.evaluate(&morsel.batch)?;
-            }
-        }
-        Ok(Morsel { batch: RecordBatch::try_new(morsel.batch.schema(), columns).map_err(unworkable)?, ..morsel })
-    });
+    let plan =
+        delta.plan(&view).computing(values.values().cloned()).filter(work.filter.clone(), delta.is_first).await?;
+    let mut updated =
+        plan.map(move |morsel| Ok(Morsel { batch: values.apply(&morsel.batch, &morsel.batch)?, ..morsel }));
     let mut pass = draft.start_pass(None);
     let mut writer = draft.writer(view.schema())?;
     while let Some(morsel) = updated.try_next().await? {
@@ -83,22 +145,4 @@ pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut
     draft.replace(&work.rows, &work.fragments)?;
     earlier.keep(view, work);
     Ok(())
-}
-
-/// For each column of the table, its new value if the update sets one.
-fn compile(update: &Update, schema: &arrow::datatypes::Schema) -> Result<Vec<Option<Value>>> {
-    if update.assignments.is_empty() {
-        return Err(Error::invalid_input("an update must set at least one column"));
-    }
-    let mut values = vec![None; schema.fields().len()];
-    for (name, sql) in &update.assignments {
-        let path = ColumnPath::parse(name, schema)?;
-        let (Some((position, field)), 1) = (schema.fields().find(path.root()), path.names().count()) else {
-            return Err(Error::invalid_input(format!("an update sets whole columns, and `{name}` is a field of one")));
-        };
-        if values[position].replace(Value::assign(sql, schema, field)?).is_some() {
-            return Err(Error::invalid_input(format!("the update sets column `{name}` twice")));
-        }
-    }
-    Ok(values)
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use tiltyard_commit::{Error, Job, Operation, Plan, Result, Snapshot, Staging, Storage, Subject, Transaction};
+use futures::FutureExt;
+use tiltyard_commit::{Error, Job, Operation, Plan, Result, Snapshot, Staging, Storage, Subject, Summary, Transaction};
 use tiltyard_format::{Fragment, flags, pb};
 
 use super::change::{Kind, SettingMap};
@@ -15,7 +16,7 @@ use super::input::{Input, Required};
 use super::read_set::ReadSet;
 use super::scratch::Scratch;
 use super::workspace::Adoption;
-use super::{Change, RowCounts, WriteOptions, columns, modify, upsert};
+use super::{Change, RowCounts, WriteOptions, columns, modify};
 use crate::cache::Cache;
 use crate::reads::Read;
 use crate::schema::TableSchema;
@@ -49,8 +50,8 @@ pub struct Staged {
 #[derive(Clone, Copy, PartialEq)]
 enum Group {
     WholeTable,
-    Rows,
-    Columns,
+    /// Rows and columns.
+    Contents,
     Settings,
     Restore(u64),
 }
@@ -81,12 +82,12 @@ impl Staged {
 
     /// Does the work on the table's base, and returns the transaction for the job's plan.
     pub async fn stage_on(&mut self, table: &Staging) -> Result<Transaction> {
-        let (operation, files) = self.work(table).await?;
+        let (operation, files, summary) = self.work(table).await?;
         let mut seen = HashSet::new();
         if let Some(file) = files.iter().find(|file| !seen.insert(&file.path)) {
             return Err(Error::invalid_input(format!("a fragment set is given twice: it has data file {}", file.path)));
         }
-        let transaction = transaction(self.base.as_ref(), operation, &self.cache);
+        let transaction = transaction(self.base.as_ref(), operation, &self.cache).with_summary(summary);
         let transaction = self.started.into_iter().fold(transaction, Transaction::staged_at);
         let transaction = self.sets.iter().fold(transaction, Transaction::only_once);
         match &mut self.scratch {
@@ -140,12 +141,19 @@ impl Staged {
         if let Some(Change(Kind::Adopt(adoption))) = self.changes.first() { Some(adoption) } else { None }
     }
 
+    /// A table that is still to be made has no columns to evolve.
+    fn first_change(&self) -> usize {
+        let first = self.changes.iter().position(|change| self.base.is_some() || !matches!(change.0, Kind::Evolve(..)));
+        first.unwrap_or(0)
+    }
+
     /// Makes the changes.
     async fn draft(&mut self, table: &Staging) -> Result<(Draft<'_>, Group)> {
         self.choose_base(table)?;
         let (storage, base) = (table.files().storage(), self.base.as_ref());
-        let group = group_of(&self.changes, base.is_some())?;
-        match (base, self.changes.first()) {
+        let first = self.first_change();
+        let group = group_of(&self.changes[first..], base.is_some())?;
+        match (base, self.changes.get(first)) {
             (Some(_), Some(Change(Kind::Create(_)))) => return Err(Error::already_exists(Subject::Table, storage)),
             (Some(base), _) => check_writable(storage, base)?,
             (None, _) if group != Group::WholeTable => return Err(Error::not_found(Subject::Table, storage)),
@@ -162,48 +170,62 @@ impl Staged {
         if group == Group::WholeTable {
             draft.check_storable(draft.schema())?;
         }
-        for Change(change) in self.changes.iter_mut().skip(done) {
+        for Change(change) in self.changes.iter_mut().skip(first.max(done)) {
             match change {
                 Kind::Create(inputs) | Kind::Overwrite(inputs) | Kind::Append(inputs) => {
                     append(&mut draft, inputs).await?
                 }
-                Kind::Delete(filter, earlier) => modify::delete(&mut draft, filter, earlier).await?,
+                Kind::Delete(filter, earlier) => drop(modify::delete(&mut draft, filter, earlier).await?),
                 Kind::Update(update, earlier) => modify::update(&mut draft, update, earlier).await?,
-                Kind::Upsert { input, keys, earlier } => upsert::upsert(&mut draft, input, keys, earlier).await?,
+                Kind::Replace { filter, input, earlier } => modify::replace(&mut draft, filter, input, earlier).await?,
+                Kind::Merge(merging) => merging.apply(&mut draft).boxed().await?,
                 Kind::Adopt(adoption) => adoption.apply(&mut draft, table.files()).await?,
-                Kind::Column(change) => columns::apply(&mut draft, change).await?,
+                Kind::Column(change, earlier) => columns::apply(&mut draft, change, earlier).boxed().await?,
+                Kind::Evolve(schema, earlier) => columns::evolve(&mut draft, schema.fields(), earlier).boxed().await?,
                 Kind::Setting { map, key, value } => edit(&mut draft, map, key, value.clone())?,
                 Kind::Restore(_) => {}
             }
         }
         self.counts = draft.counts;
         // After an overwrite, the rows that they find are the write's own.
-        let filters = draft.predicates.iter().filter(|_| group == Group::Rows);
-        self.reads = filters.map(|filter| Read { filter: filter.clone(), columns: Some(Vec::new()) }).collect();
+        let filters = draft.predicates.iter().filter(|_| group == Group::Contents);
+        let read = |filter: &Option<_>| match draft.changes_columns() {
+            // Its filter may mean nothing to the table as it is.
+            true => Read::default(),
+            false => Read { filter: filter.clone(), columns: Some(Vec::new()) },
+        };
+        self.reads = filters.map(read).collect();
         Ok((draft, group))
     }
 
-    /// The operation, and the data files that it adds.
-    async fn work(&mut self, table: &Staging) -> Result<(Operation, Vec<pb::DataFile>)> {
-        let only_appends = self.changes.iter().all(|change| change.0.only_appends());
-        let make_table = match self.changes.first().map(|change| &change.0) {
+    /// The operation, the data files that it adds, and what it does to rows.
+    async fn work(&mut self, table: &Staging) -> Result<(Operation, Vec<pb::DataFile>, Summary)> {
+        let mut others = self.changes.iter().map(|change| &change.0).filter(|kind| !matches!(kind, Kind::Evolve(..)));
+        let only_appends = others.clone().all(Kind::only_appends);
+        let only_columns = others.clone().all(|kind| matches!(kind, Kind::Column(..)));
+        let make_table = match others.next() {
             Some(Kind::Overwrite(_)) => Operation::overwrite,
             Some(Kind::Adopt(adoption)) if adoption.base().is_some() => Operation::overwrite,
             _ if only_appends => Operation::create_or_append,
-            Some(Kind::Append(_)) => Operation::create_missing,
+            Some(Kind::Append(_) | Kind::Replace { .. }) => Operation::create_missing,
             _ => Operation::create,
         };
         let (mut draft, group) = self.draft(table).await?;
         let fragments = draft.take_added().await?;
-        let files = data_files(&fragments)?;
+        let mut files = data_files(&fragments)?;
+        let summary = if group == Group::Contents && !only_columns { draft.summary() } else { Summary::default() };
         let operation = match group {
-            Group::Rows => draft.into_row_operation(fragments, only_appends),
-            Group::Columns => return draft.into_column_operation(),
+            Group::Contents if only_columns || draft.changes_columns() => {
+                let (operation, columns) = draft.into_column_operation(fragments)?;
+                files.extend(columns);
+                operation
+            }
+            Group::Contents => draft.into_row_operation(fragments, only_appends),
             Group::Settings => Operation::update_config(draft.content.settings),
             Group::Restore(version) => Operation::restore(version),
             Group::WholeTable => make_table(draft.fields().clone(), &draft.file_version()?.to_string(), fragments),
         };
-        Ok((operation, files))
+        Ok((operation, files, summary))
     }
 
     fn view_of(&self, storage: &Storage, base: &Snapshot) -> Result<View> {
@@ -242,6 +264,9 @@ impl Staged {
 #[async_trait]
 impl Job for Staged {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
+        if self.options.is_dry_run {
+            return self.preview(&tables[0]).await.map(|_| Plan::default());
+        }
         let plan = Plan::from_iter([self.stage_on(&tables[0]).await?]);
         Ok(if self.options.is_serializable { plan.read(0, self.read_set(&tables[0])) } else { plan })
     }
@@ -283,18 +308,25 @@ fn group_of(changes: &[Change], table_exists: bool) -> Result<Group> {
     let describe = |change: &Change| match &change.0 {
         Kind::Create(_) | Kind::Overwrite(_) => (Group::WholeTable, "a create or an overwrite"),
         Kind::Adopt(adoption) if adoption.replaces_table() => (Group::WholeTable, "a create or an overwrite"),
-        Kind::Append(_) | Kind::Delete(..) | Kind::Update(..) | Kind::Upsert { .. } | Kind::Adopt(_) => {
-            (Group::Rows, "a change of rows")
-        }
-        Kind::Column(_) => (Group::Columns, "a change of columns"),
+        Kind::Append(_)
+        | Kind::Replace { .. }
+        | Kind::Delete(..)
+        | Kind::Update(..)
+        | Kind::Merge(_)
+        | Kind::Adopt(_) => (Group::Contents, "a change of rows"),
+        Kind::Column(..) | Kind::Evolve(..) => (Group::Contents, "a change of columns"),
         Kind::Setting { .. } => (Group::Settings, "a change of config or metadata"),
         Kind::Restore(version) => (Group::Restore(*version), "a restore"),
     };
     let (first, rest) = changes.split_first().ok_or_else(|| Error::invalid_input("there is no change to commit"))?;
     let (group, earlier) = describe(first);
-    let group = if !table_exists && matches!(first.0, Kind::Append(_)) { Group::WholeTable } else { group };
+    let group = if !table_exists && matches!(first.0, Kind::Append(_) | Kind::Replace { .. }) {
+        Group::WholeTable
+    } else {
+        group
+    };
     let can_follow = |later: Group| match group {
-        Group::WholeTable => matches!(later, Group::Rows | Group::Columns),
+        Group::WholeTable => later == Group::Contents,
         Group::Restore(_) => false,
         _ => later == group,
     };

@@ -6,18 +6,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use arrow::array::RecordBatchReader;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use clap::Args;
 use tiltyard::commit::{CommitOptions, already_applied};
 use tiltyard::{At, Change, Rows, TableOutcome};
 
 use self::steps::{Action, Step, Steps};
-use super::write::{Report, update};
+use super::write::{Report, append, update};
 use crate::context::Context;
 use crate::exit;
-use crate::flags::input::{self, EmptyPipe, InputFlags};
+use crate::flags::input::InputFlags;
+use crate::flags::merge::delete_keys;
 use crate::flags::{Terms, filter, numbered};
 use crate::output::{one_line, progress};
+use crate::sources::{EmptyPipe, Inputs, check_stdin};
 
 /// Change several tables of a catalog in one atomic commit
 #[derive(Args)]
@@ -25,7 +27,7 @@ use crate::output::{one_line, progress};
 
 Examples:
   tiltyard transact --catalog lake --append orders=new.csv --upsert stock:sku=stock.csv --key batch-17
-  tiltyard transact --catalog lake --delete \"events=day = '2024-05-31'\" --append events=may-31.parquet
+  tiltyard transact --catalog lake --append events=may-31.parquet --replace-where \"day = '2024-05-31'\"
   tiltyard transact --catalog bank --read \"checking@12=id = 7\" \\
       --update \"checking:balance=balance - 10\" --where \"id = 7\" \\
       --update \"savings:balance=balance + 10\" --where \"id = 7\"
@@ -49,19 +51,19 @@ impl Transact {
     pub(super) async fn run(self, context: &Context) -> Result<()> {
         let Self { steps: Steps(steps), expected, reads, terms, input } = self;
         let catalog = context.catalog().await?;
-        input::check_stdin(steps.iter().flat_map(Step::files))?;
+        check_stdin(steps.iter().flat_map(Step::files))?;
         let tables: Vec<String> = steps.iter().map(|step| step.table.clone()).collect();
-        let removes_rows = |step: &Step| matches!(step.action, Action::Delete(_) | Action::Overwrite(_));
-        let empty = EmptyPipe::refused_if(terms.run_once() || steps.iter().any(removes_rows));
+        let empty = EmptyPipe::refused_if(terms.run_once() || steps.iter().any(Step::removes_rows));
         let options = terms.options();
         let mut transaction = catalog.transaction().options(options.clone());
-        let mut schemas = Schemas { context, known: HashMap::new() };
+        let mut schemas = Schemas::default();
         for step in steps {
             let flags = input.for_table(&step.table, &tables);
-            transaction = match (step.table.clone(), schemas.change(step, &flags, empty).await) {
-                (table, Ok(change)) => transaction.apply(table, change),
-                (_, Err(error)) => return print(context, &earlier(context, tables, &options).await?.ok_or(error)?),
-            };
+            transaction =
+                match (step.table.clone(), schemas.changes(step, Inputs { context, flags: &flags, empty }).await) {
+                    (table, Ok(change)) => transaction.apply(table, change),
+                    (_, Err(error)) => return print(context, &earlier(context, tables, &options).await?.ok_or(error)?),
+                };
         }
         for (table, version) in expected {
             transaction = transaction.expect_version(table, version);
@@ -115,38 +117,56 @@ async fn earlier(
 }
 
 /// The columns that each table has after the steps so far, which the next file for it is read into.
-struct Schemas<'a> {
-    context: &'a Context,
-    known: HashMap<String, SchemaRef>,
-}
+#[derive(Default)]
+struct Schemas(HashMap<String, SchemaRef>);
 
-impl Schemas<'_> {
-    async fn change(&mut self, Step { table, action }: Step, flags: &InputFlags, empty: EmptyPipe) -> Result<Change> {
-        let (context, known) = (self.context, self.known.get(&table).cloned());
-        let mut read = async |files, options| {
-            let reader = input::read(files, options, empty).await?;
-            self.known.insert(table.clone(), reader.schema());
-            anyhow::Ok(Rows::from_reader(reader))
+impl Schemas {
+    async fn changes(&mut self, Step { table, action }: Step, inputs: Inputs<'_>) -> Result<Vec<Change>> {
+        let Inputs { context, flags, .. } = inputs;
+        let known = self.0.get(&table).cloned();
+        let existing = async || match known.clone() {
+            None => anyhow::Ok(context.open(table.as_ref(), At::Latest).await?.schema()),
+            Some(schema) => Ok(schema),
         };
-        Ok(match action {
+        let mut edit = |schema: SchemaRef, name: &str, edit: &dyn Fn(Field) -> Option<Field>| {
+            let fields = schema.fields().iter().map(|field| field.as_ref().clone());
+            let fields: Vec<_> =
+                fields.filter_map(|field| if field.name() == name { edit(field) } else { Some(field) }).collect();
+            self.0.insert(table.clone(), Schema::new(fields).into());
+        };
+        Ok(vec![match action {
             Action::Delete(filter) => Change::delete(filter),
             Action::Restore(version) => Change::restore(version),
             Action::Update { assignments, filter } => update(assignments, filter),
-            Action::Overwrite(files) => Change::overwrite(read(files, flags.options(None)?).await?),
-            Action::Append(files) => {
+            Action::Upsert { keys, file, merge } => merge.change(&file, &keys, existing().await?, inputs).await?,
+            Action::DeleteKeys { keys, file } => delete_keys(&file, &keys, existing().await?, inputs).await?,
+            Action::AddColumn(name, sql) => Change::add_column(name, sql),
+            Action::Cast(name, to) => {
+                edit(existing().await?, &name, &|field| Some(field.with_data_type(to.clone())));
+                Change::cast_column(name, to)
+            }
+            Action::SetNullable(name, nullable) => {
+                edit(existing().await?, &name, &|field| Some(field.with_nullable(nullable)));
+                Change::set_nullable(name, nullable)
+            }
+            Action::DropColumn(name) => {
+                edit(existing().await?, &name, &|_| None);
+                Change::drop_column(name)
+            }
+            Action::Overwrite(files) => {
+                let reader = inputs.read(&files, flags.options(None)?).await?;
+                self.0.insert(table, reader.schema());
+                Change::overwrite(Rows::from_reader(reader))
+            }
+            Action::Append(files, replace_where) => {
                 let schema = match known {
                     None => context.existing(table.as_ref()).await?.map(|dataset| dataset.schema()),
                     known => known,
                 };
-                Change::append(read(files, flags.options(schema)?).await?)
+                let reader = inputs.read(&files, flags.options(schema)?).await?;
+                self.0.insert(table, reader.schema());
+                return Ok(append(reader, replace_where, flags));
             }
-            Action::Upsert { keys, file } => {
-                let schema = match known {
-                    None => context.open(table.as_ref(), At::Latest).await?.schema(),
-                    Some(schema) => schema,
-                };
-                input::upsert(file, &keys, schema, flags, empty).await?
-            }
-        })
+        }])
     }
 }

@@ -7,7 +7,7 @@ use tiltyard_format::{Fragment, Fragments, Manifest, flags, pb};
 
 use crate::conflict::indices;
 use crate::transaction::operation::{Change, Edits};
-use crate::{Error, Result, commit_log};
+use crate::{Alteration, Error, Result, commit_log};
 
 /// Turns `manifest`, a copy of the head's, into the next version's. `base` is the read version's, and `deleted` what
 /// the change's deletions make of the head's fragments. New fragments get the `reserved` ids, and then fresh ones.
@@ -41,7 +41,12 @@ pub(crate) fn apply(
             let added = manifest.fragments.iter().skip(kept).filter_map(|new| u32::try_from(new.id()).ok()).collect();
             indices::follow_rewrite(manifest, update, added)?;
         }
-        Change::AddColumns { fields, files } => set_fields(manifest, fields, files)?,
+        Change::Alter(Alteration { fields, files, fragments, segments, .. }) => {
+            substitute(manifest, deleted);
+            add(manifest, fragments, &mut reserved)?;
+            set_fields(manifest, fields, files)?;
+            manifest.indices.extend(segments.iter().cloned());
+        }
         Change::Project { fields } => set_fields(manifest, fields, &BTreeMap::new())?,
         // The copy is the restored version's, and `keep_high_water_marks` has seen to it.
         Change::Restore { instead: None, .. } => {}

@@ -38,7 +38,7 @@ pub(crate) fn in_advance(change: &Change) -> Result<Option<Recorded>> {
         Change::Delete { .. }
         | Change::Update { .. }
         | Change::Rewrite { .. }
-        | Change::AddColumns { .. }
+        | Change::Alter(_)
         | Change::CreateIndex(_) => return Ok(None),
     }))
 }
@@ -88,12 +88,12 @@ pub(crate) fn once_applied(
                 (groups.collect::<Result<_>>()?, indices.remapped.iter().map(rewritten).collect());
             Recorded::Rewrite(record::Rewrite { groups, rewritten_indices, ..Default::default() })
         }
-        Change::AddColumns { fields, .. } => Recorded::Merge(record::Merge {
+        Change::Alter(alteration) => Recorded::Merge(record::Merge {
             fragments: decoded(next.fragments.iter())?,
-            schema: fields.clone(),
+            schema: alteration.fields.clone(),
             schema_metadata: next.schema.metadata.clone(),
-            preserves_nullability: (next.schema.columns())
-                .all(|column| column.nullable || head.schema.field(column.id).is_some()),
+            // Otherwise Lance would put an append on top that was written for the old columns.
+            preserves_nullability: !alteration.outdates_rows(&head.schema),
         }),
         Change::CreateIndex(update) => {
             let metadata = |segment: &Index| segment.metadata().clone();

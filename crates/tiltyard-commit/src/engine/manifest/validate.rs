@@ -8,7 +8,7 @@ use tiltyard_format::{Fragment, Manifest, pb};
 use crate::conflict::indices;
 use crate::fragments::check_consistent;
 use crate::transaction::operation::{Change, ConfigUpdate, IndexUpdate};
-use crate::{CommitOptions, Error, Result, Subject, Table, Transaction, commit_log};
+use crate::{Alteration, CommitOptions, Error, Result, Subject, Table, Transaction, commit_log};
 
 const MAX_APPLICATION_BYTES: usize = 256;
 
@@ -66,7 +66,7 @@ fn change(change: &Change, base: &Manifest) -> Result<()> {
             existing_fragments(groups.iter().flat_map(|(old, _)| old), base)?;
             groups.iter().try_for_each(|(_, new)| new_fragments(new))
         }
-        Change::AddColumns { fields, files } => new_schema(fields, base, Some(files)),
+        Change::Alter(alteration) => altered(alteration, base),
         Change::Project { fields } => new_schema(fields, base, None),
         Change::Restore { .. } | Change::ReserveFragments { .. } => Ok(()),
         Change::UpdateConfig(update) => config(update, base),
@@ -111,16 +111,33 @@ fn existing_fragments<'a>(ids: impl Iterator<Item = &'a u64>, base: &Manifest) -
     Ok(())
 }
 
-/// `files` is `None` where no field may be new.
-fn new_schema(new: &[pb::Field], base: &Manifest, files: Option<&BTreeMap<u64, Vec<pb::DataFile>>>) -> Result<()> {
+fn altered(alteration: &Alteration, base: &Manifest) -> Result<()> {
+    let Alteration { fields, rows, fragments, segments, has_checked_nulls, .. } = alteration;
+    // Writers expect a field id to be given out again only after a projection.
+    let frees_ids = alteration.drops_a_field(&base.schema) && !alteration.adds_a_field(&base.schema);
+    if frees_ids && (alteration.changes_rows() || *has_checked_nulls) {
+        return invalid("one version cannot both drop a column and change rows or require values; commit them apart");
+    }
+    let is_new = |id: &i32| base.schema.field(*id).is_none() && fields.iter().any(|field| field.id == *id);
+    if let Some(segment) = segments.iter().find(|segment| !segment.metadata().fields.iter().any(is_new)) {
+        return invalid(format!("the index {:?} is not on a new column", segment.name()));
+    }
+    existing_fragments(rows.keys(), base).and(new_fragments(fragments))?;
+    new_schema(fields, base, Some(alteration))
+}
+
+/// Without an `alteration`, no field may be new.
+fn new_schema(new: &[pb::Field], base: &Manifest, alteration: Option<&Alteration>) -> Result<()> {
     fields(new)?;
+    let (files, has_checked_nulls) =
+        (alteration.map(|it| &it.files), alteration.is_some_and(|it| it.has_checked_nulls));
     let first_free = if files.is_some() { base.next_field_id()? } else { i32::MAX };
     let all_null = files.is_none_or(BTreeMap::is_empty) && !base.fragments.is_empty();
     for field in new {
         let sound = match base.schema.field(field.id) {
             Some(old) => {
                 (old.parent_id, &old.logical_type) == (field.parent_id, &field.logical_type)
-                    && (field.nullable || !old.nullable)
+                    && (field.nullable || !old.nullable || has_checked_nulls)
             }
             None => field.id >= first_free && (field.nullable || field.parent_id >= 0 || !all_null),
         };

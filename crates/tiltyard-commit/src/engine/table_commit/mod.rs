@@ -36,8 +36,8 @@ use crate::storage::layout::MAX_STAGED_AGE;
 use crate::table::{ancestry, retention};
 use crate::transaction::operation::Change;
 use crate::{
-    CommitOptions, Committed, Error, Intent, Note, Proposal, Result, Snapshot, Storage, Table, Transaction, commit_log,
-    keys,
+    Alteration, CommitOptions, Committed, Error, Intent, Note, Proposal, Result, Snapshot, Storage, Summary, Table,
+    Transaction, commit_log, keys,
 };
 
 /// Lance does not put a larger transaction inside the manifest either.
@@ -78,6 +78,7 @@ impl TableCommit {
         if let Some(author) = table.author.as_deref().filter(|_| transaction.finishes.is_none()) {
             transaction.options.properties.entry(AUTHOR.into()).or_insert_with(|| author.into());
         }
+        Summary::note_in(&mut transaction);
         if is_joint {
             JointTerms::note_in(&mut transaction);
         }
@@ -187,7 +188,7 @@ impl TableCommit {
         let change = change_for(&storage, &self.transaction.operation.0, head)?;
         let before = self.starting_point(&change, head).await?;
         let merged = match &*change {
-            Change::Delete { rows, .. } | Change::Update { rows, .. } => {
+            Change::Delete { rows, .. } | Change::Update { rows, .. } | Change::Alter(Alteration { rows, .. }) => {
                 self.deletions.merge(&storage, &before, rows).await?
             }
             _ => Merged::default(),

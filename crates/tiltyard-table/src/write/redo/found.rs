@@ -33,6 +33,15 @@ impl Found {
         self.runs.iter().flat_map(|(fragment, offsets)| offsets.iter().map(|offset| address(*fragment, offset)))
     }
 
+    /// Those for which `is_wanted`, which has an item for each, is true.
+    pub(in crate::write) fn only(&self, mut is_wanted: impl Iterator<Item = bool>) -> Self {
+        let mut chosen = Self::default();
+        for (fragment, offsets) in self.by_fragment() {
+            chosen.extend(fragment, offsets.iter().filter(|_| is_wanted.next() == Some(true)));
+        }
+        chosen
+    }
+
     /// Drops the rows that are gone or have to be looked at again, and returns the numbers that they had.
     pub(in crate::write) fn follow(&mut self, delta: &Delta) -> RoaringTreemap {
         let (mut lost, mut next) = (RoaringTreemap::new(), 0);

@@ -51,7 +51,7 @@ impl KeyCheck for Upserted {
     async fn any_present(&self, table: &Storage, snapshot: &Snapshot, fragments: &[Fragment]) -> Result<bool> {
         let later = View::new(table, snapshot, Arc::default())?;
         // What cannot be compared may be equal.
-        let (Ok(keys), true) = (Keys::new(self.columns.clone()), self.columns.is_part_of(later.schema())) else {
+        let (Ok(keys), true) = (Keys::new(self.columns.clone(), 0), self.columns.is_part_of(later.schema())) else {
             return Ok(true);
         };
         let read_ours = || async { self.hashes(&keys, &self.view, &self.fragments)?.try_collect().await };

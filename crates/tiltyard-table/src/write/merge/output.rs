@@ -1,4 +1,4 @@
-//! Completes an upsert's rows with the values that they leave out, from the rows that they replace.
+//! Makes whole rows of a merge's own and of those that they replace.
 
 use std::sync::Arc;
 
@@ -10,11 +10,13 @@ use futures::TryStreamExt;
 use tiltyard_commit::{Error, Result};
 use tiltyard_format::Fragment;
 
+use super::clauses::side_by_side;
 use crate::codec::{BATCH_BYTES, Fit, MAX_BATCH_BYTES, narrow_dictionaries};
 use crate::scan::{Plan, batch_bytes, least_row_bytes, row_bytes, unworkable};
 use crate::schema::conform_column;
 use crate::task::catch_panic;
 use crate::view::View;
+use crate::write::assignments::Assignments;
 use crate::write::draft::Draft;
 use crate::write::input::Written;
 
@@ -24,14 +26,22 @@ const MERGE_ROWS: u64 = 4096;
 /// The position of a given row, and the address of the row that it replaces.
 pub(super) type Pair = (usize, Option<u64>);
 
+#[derive(Clone, Copy)]
+pub(super) enum Recipe<'a> {
+    /// The given row, with what it or its mask leaves out from the old one.
+    Complete(Option<&'a str>),
+    /// The old row, with these values.
+    Assign(&'a Assignments),
+}
+
 /// Writes one whole row for each of `pairs`, which are in order of position.
-pub(super) async fn merge(
+pub(super) async fn write_rows(
     draft: &mut Draft<'_>,
-    view: &View,
     given: &Written,
-    mask: Option<&str>,
+    recipe: Recipe<'_>,
     pairs: &[Pair],
 ) -> Result<Vec<Fragment>> {
+    let view = &draft.view();
     let mut by_position = pairs.chunk_by(has_same_position);
     let mut morsels = draft.plan_over_rows(given, by_position.clone().map(|pairs| pairs[0].0 as u64))?.morsels();
     let mut pass = draft.start_pass(Some(by_position.clone().count() as u64));
@@ -48,7 +58,7 @@ pub(super) async fn merge(
         while !unmerged.is_empty() {
             let pairs = with_few_copies(&unmerged[..at_a_time.min(unmerged.len())], &morsel.batch);
             // Rows from several files may have more values than one dictionary holds. Arrow then fails, or panics.
-            let merged = catch_panic(merge_rows(view, &morsel.batch, mask, pairs)).await;
+            let merged = catch_panic(merge_rows(view, &morsel.batch, recipe, pairs)).await;
             match merged.unwrap_or_else(|panic| Err(unworkable(ArrowError::ComputeError(panic)))) {
                 Err(Error::InvalidInput(_)) if keys_may_overflow && pairs.len() > 1 => at_a_time = pairs.len() / 2,
                 Err(error) => return Err(error),
@@ -80,10 +90,19 @@ fn with_few_copies<'a>(pairs: &'a [Pair], given: &RecordBatch) -> &'a [Pair] {
 }
 
 /// One whole row for each pair, whose position is within `given`.
-async fn merge_rows(view: &View, given: &RecordBatch, mask: Option<&str>, pairs: &[Pair]) -> Result<Fit<RecordBatch>> {
+async fn merge_rows(view: &View, given: &RecordBatch, recipe: Recipe<'_>, pairs: &[Pair]) -> Result<Fit<RecordBatch>> {
     let new_rows: UInt64Array = pairs.iter().map(|(row, _)| *row as u64).collect();
     let new = take_record_batch(given, &new_rows).map_err(unworkable)?;
-    let mask = mask.and_then(|name| new.column_by_name(name));
+    let mask = match recipe {
+        Recipe::Complete(mask) => mask.and_then(|name| new.column_by_name(name)),
+        Recipe::Assign(values) => {
+            let addresses: Vec<u64> = pairs.iter().filter_map(|(_, address)| *address).collect();
+            return match Plan::new(view).take(&addresses, MAX_BATCH_BYTES).await? {
+                Ok(old) => values.apply(&old, &side_by_side(&new, &old)?).map(Ok),
+                too_large => Ok(too_large),
+            };
+        }
+    };
     let needs_old = |name: &&str| new.column_by_name(name).is_none() || member(mask, name).is_some_and(has_gaps);
     let kept: Vec<&str> = view.schema().names().filter(needs_old).collect();
     let addresses: Vec<u64> = pairs.iter().filter_map(|(_, address)| address.filter(|_| !kept.is_empty())).collect();

@@ -1,0 +1,179 @@
+//! Merges: the table's rows that have the given rows' keys are deleted, and what is to be in their place is added.
+//!
+//! | Step | Where |
+//! |-|-|
+//! | what the caller asks for, and its SQL | [`rules`], [`clauses`] |
+//! | write the given rows, and pick one for each key | [`source`] |
+//! | find the table's rows with those keys, and settle their fates | [`matches`](mod@matches) |
+//! | write the rows that cannot be committed as they were given | [`output`] |
+
+mod clauses;
+mod matches;
+mod output;
+mod rules;
+mod source;
+
+use futures::TryStreamExt;
+use roaring::RoaringTreemap;
+use tiltyard_commit::{Error, Result};
+use tiltyard_format::Fragment;
+
+use self::clauses::{Clauses, Fate};
+use self::matches::Matches;
+use self::output::{Recipe, write_rows};
+pub use self::rules::Merge;
+use self::source::Source;
+use super::columns::Evolved;
+use super::draft::Draft;
+use super::input::{Input, Written};
+use super::keys::Position;
+use super::modify::Matching;
+use super::redo::{Delta, Found, Kept, without_rows};
+use crate::sql::Predicate;
+use crate::view::View;
+
+/// Rows are written for so many positions at a time.
+const POSITIONS_AT_A_TIME: usize = 2 << 20;
+
+#[derive(Debug)]
+pub(super) struct Merging {
+    pub(super) input: Input,
+    rules: Merge,
+    evolved: Evolved,
+    earlier: Kept<Work>,
+}
+
+struct Work {
+    clauses: Clauses,
+    matches: Matches,
+    /// The filter of the rows that go if the source lacks them, and those rows.
+    missing: Option<(Predicate, Found)>,
+    /// Whether the source's own files are committed, so that only a key's further matches need copies.
+    is_as_given: bool,
+    /// The rows that had to be written beside those files or in their place, and for each its position.
+    written: Vec<Fragment>,
+    written_positions: Vec<Position>,
+}
+
+impl Merging {
+    pub(super) fn new(input: Input, rules: Merge) -> Self {
+        Self { input, rules, evolved: Evolved::new(), earlier: Kept::default() }
+    }
+
+    pub(super) async fn apply(&mut self, draft: &mut Draft<'_>) -> Result<()> {
+        let Self { input, rules, evolved, earlier } = self;
+        let source = Source::stage(draft, input, rules, evolved).await?;
+        let (view, given, mut values) = (draft.view(), &source.written, None);
+        let start = async {
+            let missing =
+                rules.delete_missing.as_ref().map(|sql| Predicate::parse(sql, view.schema().arrow())).transpose()?;
+            let keys;
+            (keys, values) = source.read_keys(draft, rules.only_deletes).await?;
+            let (clauses, matches, missing) =
+                (source.clauses.clone(), Matches::new(keys), missing.zip(Some(Found::default())));
+            Ok(Work {
+                clauses,
+                matches,
+                missing,
+                is_as_given: false,
+                written: Vec::new(),
+                written_positions: Vec::new(),
+            })
+        };
+        let (mut work, delta) = earlier.resume(&view, start).await?;
+        let touched = work.matches.follow(&view, &delta, values).await?;
+        work.matches.decide(&view, draft.plan_over(given), &work.clauses, &touched).await?;
+        work.find_missing(&view, &delta).await?;
+
+        let inserted = work.matches.inserted.iter().filter(|is| **is).count() as u64;
+        let lacking = view.schema().retain(|name| !given.schema.has(name));
+        if let Some(field) = lacking.arrow().fields().iter().find(|field| inserted > 0 && !field.is_nullable()) {
+            let name = field.name();
+            return Err(Error::invalid_input(format!(
+                "the upsert inserts rows that lack column `{name}`, which cannot be null"
+            )));
+        }
+        let is_as_given = rules.takes_rows_as_they_are() && lacking.is_empty() && work.matches.uses_all_rows();
+        work.write(draft, given, rules.mask.as_deref(), is_as_given, touched).await?;
+
+        draft.counts.inserted += inserted;
+        draft.counts.updated += work.matches.count(Fate::Updated);
+        draft.counts.deleted += work.matches.count(Fate::Deleted);
+        draft.on.extend(source.keys);
+        draft.keys.push(work.matches.keys.clone());
+        // No conflict tells of the deletion of a row that it has left alone.
+        draft.predicates.extend((work.matches.count(Fate::Kept) > 0).then_some(None));
+        if let Some((filter, rows)) = &work.missing {
+            draft.counts.deleted += rows.len();
+            draft.keys.push(Matching::check(filter, view.schema())?);
+            draft.predicates.push(Some(filter.clone()));
+            draft.replace(rows, &[])?;
+        }
+        draft.add(if is_as_given { &given.fragments } else { &[] })?;
+        draft.replace(&work.matches.replaced(), &work.written)?;
+        earlier.keep(view, work);
+        Ok(())
+    }
+}
+
+impl Work {
+    async fn find_missing(&mut self, view: &View, delta: &Delta) -> Result<()> {
+        let (Some((filter, rows)), keys) = (&mut self.missing, self.matches.keys.clone()) else { return Ok(()) };
+        rows.follow(delta);
+        let plan =
+            delta.plan(view).columns(keys.columns().names())?.filter(Some(filter.clone()), delta.is_first).await?;
+        let mut found = plan.map(move |morsel| {
+            let all = keys.find(&morsel.batch)?.into_iter().zip(morsel.offsets.offsets());
+            Ok((
+                morsel.fragment,
+                all.filter_map(|(position, offset)| position.is_none().then_some(offset)).collect::<Vec<_>>(),
+            ))
+        });
+        while let Some((fragment, offsets)) = found.try_next().await? {
+            rows.extend(fragment, offsets.into_iter());
+        }
+        Ok(())
+    }
+
+    /// Writes the rows of the `touched` positions anew.
+    async fn write(
+        &mut self,
+        draft: &mut Draft<'_>,
+        given: &Written,
+        mask: Option<&str>,
+        is_as_given: bool,
+        mut touched: Vec<bool>,
+    ) -> Result<()> {
+        if std::mem::replace(&mut self.is_as_given, is_as_given) != is_as_given {
+            touched.fill(true);
+        }
+        let stale = (0..).zip(&self.written_positions).filter(|(_, position)| touched[**position as usize]);
+        let stale: RoaringTreemap = stale.map(|(number, _): (u64, _)| number).collect();
+        self.written = without_rows(draft, std::mem::take(&mut self.written), &stale).await?;
+        remove(&mut self.written_positions, &stale);
+
+        for start in (0..touched.len()).step_by(POSITIONS_AT_A_TIME) {
+            let (mut pairs, mut last) =
+                (self.matches.pairs(start..touched.len().min(start + POSITIONS_AT_A_TIME), &touched), None);
+            pairs.retain(|(position, _)| last.replace(*position) == Some(*position) || !is_as_given);
+            let parts = match &self.clauses.assignments {
+                Some(values) => {
+                    let (updates, inserts) = pairs.into_iter().partition(|(_, address)| address.is_some());
+                    vec![(Recipe::Assign(values), updates), (Recipe::Complete(mask), inserts)]
+                }
+                None => vec![(Recipe::Complete(mask), pairs)],
+            };
+            for (recipe, pairs) in parts.iter().filter(|(_, pairs)| !pairs.is_empty()) {
+                self.written.extend(write_rows(draft, given, *recipe, pairs).await?);
+                self.written_positions.extend(pairs.iter().map(|(position, _)| *position as Position));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Removes the items with these numbers.
+fn remove<T>(items: &mut Vec<T>, numbers: &RoaringTreemap) {
+    let (mut numbers, mut all) = (numbers.iter().peekable(), 0..);
+    items.retain(|_| all.next().and_then(|number| numbers.next_if_eq(&number)).is_none());
+}
