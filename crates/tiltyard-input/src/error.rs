@@ -32,6 +32,11 @@ impl Error {
         self
     }
 
+    /// Blames a file as a whole, whatever it has blamed so far.
+    pub(crate) fn about_file(self, file: &str) -> Self {
+        Self { file: Some(file.to_owned()), line: None, ..self }
+    }
+
     pub(crate) fn at_line(mut self, line: u64) -> Self {
         self.line.get_or_insert(line);
         self

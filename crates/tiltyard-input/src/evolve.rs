@@ -6,6 +6,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use crate::columns::{Names, find_column};
 use crate::error::Result;
+use crate::folders::is_in_folders;
 use crate::options::Options;
 use crate::reader::File;
 use crate::source::Body;
@@ -37,8 +38,18 @@ pub(crate) fn evolved(table: &Schema, found: &Schema, files: &[File], options: &
     for field in fields.iter_mut().filter(|_| options.widen) {
         options.named_type(field.name()).inspect(|given| field.set_data_type((*given).clone()));
     }
-    let extra = found.fields().iter().filter(|field| options.keep_extra && names.position(field.name()).is_none());
-    fields.extend(extra.map(|field| field.as_ref().clone().with_nullable(true)));
+    let is_extra = |name: &str| options.keep_extra && names.position(name).is_none();
+    for field in found.fields().iter().filter(|field| is_extra(field.name())) {
+        let mut given = files.iter().filter_map(|file| find_column(&file.fields, field.name()));
+        let has_type = options.named_type(field.name()).is_some() || given.any(|field| !field.data_type().is_null());
+        let field = field.as_ref().clone().with_nullable(true);
+        fields.push(if has_type { field } else { field.with_data_type(DataType::Null) });
+    }
+    for (name, data_type) in options.types.iter().filter(|(name, _)| is_extra(name) && !is_in_folders(name, files)) {
+        if fields.iter().all(|field| field.name() != name) {
+            fields.push(Field::new(name, data_type.clone(), true));
+        }
+    }
     Ok(Arc::new(Schema::new_with_metadata(fields, table.metadata().clone())))
 }
 
@@ -56,7 +67,7 @@ fn wider(own: &DataType, given: &DataType) -> DataType {
     match own {
         DataType::FixedSizeList(..) | DataType::Dictionary(..) | DataType::Map(..) => own.clone(),
         _ if own.is_nested() => within(own, given, wider),
-        _ if own.is_decimal() && given.is_floating() || own.is_floating() && !given.is_floating() => own.clone(),
+        _ if own.is_decimal() && given.is_floating() => own.clone(),
         _ => widen(own, given, false),
     }
 }

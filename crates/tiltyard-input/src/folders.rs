@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use crate::columns::{Names, find_column, fold, unknown};
 use crate::error::{Error, Result, quoted};
 use crate::reader::File;
-use crate::{Header, Options, Reader, Source, TextFormat, needs_quotes};
+use crate::{DecimalMark, Header, Options, Reader, Source, TextFormat, needs_quotes};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -27,6 +27,16 @@ impl Folder {
         let [column, value] = [column, value].map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
         Some(Self { column, value, is_required })
     }
+}
+
+impl File {
+    fn folder(&self, column: &str) -> Option<&Folder> {
+        self.folders.iter().rfind(|folder| fold(&folder.column) == fold(column))
+    }
+}
+
+pub(crate) fn is_in_folders(column: &str, files: &[File]) -> bool {
+    files.iter().any(|file| file.folder(column).is_some())
 }
 
 /// Those columns, with one row for each file.
@@ -47,8 +57,16 @@ impl FolderColumns {
                 + "\n"
         };
         let rows = files.iter().map(|file| {
-            let value = |name: &&str| file.folders.iter().rfind(|folder| fold(&folder.column) == fold(name));
-            line(names.iter().map(|name| Some(&*value(name)?.value).filter(|value| *value != NULL)).collect())
+            let value = |name: &&str| {
+                let value = file.folder(name).map(|folder| &*folder.value).filter(|value| *value != NULL)?;
+                let column = options.schema.as_ref().and_then(|table| find_column(table.fields(), name));
+                // As in `month=01`.
+                let is_padded =
+                    column.is_some_and(|it| it.data_type().is_integer()) && value.bytes().all(|it| it.is_ascii_digit());
+                let zeros = value.bytes().take_while(|digit| is_padded && *digit == b'0').count();
+                Some(&value[zeros.min(value.len().saturating_sub(1))..])
+            };
+            line(names.iter().map(value).collect())
         });
         let text = line(names.iter().copied().map(Some).collect()) + &rows.collect::<String>();
 
@@ -64,9 +82,16 @@ impl FolderColumns {
             timezone: options.timezone,
             ..Options::default().format(TextFormat::Csv).header(Header::Line(1)).keep_extra(true).keep_apostrophes(true)
         };
-        let own = own.skip_rows(0).skip_footer(0).delimiter(',')?;
-        let reader = Reader::open([Source::stream("the names of the folders", Cursor::new(text))], &own)?;
-        let (schema, batches) = (reader.schema(), reader.into_batches().collect::<Result<Vec<_>>>()?);
+        let own = own.decimal(DecimalMark::Point).skip_rows(0).skip_footer(0).delimiter(',')?;
+        let in_its_file = |error: Error| match error.line().and_then(|line| files.get(line.checked_sub(2)? as usize)) {
+            Some(file) => error.about_file(&format!("the folders of {}", file.name)),
+            None => error,
+        };
+        let reader =
+            Reader::open([Source::stream("the names of the folders", Cursor::new(text))], &own).map_err(in_its_file)?;
+        notes.extend_from_slice(reader.notes());
+        let (schema, batches) =
+            (reader.schema(), reader.into_batches().collect::<Result<Vec<_>>>().map_err(in_its_file)?);
         let mut values = concat_batches(&schema, &batches)?;
         values.remove_column(schema.index_of("_")?);
         let listed = values.schema_ref().fields().iter().map(|field| quoted(field.name())).collect::<Vec<_>>();
@@ -101,7 +126,11 @@ fn choose<'a>(files: &'a [File], options: &Options, notes: &mut Vec<String>) -> 
         }
         seen.push(fold(column));
         let has_it = |file: &&File| Names::new(&file.fields).position(column).is_some();
-        let table = options.schema.as_ref().map(|table| table.fields()).filter(|_| !options.keep_extra);
+        let table = options
+            .schema
+            .as_ref()
+            .map(|table| table.fields())
+            .filter(|_| !(options.keep_extra && (options.widen || *is_required)));
         match (files.iter().find(has_it), files.iter().find(|file| !has_it(file))) {
             (Some(_), None) => {}
             (Some(with), Some(without)) => {
@@ -110,6 +139,10 @@ fn choose<'a>(files: &'a [File], options: &Options, notes: &mut Vec<String>) -> 
                 return Err(Error::new(fault).in_file(&without.name).in_column(column));
             }
             (None, _) => match table.filter(|table| find_column(table, column).is_none()) {
+                None if let Some(stray) = files.iter().find(|file| *is_required && file.folder(column).is_none()) => {
+                    let fault = "unlike the other files, this is in no folder that gives the column; name the folders without it";
+                    return Err(Error::new(fault).in_file(&stray.name).in_column(column));
+                }
                 None => names.push(column.as_str()),
                 Some(_) if options.ignore_extra => {}
                 Some(table) if *is_required => return Err(unknown(column, table).in_file("the names of the folders")),

@@ -43,7 +43,7 @@ impl Reader {
             return Err(Error::new("the input is empty, so it has no columns to give a table").in_file(&first_name));
         }
         check_given_types(&with_folders(&schema, folders.fields(), options), options)?;
-        let schema = if options.omit_absent { without_absent(&schema, &files)? } else { schema };
+        let schema = if options.omit_absent { without_absent(&schema, &files, options)? } else { schema };
         let is_json = |file: &File| matches!(&file.body, Body::Text(text) if text.survey.dialect.is_none());
         let (schema, fields) = mask::add(schema, files.len() > 1 || files.iter().any(is_json), options)?;
         let rows = files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.rows?));
@@ -134,6 +134,13 @@ impl File {
         let dotted = self.fields.iter().map(|field| field.name()).find(|name| name.contains('.'));
         if let Some(name) = dotted.filter(|_| mapping.options.schema.is_none()) {
             notes.push(format!("a name cannot hold a dot, so {} becomes {}", quoted(name), quoted(&undotted(name))));
+        }
+        let is_void = |field: &Field| mapping.options.widen && field.data_type().is_null();
+        for (_, field) in mapping.present().filter(|(_, field)| is_void(field)) {
+            notes.push(format!(
+                "column {} has no value, and is added once it has one, or a --type",
+                quoted(field.name())
+            ));
         }
         if mapping.absent().next().is_some() {
             notes.push(format!("columns that the file lacks are null: {}", columns::list(mapping.absent())));
@@ -242,10 +249,13 @@ fn refuse_dotted_twins<'a>(names: impl Iterator<Item = &'a String>) -> Result<()
     Ok(())
 }
 
-fn without_absent(schema: &SchemaRef, files: &[File]) -> Result<SchemaRef> {
+/// But for those that only `--type` has added.
+fn without_absent(schema: &SchemaRef, files: &[File], options: &Options) -> Result<SchemaRef> {
     let names = Names::new(schema.fields());
     let fields = files.iter().flat_map(|file| &file.fields);
-    let present: BTreeSet<usize> = fields.filter_map(|field| names.position(field.name())).collect();
+    let is_added = |name: &&String| options.schema.as_ref().is_some_and(|table| table.index_of(name).is_err());
+    let wanted = fields.map(|field| field.name()).chain(options.types.iter().map(|(name, _)| name).filter(is_added));
+    let present: BTreeSet<usize> = wanted.filter_map(|name| names.position(name)).collect();
     Ok(if present.is_empty() { schema.clone() } else { Arc::new(schema.project(&Vec::from_iter(present))?) })
 }
 

@@ -43,8 +43,9 @@ def merge_in_delta(table, source, rules):
     merge = table.merge(pa.Table.from_pylist(list(latest.values()), LOG), "source.id = target.id", "source", "target")
     newer = "source.seq >= target.seq" if "latest_by" in rules else "true"
     delete, every = rules.get("delete_when", "false"), {name: f"source.{name}" for name in SCHEMA.names}
+    values = rules.get("set", every) | ({"seq": "source.seq"} if "latest_by" in rules else {})
     merge = merge.when_matched_delete(f"{newer} AND ({delete})")
-    merge = merge.when_matched_update(rules.get("set", every), f"{newer} AND ({rules.get('update_when', 'true')})")
+    merge = merge.when_matched_update(values, f"{newer} AND ({rules.get('update_when', 'true')})")
     is_marker = "false" if "target" in delete else delete
     merge = merge.when_not_matched_insert(every, f"NOT ({is_marker}) AND ({rules.get('insert_when', 'true')})")
     if "delete_missing" in rules:
@@ -104,6 +105,16 @@ def test_markers_need_no_values_and_their_column_is_not_added(tmp_path):
     assert (entry.version, entry.inserted, entry.updated, entry.deleted, entry.on) == (2, 1, 0, 1, ["id"])
 
 
+def test_a_conditional_merge_is_redone_after_a_cast_and_takes_an_empty_batch(tmp_path):
+    place = pa.struct([pa.field("zip", pa.int64(), nullable=False)])
+    table = tiltyard.write(tmp_path / "t", rows(1, seq=pa.array([1], pa.int32()), at=pa.array([{"zip": 1}], place)))
+    table.checkout(1).cast_columns({"seq": pa.int64()})
+    log = [{"id": 1, "seq": 2, "at": {"zip": 2}, "op": "u"}]
+    for batch in [log, []]:
+        table.merge(batch, "id", latest_by="seq", delete_when="op = 'd' OR at IS NULL", set={"at": "source.at"})
+        assert table.to_arrow().to_pylist() == [{"id": 1, "seq": 2, "at": {"zip": 2}}]
+
+
 def test_long_keys_and_a_file_of_keys(tmp_path):
     keys = [f"{'x' * 50}{number}" for number in range(5)]
     table = tiltyard.write(tmp_path / "t", rows(*range(5), key=keys))
@@ -119,6 +130,7 @@ def test_long_keys_and_a_file_of_keys(tmp_path):
         (rows(1), {"latest_by": "seq"}, "lack the latest-by column"),
         (rows(1, at=[1]), {"latest_by": "at"}, "no column `at`"),
         (rows(1, seq=[1]), {"set": {"seq": "seq + 1"}}, "source, target"),
+        (rows(1, seq=[1]), {"set": {"ID": "2"}}, "part of its key"),
         (rows(1, seq=[1]), {"delete_missing": "nothing = 1"}, "unknown column"),
     ],
 )

@@ -188,3 +188,30 @@ def test_one_transaction_changes_columns_and_rows(lake, root):
 
     assert lake.run(migrate) == 2
     assert (lake.table("t").version, column(root / "t.lance", "n")) == (3, [0, 2, 0.5])
+
+
+def test_a_required_column_is_filled_in_one_version(lake, root):
+    lake.create_table("t", rows(1, 2))
+    with lake.transaction() as tx:
+        tx.add_columns("t", pa.field("x", pa.string()))
+        tx.update("t", {"x": "'a'"})
+        tx.set_nullable("t", {"x": False})
+    assert column(root / "t.lance", "x") == ["a", "a"]
+
+
+def test_the_values_of_a_passing_column_do_not_show_in_a_rivals(lake, root):
+    table = lake.create_table("t", rows(1))
+    lake.table("t").add_columns(pa.field("y", pa.int64()))
+    with lake.transaction() as tx:
+        tx.add_columns(table, {"passing": "id + 1"})
+        tx.update(table, {"id": "passing"})
+        tx.drop_columns(table, "passing")
+    assert in_both(root / "t.lance") == [{"id": 2, "y": None}]
+
+
+def test_evolving_spares_siblings_far_dates_and_columns_without_values(path):
+    table = tiltyard.write(path, rows(1, s=pa.array([{"a": 1}], pa.struct({"a": pa.int8()})), day=[date(9999, 12, 31)]))
+    table.append([{"id": 2, "s": {"a": 2, "b": "x"}, "unknown": None}], evolve=True)
+    assert table.schema.types[1:] == [pa.struct({"a": pa.int8(), "b": pa.string()}), pa.date32()]
+    with pytest.raises(tiltyard.InvalidInputError, match="`day`"):
+        table.append(rows(3, day=pa.array([0], pa.timestamp("ns"))), evolve=True)

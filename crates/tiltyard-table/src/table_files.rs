@@ -10,8 +10,9 @@ use tiltyard_format::{Fragment, Index};
 
 use crate::cache::Cache;
 use crate::fragment::{read_deletions, row_counts};
+use crate::sql::Predicate;
 use crate::view::View;
-use crate::write::Keys;
+use crate::write::{Keys, Matching};
 
 /// Reads deletion files of both kinds, and the row counts and index coverage that old manifests lack.
 ///
@@ -40,6 +41,11 @@ impl TableFiles for Files {
 
     async fn index_coverage(&self, table: &Storage, _: &Snapshot, segment: &Index) -> Result<Option<RoaringBitmap>> {
         crate::index::coverage(table, segment).await
+    }
+
+    fn matching(&self, table: &Storage, snapshot: &Snapshot, filter: &str) -> Result<Arc<dyn KeyCheck>> {
+        let view = View::new(table, snapshot, Arc::default())?;
+        Matching::check(&Predicate::parse(filter, view.schema().arrow())?, view.schema())
     }
 
     async fn keys_in(

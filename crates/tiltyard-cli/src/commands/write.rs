@@ -306,6 +306,6 @@ impl Upsert {
             .merge
             .change(&self.file, &self.on, dataset.schema(), Inputs { context, flags: &self.input, empty })
             .await;
-        self.trial.run(context, &dataset, change).await.map(drop)
+        self.trial.run(context, &dataset, change.map(|(change, _)| change)).await.map(drop)
     }
 }

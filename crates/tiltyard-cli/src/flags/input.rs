@@ -42,6 +42,9 @@ pub(crate) struct InputFlags {
     /// Add the columns that the table lacks, and widen its types where the rows need it, in the same commit
     #[arg(long, conflicts_with = "ignore_extra")]
     pub(crate) evolve: bool,
+    /// Whether the table has columns whose types are not known here.
+    #[arg(skip)]
+    pub(crate) has_unknown_columns: bool,
     /// Make no columns of folders that are named like day=2025-01-02
     #[arg(long)]
     pub(crate) no_folder_columns: bool,
@@ -113,6 +116,10 @@ impl InputFlags {
         Self { types: self.types.iter().filter_map(own).collect(), ..self.clone() }
     }
 
+    pub(crate) fn keeps_extra(&self) -> bool {
+        self.evolve || self.has_unknown_columns
+    }
+
     /// The options for reading into a table with this schema, or into a new one.
     pub(crate) fn options(&self, schema: Option<SchemaRef>) -> Result<Options, Usage> {
         self.build(schema).map_err(Usage::new)
@@ -124,7 +131,7 @@ impl InputFlags {
         let mut options = Options::default()
             .header(header)
             .ignore_extra(self.ignore_extra)
-            .keep_extra(self.evolve)
+            .keep_extra(self.keeps_extra())
             .widen(self.evolve)
             .short_rows(self.short_rows)
             .no_quotes(self.no_quotes)

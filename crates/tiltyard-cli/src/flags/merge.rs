@@ -8,7 +8,7 @@ use anyhow::Result;
 use arrow::array::RecordBatchReader;
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use clap::Args;
-use tiltyard::{Change, Merge, Rows};
+use tiltyard::{Change, Error, Merge, Rows};
 use tiltyard_input::find_column;
 
 use super::{assignment, filter};
@@ -41,14 +41,14 @@ pub(crate) struct MergeFlags {
 }
 
 impl MergeFlags {
-    /// Reads a file as a merge, in which whatever a row leaves out keeps its value.
+    /// Reads a file as a merge, in which whatever a row leaves out keeps its value. Also returns the columns read.
     pub(crate) async fn change(
         self,
         file: &PathBuf,
         keys: &[String],
         table: SchemaRef,
         inputs: Inputs<'_>,
-    ) -> Result<Change> {
+    ) -> Result<(Change, SchemaRef)> {
         let Self { latest_by, delete_when, update_when, insert_when, assignments, delete_missing } = self;
         let has_sql =
             delete_when.is_some() || update_when.is_some() || insert_when.is_some() || !assignments.is_empty();
@@ -56,7 +56,7 @@ impl MergeFlags {
         let relaxed =
             table.fields().iter().map(|field| field.as_ref().clone().with_nullable(field.is_nullable() || has_sql));
         let options = inputs.flags.options(Some(Arc::new(Schema::new(Fields::from_iter(relaxed)))))?;
-        let options = options.omit_absent(true).keep_extra(has_sql || inputs.flags.evolve);
+        let options = options.omit_absent(true).keep_extra(has_sql || inputs.flags.keeps_extra());
         let reader = inputs.read(slice::from_ref(file), options.mask(MASK)).await?;
 
         let (found, column) = (reader.schema(), |name: &str| column(&reader.schema(), name));
@@ -70,7 +70,10 @@ impl MergeFlags {
         merge = assignments.into_iter().fold(merge, |merge, (name, sql)| merge.set(name, sql));
         merge = if inputs.flags.evolve { merge.evolve() } else { merge };
         merge = if inputs.flags.ignore_extra && has_sql { merge.ignore_extra() } else { merge };
-        Ok(Change::merge(Rows::from_reader(reader), merge))
+        let rows =
+            if reader.expected_rows() == Some(0) { Rows::empty(found.clone()) } else { Rows::from_reader(reader) };
+        let columns = Fields::from_iter(found.fields().iter().filter(|field| field.name() != MASK).cloned());
+        Ok((Change::merge(rows, merge), Schema::new(columns).into()))
     }
 }
 
@@ -83,9 +86,13 @@ pub(crate) async fn delete_keys(
 ) -> Result<Change> {
     let keys: Vec<String> = keys.iter().map(|key| column(&table, key)).collect();
     let known = Schema::new(Fields::from_iter(keys.iter().filter_map(|key| Some(table.fields().find(key)?.1.clone()))));
-    // A key that the table lacks is for the library to name.
-    let schema = if known.fields().len() == keys.len() { known.into() } else { table };
-    let options = inputs.flags.options(Some(schema))?.omit_absent(true).ignore_extra(true);
+    if let Some(key) = keys.iter().find(|key| known.index_of(key).is_err()) {
+        let names: Vec<_> = table.fields().iter().map(|field| format!("`{}`", field.name())).collect();
+        return Err(
+            Error::invalid_input(format!("the table has no column `{key}`; it has {}", names.join(", "))).into()
+        );
+    }
+    let options = inputs.flags.options(Some(known.into()))?.omit_absent(true).keep_extra(false).ignore_extra(true);
     Ok(Change::delete_keys(Rows::from_reader(inputs.read(slice::from_ref(file), options).await?), keys))
 }
 

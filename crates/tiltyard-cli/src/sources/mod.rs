@@ -3,7 +3,7 @@
 mod pipes;
 mod remote;
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail};
 use tiltyard_input::{Options, Reader, Source};
@@ -44,19 +44,21 @@ impl Inputs<'_> {
         let is_url = argument.to_str().is_some_and(|text| text.contains("://")) && !argument.exists();
         let storage = is_url.then(|| self.context.options.storage(argument)).transpose()?;
         let local = storage.as_ref().map_or(Ok(argument.to_owned()), |storage| storage.url().to_file_path());
-        let (named, mut found) = match (local, storage) {
-            (Ok(path), _) => (path.iter().map(|part| part.to_string_lossy().into()).collect(), self.list_local(&path)?),
+        let (named, mut found, mut mark) = match (local, storage) {
+            (Ok(path), _) => (names_along(&path), self.list_local(&path)?, table_above(&path)),
             (_, Some(storage)) => {
-                (storage.root().parts().map(|part| part.as_ref().into()).collect(), downloads.list(&storage).await?)
+                let named = storage.root().parts().map(|part| part.as_ref().into()).collect();
+                (named, downloads.list(&storage).await?, remote::table_above(storage).await)
             }
-            (_, None) => (Vec::<String>::new(), Vec::new()),
+            (_, None) => Default::default(),
         };
-        if let Some(mark) =
-            found.iter().flat_map(|(parts, _)| parts).find(|part| TABLE_FOLDERS.contains(&part.as_str()))
-        {
+        let below = || found.iter().flat_map(|(parts, _)| parts);
+        // A single file is taken at the user's word.
+        mark = mark.filter(|_| below().next().is_some());
+        if let Some(mark) = mark.or(TABLE_FOLDERS.into_iter().find(|mark| below().any(|part| part == mark))) {
+            let folder = argument.display();
             bail!(
-                "{} holds a table, with its {mark}, and not all its files are rows: export the rows",
-                argument.display()
+                "{folder} holds a table or a part of one, with its {mark}, and not all its files are rows: export the rows"
             );
         }
         found.retain(|(parts, _)| !parts.iter().any(|part| is_hidden(part)));
@@ -90,6 +92,26 @@ impl Inputs<'_> {
 
 /// A file, after the names that lead to it from the argument.
 type Found = (Vec<String>, Source);
+
+/// Those that the path stays in.
+fn names_along(path: &Path) -> Vec<String> {
+    path.components().fold(Vec::new(), |mut names, part| {
+        match part {
+            Component::Normal(name) => names.push(name.to_string_lossy().into()),
+            Component::ParentDir => drop(names.pop()),
+            _ => {}
+        }
+        names
+    })
+}
+
+/// The mark of the table that a folder like `day=2025-01-02` is a partition of.
+fn table_above(folder: &Path) -> Option<&'static str> {
+    let folder = folder.canonicalize().ok()?;
+    let root =
+        folder.ancestors().find(|it| !it.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'=')))?;
+    TABLE_FOLDERS.into_iter().find(|mark| root.join(mark).is_dir())
+}
 
 /// As `_SUCCESS` and `.part-0.crc` are.
 fn is_hidden(name: &str) -> bool {

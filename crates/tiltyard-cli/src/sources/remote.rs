@@ -12,7 +12,7 @@ use tiltyard::{Error, Storage};
 use tiltyard_input::Source;
 use tokio::runtime::Handle;
 
-use super::Found;
+use super::{Found, TABLE_FOLDERS};
 
 /// So many copies are kept from one pass to the next. Beyond that, files are fetched twice.
 const KEPT_FILES: usize = 64;
@@ -52,6 +52,19 @@ impl Downloads {
         };
         copy.rewind().map(|()| copy)
     }
+}
+
+/// Like [`super::table_above`], as far as the folders above may be listed.
+pub(super) async fn table_above(mut folder: Storage) -> Option<&'static str> {
+    while folder.root().filename()?.contains('=') {
+        folder = folder.parent()?;
+    }
+    for mark in TABLE_FOLDERS {
+        if !folder.list(&folder.path(mark).ok()?).await.ok()?.is_empty() {
+            return Some(mark);
+        }
+    }
+    None
 }
 
 async fn download(storage: &Storage, file: &ObjectMeta) -> Result<File> {

@@ -92,6 +92,26 @@ fn a_merge_that_adds_a_column_is_finished_with_its_rows() {
 
 #[test]
 #[ignore = "needs moto and pylance"]
+fn a_reload_is_finished_only_if_pylance_has_written_none_of_its_rows() {
+    let steps = "--append a=new.csv --append b=new.csv --replace-where id>3";
+    for (bank, theirs) in Bank::both().into_iter().zip([3, 5]) {
+        bank.shell.file("new.csv", "id,balance\n4,1\n");
+        bank.hold_up(steps).kill();
+        in_pylance(
+            &bank.shell,
+            "lake/b.lance",
+            &format!("table.insert(pa.table({{'id': [{theirs}], 'balance': [7]}}))"),
+        );
+        if theirs == 5 {
+            bank.shell.run(&format!("count b {}", bank.catalog)).fails(1, &["to be replaced"]);
+        } else {
+            bank.assert_settled(steps, &[[1, 100], [2, 100], [3, 7], [4, 1]]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
 fn a_real_conflict_is_shown_to_no_reader_and_a_repair_settles_it() {
     for bank in Bank::both() {
         bank.hold_up(TRANSFER).kill();

@@ -99,17 +99,17 @@ fn a_transaction_takes_the_steps_of_merges_and_casts() {
 #[test]
 fn the_log_says_who_did_what_to_which_rows() {
     let shell = Shell::with_cities();
-    let tried = shell.json("update cities --set population=0 --where id<3 --dry-run");
-    assert_eq!((&tried["updated"], &tried["dry_run"], shell.version("cities")), (&json!(2), &json!(true), 1));
-    shell.ok("update cities --set population=0 --where id<3 --author ana --key reset");
-    shell.ok("restore cities --version 1");
-    let log = shell.json("log cities");
+    let tried = shell.json("update t --set population=0 --where id<3 --dry-run");
+    assert_eq!((&tried["updated"], &tried["dry_run"], shell.version("t")), (&json!(2), &json!(true), 1));
+    shell.ok("update t --set population=0 --where id<3 --author ana --key reset");
+    shell.ok("restore t --version 1");
+    let log = shell.json("log t");
     let facts =
         |entry: &Value| json!(["author", "inserted", "updated", "filter", "keys", "restored"].map(|it| &entry[it]));
     let expected =
         json!([[null, null, null, null, [], 1], ["ana", 0, 2, "id<3", ["reset"], null], [null, 6, 0, null, [], null]]);
     assert_eq!(Value::from_iter(log.as_array().unwrap().iter().map(facts)), expected);
-    assert!(shell.ok("log cities").contains("ana     2 updated, where id<3, key reset"));
+    assert!(shell.ok("log t").contains("ana     2 updated, where id<3, key reset"));
 }
 
 #[test]
@@ -136,4 +136,43 @@ fn errors_list_all_columns_and_name_the_repair() {
     }
     shell.file("t/_versions/18446744073709551613.manifest", "torn");
     shell.run("count t").fails(1, &["verify --repair"]);
+}
+
+#[test]
+fn folders_that_would_give_wrong_rows_are_refused() {
+    let shell = Shell::new();
+    in_folders(&shell, &[("in/month=10/0.csv", "id\n1\n"), ("in/month=01/0.csv", "id\n2\n"), ("flat.csv", "id\n3\n")]);
+    for input in ["in/month=10", "in/month=01", "in/month=01/../../flat.csv"] {
+        shell.ok(&format!("write t {input}"));
+    }
+    assert_eq!(shell.ok("scan t --format csv"), "id,month\n1,10\n2,1\n3,\n");
+    shell.file("in/README.txt", "About these files\n");
+    shell.run("write u in").fails(1, &["README.txt", "in no folder"]);
+    in_folders(&shell, &[("in/_delta_log/0.json", "{}")]);
+    shell.run("write t in/month=10").fails(1, &["_delta_log"]);
+}
+
+#[test]
+fn a_change_log_may_be_quiet_or_lack_its_marker() {
+    let shell = Shell::new();
+    shell.feed("write t -", "id,seq\n1,1\n").ok();
+    let logs = [("empty.csv", ""), ("dt=1/0.csv", "id,seq,gone\n2,1,\n"), ("0.jsonl", r#"{"id":3,"seq":1}"#)];
+    in_folders(&shell, &logs);
+    for log in ["empty.csv", "dt=1/0.csv", "0.jsonl --type gone=bool"] {
+        shell.ok(&format!("upsert t {log} --on id --latest-by seq --delete-when gone"));
+    }
+    assert!(shell.feed("write t - --evolve", r#"{"id":4,"n":null}"#).stderr.contains("has no value"));
+    assert_eq!((shell.ids("t"), types(&shell, "t").len()), (vec![1, 2, 3, 4], 2));
+}
+
+#[test]
+fn the_steps_of_a_transaction_know_the_columns_and_rows_of_those_before() {
+    let shell = Shell::new();
+    in_folders(&shell, &[("1.csv", "id\n1\n"), ("2.csv", "id,zip\n2,01234\n"), ("3.csv", "id,zip\n3,5\n")]);
+    shell.ok("transact --catalog lake --append a=1.csv --append b=1.csv --append c=3.csv");
+    shell.ok(r#"transact --catalog lake --add-column "a:zip='x'" --append a=2.csv"#);
+    shell.ok("transact --catalog lake --upsert b:id=2.csv --upsert b:id=3.csv --evolve");
+    shell.ok("transact --catalog lake --append c=1.csv --append c=3.csv --replace-where id>0");
+    let rows = ["a", "b", "c"].map(|table| shell.ok(&format!("scan {table} --catalog lake --format csv")));
+    assert_eq!(rows, ["id,zip\n1,x\n2,01234\n", "id,zip\n1,\n2,01234\n3,5\n", "id,zip\n1,\n3,5\n"]);
 }

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-use tiltyard_format::names::{INDICES_DIR, deletion_file_path};
+use tiltyard_format::names::deletion_file_path;
 use tiltyard_format::pb::transaction::{Operation as Recorded, UpdateMap};
-use tiltyard_format::{Fragment, Manifest, pb};
+use tiltyard_format::{Fragment, Index, Manifest, pb};
 use uuid::Uuid;
 
+use super::sweep::directory_of;
 use crate::commit_log::JOINT_TERMS;
 use crate::fragments::{by_id, gained_files};
 use crate::transaction::operation::{Change, Edits, IfExists};
@@ -24,6 +25,8 @@ use crate::{
 pub(super) struct JointTerms {
     /// The field ids of each upsert's key.
     keys: Vec<Vec<i32>>,
+    /// Those that no new row may match.
+    filters: Vec<String>,
     /// See [`Transaction::only_once`].
     only_once: Vec<String>,
     /// Whether it may go on top of no other version, as with an expected version or a creation that must be the first.
@@ -46,6 +49,7 @@ impl JointTerms {
         match &transaction.operation.0 {
             Change::Update { keys, .. } | Change::Alter(Alteration { keys, .. }) => {
                 terms.keys.extend(keys.iter().map(|key| key.field_ids()).filter(|ids| !ids.is_empty()));
+                terms.filters.extend(keys.iter().filter_map(|key| key.filter()).map(Into::into));
             }
             Change::Overwrite { if_exists: IfExists::Fail | IfExists::Conflict, .. } => terms.is_exact = true,
             _ => {}
@@ -102,6 +106,10 @@ impl Displaced {
         for key in &terms.keys {
             checks.push(table.files.keys_in(storage, &self.manifest, &new, key).await?);
         }
+        for filter in &terms.filters {
+            let check = table.files.matching(storage, &self.manifest, filter);
+            checks.push(check.map_err(|cause| cannot(&format!("its filter cannot be checked again: {cause}")))?);
+        }
         let mut written = data_files(&new)?;
         let operation = match &record.operation {
             Some(Recorded::Overwrite(_) | Recorded::Append(_)) if self.base.is_none() => {
@@ -124,13 +132,21 @@ impl Displaced {
                 written.extend(files.values().flatten().map(|file| file.path.clone()));
                 let (rows, base) = (deleted_rows(table, base()?, staged).await?, base()?);
                 // The fragments that it has emptied need no file.
-                if !files.is_empty() {
+                if !files.is_empty() || staged.fragments.len() == new.len() {
                     files = before.keys().map(|id| (*id, Vec::new())).chain(files).collect();
                 }
                 let segments = staged
                     .indices
                     .iter()
                     .filter(|segment| segment.metadata().fields.iter().any(|id| base.schema.field(*id).is_none()));
+                for segment in segments.clone() {
+                    if !has_files(storage, segment).await? {
+                        return Err(Error::not_found(
+                            Subject::File,
+                            storage.describe(&directory_of(storage, segment)?),
+                        ));
+                    }
+                }
                 let alteration = Alteration::new(staged.schema.fields.clone(), files).with_checked_nulls();
                 Operation::alter(alteration.with_rows(rows, new, checks).with_segments(segments.cloned().collect()))
             }
@@ -201,8 +217,7 @@ impl Displaced {
             return Ok(None);
         }
         for segment in std::mem::take(&mut kept.indices) {
-            let is_there = head.manifest().indices.contains(&segment)
-                || !storage.names(&storage.join([INDICES_DIR, &segment.uuid()?.to_string()]), 1).await?.is_empty();
+            let is_there = head.manifest().indices.contains(&segment) || has_files(storage, &segment).await?;
             kept.indices.extend(is_there.then_some(segment));
         }
         let instead = Some((Snapshot::proposed(storage, head.naming(), kept, 0), added));
@@ -265,6 +280,10 @@ fn rows_fit(theirs: &Manifest, ours: &Manifest) -> Result<bool> {
 fn data_files(fragments: &[Fragment]) -> Result<BTreeSet<String>> {
     let decoded = fragments.iter().map(Fragment::decode).collect::<Result<Vec<_>, _>>()?;
     Ok(decoded.into_iter().flat_map(|fragment| fragment.files).map(|file| file.path).collect())
+}
+
+async fn has_files(storage: &Storage, segment: &Index) -> Result<bool> {
+    Ok(!storage.names(&directory_of(storage, segment)?, 1).await?.is_empty())
 }
 
 /// Another program's cleanup knows nothing of a staged manifest.

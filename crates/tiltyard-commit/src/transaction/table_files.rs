@@ -39,6 +39,12 @@ pub trait TableFiles: Debug + Send + Sync {
         let _ = (snapshot, fragments, field_ids);
         Err(needs_codec(table, "an unfinished upsert"))
     }
+
+    /// The check for rows that match `filter`, which is SQL on `snapshot`. Asked only to finish a displaced reload.
+    fn matching(&self, table: &Storage, snapshot: &Snapshot, filter: &str) -> Result<Arc<dyn KeyCheck>> {
+        let _ = (snapshot, filter);
+        Err(needs_codec(table, "an unfinished reload"))
+    }
 }
 
 /// The keys that an upsert writes.
@@ -50,6 +56,11 @@ pub trait KeyCheck: Debug + Send + Sync {
     /// The fields that make a key, so that another client can repeat the check through [`TableFiles::keys_in`].
     fn field_ids(&self) -> Vec<i32> {
         Vec::new()
+    }
+
+    /// Or the filter that it looks for in place of keys, for [`TableFiles::matching`].
+    fn filter(&self) -> Option<&str> {
+        None
     }
 }
 

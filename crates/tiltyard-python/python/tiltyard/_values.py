@@ -87,10 +87,20 @@ def fitted(rows: pa.Table, table: pa.Schema | None, may_widen: bool) -> pa.Table
         if table is None and pa.types.is_null(given.type):
             raise InvalidInputError(f"column {given.name!r} has no value to take a type from: give a pyarrow table")
         if table is not None and found >= 0 and given.type != (wanted := table.field(found).type):
+            wanted = _with_new_fields(wanted, given.type) if may_widen else wanted
             if _is_same_kind(given.type, wanted):
                 with contextlib.suppress(*(pa.ArrowInvalid, InvalidInputError) if may_widen else ()):
                     rows = rows.set_column(position, given.name, _cast(given.name, rows.column(position), wanted))
     return rows
+
+
+def _with_new_fields(own: pa.DataType, given: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(own) and pa.types.is_list(given):
+        return pa.list_(_with_new_fields(own.value_type, given.value_type))
+    if not (pa.types.is_struct(own) and pa.types.is_struct(given)):
+        return own
+    known = {field.name: field.type for field in own}
+    return pa.struct({it.name: _with_new_fields(known.get(it.name, it.type), it.type) for it in given})
 
 
 def _cast(name: str, column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:

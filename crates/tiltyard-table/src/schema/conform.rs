@@ -13,7 +13,7 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use tiltyard_commit::{Error, Result};
 
@@ -105,6 +105,8 @@ fn reshape(array: &ArrayRef, target: &DataType, path: &str) -> Result<ArrayRef> 
             reshape(&cast(array, &LargeList(item.clone()), path)?, target, path)
         }
         (Map(..), Map(entries, sorted)) => reshape_map(array.as_map(), entries, *sorted, path),
+        // Arrow's own cast to a finer unit overflows unchecked.
+        (Date32, Timestamp(_, None)) => cast(&cast(array, &Timestamp(TimeUnit::Second, None), path)?, target, path),
         (given, _) if is_narrower(given, target) => {
             let wide = cast(array, target, path)?;
             let is_rounded = |back: ArrayRef| distinct(array, &back).is_ok_and(|rows| rows.true_count() > 0);

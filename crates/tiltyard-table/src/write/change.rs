@@ -137,7 +137,7 @@ impl Change {
 
     /// An upsert with conditions, deletions and repeated keys. See [`Merge`].
     pub fn merge(rows: impl Into<Rows>, merge: Merge) -> Self {
-        Self(Kind::Merge(Box::new(Merging::new(rows.into().into(), merge))))
+        Self(Kind::Merge(Box::new(Merging::new(rows.into(), merge))))
     }
 
     /// Deletes the rows whose `keys` columns equal those of a given row. Keys may repeat, and other columns are ignored.

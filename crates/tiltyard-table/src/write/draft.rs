@@ -40,6 +40,10 @@ pub(super) struct Content {
     next_fragment_id: u64,
     /// No new field gets an id below this, which keeps a dropped column's id from being taken in the same version.
     lowest_new_field_id: i32,
+    /// Even if it has come back to the same columns, its files may have other field ids.
+    pub(super) has_altered: bool,
+    /// Rows may then bring columns that have no type, and so no value.
+    pub(super) has_evolved: bool,
     pub(super) deleted: RowsByFragment,
     pub(super) filters: Vec<String>,
     pub(super) keys: Vec<Arc<dyn KeyCheck>>,
@@ -56,6 +60,8 @@ impl Content {
         Self {
             next_fragment_id: base.manifest().max_fragment_id.map_or(0, |id| id.saturating_add(1)),
             lowest_new_field_id: 0,
+            has_altered: false,
+            has_evolved: false,
             altered: base.clone(),
             base,
             added: Vec::new(),
@@ -181,6 +187,7 @@ impl<'a> Draft<'a> {
     pub(super) fn alter(&mut self, schema: Schema, files: &BTreeMap<u64, pb::DataFile>) -> Result<()> {
         let highest_field_id = self.fields().fields.iter().map(|field| field.id).max().unwrap_or(-1);
         self.lowest_new_field_id = self.lowest_new_field_id.max(highest_field_id.saturating_add(1));
+        self.has_altered = true;
         let extend = |fragment: Fragment| {
             files.get(&fragment.id()).map_or(Ok(fragment.clone()), |file| fragment.with_file(file))
         };
@@ -201,10 +208,6 @@ impl<'a> Draft<'a> {
         manifest.indices.extend(indices.segments(&self.altered, &self.scratch.staged).await?);
         self.altered = self.view_of(manifest, self.schema(), RowsByFragment::new());
         Ok(())
-    }
-
-    pub(super) fn changes_columns(&self) -> bool {
-        self.fields().fields != self.base.manifest().schema.fields
     }
 
     pub(super) fn summary(&self) -> Summary {

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use tiltyard_commit::{Error, Result, Subject};
@@ -14,7 +15,6 @@ use super::draft::Draft;
 use super::{FragmentSet, Rows};
 use crate::codec::{FileVersion, check_size};
 use crate::fragment::DataFileReader;
-use crate::scan::unworkable;
 use crate::schema::{TableSchema, check_columns, check_names, conform};
 
 const PARALLEL_CHECKS: usize = 32;
@@ -72,6 +72,12 @@ impl Input {
     /// The rows as fragments that fit the draft's schema.
     pub(super) async fn write(&mut self, draft: &mut Draft<'_>, required: Required) -> Result<Written> {
         let (given, table, version) = (self.schema()?, draft.schema().clone(), draft.file_version()?);
+        let is_void = |field: &&FieldRef| draft.has_evolved && field.data_type().is_null() && !table.has(field.name());
+        let (left_out, kept): (Vec<_>, Vec<_>) = given.fields().iter().partition(is_void);
+        let (left_out, given) = (
+            Fields::from_iter(left_out.into_iter().cloned()),
+            Arc::new(Schema::new(Fields::from_iter(kept.into_iter().cloned()))),
+        );
         let is_nothing = given.fields().is_empty() && matches!(self, Self::Unread(rows) if rows.total() == Some(0));
         match required {
             Required::NotNullable if !is_nothing => check_columns(&given, table.arrow())?,
@@ -96,43 +102,54 @@ impl Input {
             check_staged(set, draft).await?;
             *self = Self::Written(set.written.clone());
         }
-        let (mut batches, total) = match self {
-            Self::Written(written) if written.version == version && written.schema.is_part_of(&table) => {
-                return Ok(written.clone());
-            }
-            Self::Written(written) => (draft.plan_over(written).map(|morsel| Ok(morsel.batch)), Some(written.rows())),
-            _ => {
-                // The types are checked before a row is read, and also when there are none.
-                conform(&arrow::array::RecordBatch::new_empty(given), schema.arrow())?;
-                let Self::Unread(rows) = std::mem::replace(self, Self::Spent) else { return Err(spent()) };
-                let total = rows.total();
-                (rows.into_stream(), total)
-            }
-        };
-        let mut pass = draft.start_pass(total);
-        let mut writer = draft.writer(&schema)?;
-        while let Some(batch) = batches.try_next().await? {
-            writer.write(&conform(&batch, schema.arrow())?).await?;
-            pass.advance(batch.num_rows());
+        if let Self::Written(written) = self
+            && written.version == version
+            && written.schema.is_part_of(&table)
+        {
+            return Ok(written.clone());
         }
-        let written = Written { fragments: writer.into_fragments().await?, schema, version };
-        *self = if is_nothing { Self::Unread(Vec::new().into()) } else { Self::Written(written.clone()) };
+        // The types are checked before a row is read, and also when there are none.
+        conform(&RecordBatch::new_empty(given), schema.arrow())?;
+        let written = self.copy(draft, schema, version, &left_out).await?;
+        if is_nothing {
+            *self = Self::Unread(Vec::new().into());
+        }
         Ok(written)
     }
 
-    /// Sets these `columns` of the rows aside, to be read back. They may have nulls and columns that the table's schema or
-    /// its file version does not allow, so these files follow neither.
+    /// Sets these `columns` of the rows aside, to be read back. They may be other than the table's schema or
+    /// its file version allows, so these files follow neither.
     pub(super) async fn set_aside(&mut self, draft: &mut Draft<'_>, columns: &Fields) -> Result<Written> {
-        if let Self::Written(written) = self {
+        let schema = TableSchema::from_arrow(&Schema::new(columns.clone()))?;
+        if let Self::Written(written) = self
+            && written.schema.arrow() == schema.arrow()
+        {
             return Ok(written.clone());
         }
-        let schema = TableSchema::from_arrow(&Schema::new(columns.iter().map(relaxed).collect::<Fields>()))?;
-        let Self::Unread(rows) = std::mem::replace(self, Self::Spent) else { return Err(spent()) };
-        let (version, mut pass) = (FileVersion::default(), draft.start_pass(rows.total()));
-        let (mut batches, mut writer) = (rows.into_stream(), draft.writer(&schema)?.in_version(version));
-        while let Some(batch) = batches.try_next().await? {
-            let wanted = batch.schema_ref().fields().iter().enumerate().filter(|(_, field)| schema.has(field.name()));
-            let batch = batch.project(&wanted.map(|(index, _)| index).collect::<Vec<_>>()).map_err(unworkable)?;
+        let left_out = self.schema()?.fields().iter().filter(|field| !schema.has(field.name())).cloned().collect();
+        self.copy(draft, schema, FileVersion::default(), &left_out).await
+    }
+
+    /// Writes the rows, or those that were written before, without the columns that are `left_out`.
+    async fn copy(
+        &mut self,
+        draft: &mut Draft<'_>,
+        schema: TableSchema,
+        version: FileVersion,
+        left_out: &Fields,
+    ) -> Result<Written> {
+        let (total, mut batches) = match self {
+            Self::Written(written) => (Some(written.rows()), draft.plan_over(written).map(|morsel| Ok(morsel.batch))),
+            _ => {
+                let Self::Unread(rows) = std::mem::replace(self, Self::Spent) else { return Err(spent()) };
+                (rows.total(), rows.into_stream())
+            }
+        };
+        let (mut pass, mut writer) = (draft.start_pass(total), draft.writer(&schema)?.in_version(version));
+        while let Some(mut batch) = batches.try_next().await? {
+            for field in left_out {
+                batch.schema().index_of(field.name()).ok().map(|index| batch.remove_column(index));
+            }
             writer.write(&conform(&batch, schema.arrow())?).await?;
             pass.advance(batch.num_rows());
         }
@@ -143,7 +160,7 @@ impl Input {
 }
 
 /// The field with nulls allowed in it and in its struct fields, and without the metadata that may forbid them.
-fn relaxed(field: &FieldRef) -> FieldRef {
+pub(super) fn relaxed(field: &FieldRef) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(relaxed).collect()),
         other => other.clone(),

@@ -31,6 +31,7 @@ pub use fragment_set::FragmentSet;
 pub(crate) use fragment_set::write_fragments;
 pub(crate) use keys::Keys;
 pub use merge::Merge;
+pub(crate) use modify::Matching;
 pub use rows::Rows;
 pub(crate) use scratch::{DEFAULT_ROWS_PER_FILE, Scratch};
 pub(crate) use serializable::run_on_dataset;

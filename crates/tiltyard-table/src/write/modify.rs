@@ -88,13 +88,13 @@ pub(super) async fn replace(
 
 /// Keeps a commit from landing on rows that have come to match a filter.
 #[derive(Debug)]
-pub(super) struct Matching {
+pub(crate) struct Matching {
     filter: Predicate,
     columns: TableSchema,
 }
 
 impl Matching {
-    pub(super) fn check(filter: &Predicate, table: &TableSchema) -> Result<Arc<dyn KeyCheck>> {
+    pub(crate) fn check(filter: &Predicate, table: &TableSchema) -> Result<Arc<dyn KeyCheck>> {
         Ok(Arc::new(Self { filter: filter.clone(), columns: table.project(filter.columns())? }))
     }
 }
@@ -108,6 +108,10 @@ impl KeyCheck for Matching {
         }
         let plan = Plan::new(&view).fragments(fragments.to_vec()).no_columns();
         Ok(plan.filter(Some(self.filter.clone()), false).await?.morsels().try_next().await?.is_some())
+    }
+
+    fn filter(&self) -> Option<&str> {
+        Some(self.filter.sql())
     }
 }
 

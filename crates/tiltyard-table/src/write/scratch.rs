@@ -144,7 +144,7 @@ pub(crate) struct FragmentWriter<'a> {
 }
 
 impl FragmentWriter<'_> {
-    /// Writes another file version than the table's, for rows that are only read back and never committed.
+    /// Rows that are only read back, and never committed, can have another file version than the table's.
     pub(super) fn in_version(self, version: FileVersion) -> Self {
         Self { version, vocabulary: self.vocabulary.map(|_| Vocabulary::new(version)), ..self }
     }

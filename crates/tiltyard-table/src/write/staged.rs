@@ -189,7 +189,7 @@ impl Staged {
         self.counts = draft.counts;
         // After an overwrite, the rows that they find are the write's own.
         let filters = draft.predicates.iter().filter(|_| group == Group::Contents);
-        let read = |filter: &Option<_>| match draft.changes_columns() {
+        let read = |filter: &Option<_>| match draft.has_altered {
             // Its filter may mean nothing to the table as it is.
             true => Read::default(),
             false => Read { filter: filter.clone(), columns: Some(Vec::new()) },
@@ -215,7 +215,7 @@ impl Staged {
         let mut files = data_files(&fragments)?;
         let summary = if group == Group::Contents && !only_columns { draft.summary() } else { Summary::default() };
         let operation = match group {
-            Group::Contents if only_columns || draft.changes_columns() => {
+            Group::Contents if only_columns || draft.has_altered => {
                 let (operation, columns) = draft.into_column_operation(fragments)?;
                 files.extend(columns);
                 operation

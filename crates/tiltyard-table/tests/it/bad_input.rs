@@ -75,7 +75,7 @@ async fn sql_and_changes_that_make_no_sense() {
         (vec![Change::rename_column("id", "text")], &["already", "`text`"]),
         (vec![Change::set_metadata("tiltyard.keys", "")], &["reserved"]),
         (vec![Change::set_column_metadata("text", "lance-encoding:blob", "true")], &["`text`"]),
-        (vec![Change::delete("true"), Change::drop_column("text")], &["columns", "rows"]),
+        (vec![Change::delete("true"), Change::drop_column("text")], &["drop a column", "rows"]),
         (vec![Change::restore(1), Change::append(rows([1]))], &["restore"]),
         (vec![Change::append(rows([1])), Change::delete("nope")], &["nope"]),
         (Vec::new(), &["no change"]),

@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use arrow::array::RecordBatchReader;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use clap::Args;
 use tiltyard::commit::{CommitOptions, already_applied};
 use tiltyard::{At, Change, Rows, TableOutcome};
+use tiltyard_input::find_column;
 
 use self::steps::{Action, Step, Steps};
 use super::write::{Report, append, update};
@@ -56,9 +57,11 @@ impl Transact {
         let empty = EmptyPipe::refused_if(terms.run_once() || steps.iter().any(Step::removes_rows));
         let options = terms.options();
         let mut transaction = catalog.transaction().options(options.clone());
-        let mut schemas = Schemas::default();
+        let (mut schemas, mut with_computed_columns) = (Schemas::default(), BTreeSet::new());
         for step in steps {
-            let flags = input.for_table(&step.table, &tables);
+            let mut flags = input.for_table(&step.table, &tables);
+            flags.has_unknown_columns = with_computed_columns.contains(&step.table);
+            with_computed_columns.extend(matches!(step.action, Action::AddColumn(..)).then(|| step.table.clone()));
             transaction =
                 match (step.table.clone(), schemas.changes(step, Inputs { context, flags: &flags, empty }).await) {
                     (table, Ok(change)) => transaction.apply(table, change),
@@ -129,6 +132,7 @@ impl Schemas {
             Some(schema) => Ok(schema),
         };
         let mut edit = |schema: SchemaRef, name: &str, edit: &dyn Fn(Field) -> Option<Field>| {
+            let name = find_column(schema.fields(), name).map_or(name, |field| field.name());
             let fields = schema.fields().iter().map(|field| field.as_ref().clone());
             let fields: Vec<_> =
                 fields.filter_map(|field| if field.name() == name { edit(field) } else { Some(field) }).collect();
@@ -138,7 +142,12 @@ impl Schemas {
             Action::Delete(filter) => Change::delete(filter),
             Action::Restore(version) => Change::restore(version),
             Action::Update { assignments, filter } => update(assignments, filter),
-            Action::Upsert { keys, file, merge } => merge.change(&file, &keys, existing().await?, inputs).await?,
+            Action::Upsert { keys, file, merge } => {
+                let before = existing().await?;
+                let (change, read) = merge.change(&file, &keys, before.clone(), inputs).await?;
+                self.0.extend(flags.evolve.then(|| (table, union(&before, &read))));
+                change
+            }
             Action::DeleteKeys { keys, file } => delete_keys(&file, &keys, existing().await?, inputs).await?,
             Action::AddColumn(name, sql) => Change::add_column(name, sql),
             Action::Cast(name, to) => {
@@ -159,14 +168,27 @@ impl Schemas {
                 Change::overwrite(Rows::from_reader(reader))
             }
             Action::Append(files, replace_where) => {
-                let schema = match known {
+                // The columns so far may include the markers of a merge, which the table lacks.
+                let (omits, schema) = (known.is_some() && flags.evolve, known);
+                let schema = match schema {
                     None => context.existing(table.as_ref()).await?.map(|dataset| dataset.schema()),
                     known => known,
                 };
-                let reader = inputs.read(&files, flags.options(schema)?).await?;
-                self.0.insert(table, reader.schema());
+                let reader = inputs.read(&files, flags.options(schema.clone())?.omit_absent(omits)).await?;
+                self.0.insert(table, schema.map_or(reader.schema(), |before| union(&before, &reader.schema())));
                 return Ok(append(reader, replace_where, flags));
             }
         }])
     }
+}
+
+/// The columns of both, in the types that were read.
+fn union(before: &Schema, read: &Schema) -> SchemaRef {
+    let typed = |field: &FieldRef| {
+        let data_type = read.field_with_name(field.name()).unwrap_or(field).data_type();
+        field.as_ref().clone().with_data_type(data_type.clone())
+    };
+    let new =
+        read.fields().iter().filter(|field| before.index_of(field.name()).is_err() && !field.data_type().is_null());
+    Schema::new(before.fields().iter().chain(new).map(typed).collect::<Vec<_>>()).into()
 }

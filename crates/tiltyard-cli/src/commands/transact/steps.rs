@@ -81,7 +81,7 @@ struct Words {
     /// Add the rows of a file, creating the table if it is missing
     #[arg(long, value_name = "T=FILE", value_parser = |text: &str| step(text, |file| Action::Append(vec![file.into()], None)))]
     append: Vec<Word>,
-    /// Have the --append before it replace the rows that match this filter
+    /// Have the --append before it, with those to the same table before that, replace the rows that match this filter
     #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
     #[arg(value_parser = |text: &str| filter(text).map(Word::ReplaceWhere))]
     replace_where: Vec<Word>,
@@ -216,8 +216,11 @@ impl Steps {
             let before =
                 steps.iter_mut().rfind(|earlier| earlier.table == step.table).map(|earlier| &mut earlier.action);
             match (before, step.action) {
-                (Some(Action::Append(files, None) | Action::Overwrite(files)), Action::Append(more, None)) => {
-                    files.extend(more)
+                (Some(Action::Overwrite(files)), Action::Append(more, None)) => files.extend(more),
+                // Or the filter would take the rows of the first files away again.
+                (Some(Action::Append(files, filter @ None)), Action::Append(more, theirs)) => {
+                    files.extend(more);
+                    *filter = theirs;
                 }
                 (_, action) => steps.push(Step { table: step.table, action }),
             }

@@ -46,7 +46,10 @@ impl TableCommit {
 
     /// The last proposal has been where a drop or another program's cleanup may have seen it.
     pub(in crate::engine) fn expose(&mut self) {
-        self.files.exposed().extend(self.named().cloned());
+        // A segment that only moves to other field ids is safe in the versions that have it.
+        let older = self.transaction.base.iter().flat_map(|base| &base.manifest().indices);
+        let older: Vec<Path> = older.filter_map(|segment| sweep::directory_of(self.storage(), segment).ok()).collect();
+        self.files.exposed().extend(self.named().filter(|file| !older.contains(file)).cloned());
         self.creation.may_have_been_dropped = true;
     }
 

@@ -78,7 +78,9 @@ impl TableCommit {
         if let Some(author) = table.author.as_deref().filter(|_| transaction.finishes.is_none()) {
             transaction.options.properties.entry(AUTHOR.into()).or_insert_with(|| author.into());
         }
-        Summary::note_in(&mut transaction);
+        if transaction.finishes.is_none() {
+            Summary::note_in(&mut transaction);
+        }
         if is_joint {
             JointTerms::note_in(&mut transaction);
         }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, make_array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use futures::TryStreamExt;
 use tiltyard_commit::Result;
 use tiltyard_format::pb;
@@ -75,7 +75,7 @@ async fn compute(
     let (view, field) = (draft.view(), column.arrow().field(0).clone());
     let pending: Vec<_> = view.manifest().fragments.iter().filter(|it| !files.contains_key(&it.id())).collect();
     let mut pass = draft.start_pass(Some(view.count_in(pending.clone().into_iter()).await?));
-    let mut last = new_null_array(field.data_type(), 1);
+    let blank = blank(field.data_type());
     let stores_nulls = draft.file_version()? != FileVersion::Legacy
         && field.is_nullable()
         && !column.stored().fields.iter().any(|f| f.logical_type.is_struct());
@@ -90,6 +90,7 @@ async fn compute(
         Ok((Graft::KeepsNull.apply(old, &field, &new, morsel.offsets.len())?, morsel))
     });
     let mut next = computed.try_next().await?;
+    let mut last = next.as_ref().map_or(blank, |(values, _)| values.clone());
 
     for fragment in pending {
         let (physical_rows, _) = row_counts(&view, &fragment).await?;
@@ -104,6 +105,12 @@ async fn compute(
         files.extend(file.writer.into_file().await?.map(|file| (fragment.id(), file)));
     }
     Ok(())
+}
+
+/// One value that is not null, where the type has one of zeros.
+fn blank(data_type: &DataType) -> ArrayRef {
+    let null = new_null_array(data_type, 1);
+    null.to_data().into_builder().nulls(None).build().map_or(null, make_array)
 }
 
 /// A fragment's new file, which needs a value for each deleted row too.

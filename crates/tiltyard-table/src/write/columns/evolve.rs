@@ -15,7 +15,9 @@ use crate::write::redo::Kept;
 pub(in crate::write) type Evolved = BTreeMap<String, Kept<Computed>>;
 
 pub(in crate::write) async fn evolve(draft: &mut Draft<'_>, given: &[FieldRef], earlier: &mut Evolved) -> Result<()> {
-    for field in given {
+    draft.has_evolved = true;
+    // The type of a column without values is not known yet.
+    for field in given.iter().filter(|field| !field.data_type().is_null()) {
         let (table, name) = (draft.schema().clone(), field.name());
         if let Some((_, own)) = table.arrow().fields().find(name) {
             let wide = own.as_ref().clone().with_data_type(widened(own.data_type(), field.data_type()));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, StructArray};
 use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::{Field, Fields, Schema};
-use tiltyard_commit::Result;
+use tiltyard_commit::{Error, Result};
 
 use super::Merge;
 use crate::scan::unworkable;
@@ -82,16 +82,32 @@ pub(super) fn side_by_side(source: &RecordBatch, target: &RecordBatch) -> Result
 }
 
 impl Clauses {
-    pub(super) fn compile(rules: &Merge, order: Option<&str>, source: &Fields, table: &Schema) -> Result<Self> {
+    pub(super) fn compile(
+        rules: &Merge,
+        keys: &[String],
+        order: Option<&str>,
+        source: &Fields,
+        table: &Schema,
+    ) -> Result<Self> {
         let [qualified, plain] = [false, true].map(|plain| scope(source, table.fields(), plain));
         let parse = |sql: &Option<String>, scope| sql.as_ref().map(|sql| Predicate::parse(sql, scope)).transpose();
         let quoted = order.map(|name| format!("`{}`", name.replace('`', "``")));
         let is_latest =
-            parse(&quoted.map(|it| format!("target.{it} IS NULL OR source.{it} >= target.{it}")), &qualified)?;
+            parse(&quoted.as_ref().map(|it| format!("target.{it} IS NULL OR source.{it} >= target.{it}")), &qualified)?;
         let (delete, insert) = (parse(&rules.delete_when, &plain)?, parse(&rules.insert_when, &plain)?);
         let update = parse(&rules.update_when, &qualified)?;
-        let assignments = Some(&rules.assignments).filter(|all| !all.is_empty());
-        let assignments = assignments.map(|all| Assignments::compile(all, table, &qualified)).transpose()?;
+        let mut assignments = None;
+        if !rules.assignments.is_empty() {
+            let mut given = rules.assignments.clone();
+            let set: Vec<_> = given.iter().map(|(name, _)| ColumnPath::parse(name, table)).collect::<Result<_>>()?;
+            if let Some(key) = set.iter().find(|column| keys.iter().any(|key| key == column.root())) {
+                return Err(Error::invalid_input(format!("a merge cannot set {key}, which is part of its key")));
+            }
+            // Or a late event would overwrite this one.
+            let is_left_out = set.iter().all(|column| Some(column.root()) != order);
+            given.extend(quoted.filter(|_| is_left_out).map(|name| (name.clone(), format!("source.{name}"))));
+            assignments = Some(Assignments::compile(&given, table, &qualified)?);
+        }
         let read = Columns::read_by([&is_latest, &delete, &update, &insert].into_iter().flatten().map(Predicate::expr));
         Ok(Self { is_latest, delete, update, insert, assignments, read })
     }

@@ -13,6 +13,7 @@ mod output;
 mod rules;
 mod source;
 
+use arrow::datatypes::Fields;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 use tiltyard_commit::{Error, Result};
@@ -29,6 +30,7 @@ use super::input::{Input, Written};
 use super::keys::Position;
 use super::modify::Matching;
 use super::redo::{Delta, Found, Kept, without_rows};
+use crate::Rows;
 use crate::sql::Predicate;
 use crate::view::View;
 
@@ -38,6 +40,8 @@ const POSITIONS_AT_A_TIME: usize = 2 << 20;
 #[derive(Debug)]
 pub(super) struct Merging {
     pub(super) input: Input,
+    /// The columns as they were given, which those of the written rows need not be.
+    given: Fields,
     rules: Merge,
     evolved: Evolved,
     earlier: Kept<Work>,
@@ -56,13 +60,19 @@ struct Work {
 }
 
 impl Merging {
-    pub(super) fn new(input: Input, rules: Merge) -> Self {
-        Self { input, rules, evolved: Evolved::new(), earlier: Kept::default() }
+    pub(super) fn new(rows: Rows, mut rules: Merge) -> Self {
+        // An empty batch of a change log need not have the columns that its SQL reads.
+        if rows.total() == Some(0) {
+            let Merge { keys, mask, delete_missing, .. } = rules;
+            rules = Merge { keys, mask, delete_missing, ignores_extra: true, ..Merge::default() };
+        }
+        let given = rows.schema().fields().clone();
+        Self { input: rows.into(), given, rules, evolved: Evolved::new(), earlier: Kept::default() }
     }
 
     pub(super) async fn apply(&mut self, draft: &mut Draft<'_>) -> Result<()> {
-        let Self { input, rules, evolved, earlier } = self;
-        let source = Source::stage(draft, input, rules, evolved).await?;
+        let source = Source::stage(draft, self).await?;
+        let Self { rules, earlier, .. } = self;
         let (view, given, mut values) = (draft.view(), &source.written, None);
         let start = async {
             let missing =

@@ -57,7 +57,8 @@ impl Merge {
         Self { insert_when: Some(sql.into()), ..self }
     }
 
-    /// Makes an update set this column, or field of a struct, and any others given so, and no longer those of the source.
+    /// Makes an update set this column, or field of a struct, and no others but those given so and that of
+    /// [`Self::latest_by`].
     pub fn set(mut self, column: impl Into<String>, sql: impl Into<String>) -> Self {
         self.assignments.push((column.into(), sql.into()));
         self

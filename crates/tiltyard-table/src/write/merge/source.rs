@@ -6,14 +6,14 @@ use arrow::datatypes::{DataType, FieldRef, Fields};
 use futures::TryStreamExt;
 use tiltyard_commit::{Error, Result};
 
-use super::Merge;
 use super::clauses::{Clauses, Columns, scope};
+use super::{Merge, Merging};
 use crate::scan::unworkable;
 use crate::schema::{TableSchema, check_names, conform, unknown_column};
 use crate::sql::{ColumnPath, Predicate};
-use crate::write::columns::{Evolved, evolve, storable};
+use crate::write::columns::{evolve, storable};
 use crate::write::draft::Draft;
-use crate::write::input::{Input, Required, Written};
+use crate::write::input::{Required, Written, relaxed};
 use crate::write::keys::{Encoder, Keys, Position, show_row};
 
 /// Above this many keys, scanning the key column beats looking each up in an index.
@@ -31,15 +31,11 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) async fn stage(
-        draft: &mut Draft<'_>,
-        input: &mut Input,
-        rules: &Merge,
-        evolved: &mut Evolved,
-    ) -> Result<Self> {
-        let schema = input.schema()?;
-        let (masks, given): (Vec<_>, Vec<_>) =
-            schema.fields().iter().cloned().partition(|it| Some(it.name()) == rules.mask.as_ref());
+    pub(super) async fn stage(draft: &mut Draft<'_>, merging: &mut Merging) -> Result<Self> {
+        let Merging { input, given, rules, evolved, .. } = merging;
+        let left = input.schema()?;
+        let left = given.iter().filter(|field| left.fields().find(field.name()).is_some()).cloned();
+        let (masks, given): (Vec<_>, Vec<_>) = left.partition(|field| Some(field.name()) == rules.mask.as_ref());
         if let Some(mask) = &rules.mask
             && !matches!(&masks[..], [mask] if matches!(mask.data_type(), DataType::Struct(_)))
         {
@@ -60,19 +56,27 @@ impl Source {
         let order =
             rules.latest_by.as_ref().map(|name| shared_column(name, "latest-by", &table, &given)).transpose()?;
         let typed = |field: &FieldRef| match table.arrow().fields().find(field.name()) {
-            Some((_, own)) => own.clone(),
-            None => storable(field).into(),
+            Some((_, own)) => relaxed(own),
+            None => relaxed(&storable(field).into()),
         };
         let columns: Fields =
             given.iter().filter(|it| !rules.only_deletes || keys.contains(it.name())).map(typed).collect();
-        let clauses = Clauses::compile(rules, order.as_deref(), &columns, table.arrow())?;
+        let clauses = Clauses::compile(rules, &keys, order.as_deref(), &columns, table.arrow())?;
         let is_used = |field: &&FieldRef| table.has(field.name()) || clauses.reads_source_column(field.name());
-        if let Some(extra) = columns.iter().find(|field| !rules.ignores_extra && !is_used(field)) {
+        let may_be_ignored = |field: &FieldRef| rules.ignores_extra || rules.evolves && field.data_type().is_null();
+        if let Some(extra) = columns.iter().find(|field| !may_be_ignored(field) && !is_used(field)) {
             return Err(unknown_column(extra.name(), table.arrow().fields()));
         }
         let written = match rules.takes_rows_as_they_are() {
             true => input.write(draft, Required::None).await?,
-            false => input.set_aside(draft, &columns.iter().filter(is_used).chain(&masks).cloned().collect()).await?,
+            false => {
+                input
+                    .set_aside(
+                        draft,
+                        &columns.iter().filter(is_used).cloned().chain(masks.iter().map(relaxed)).collect(),
+                    )
+                    .await?
+            }
         };
         Ok(Self { written, clauses, keys, order })
     }
