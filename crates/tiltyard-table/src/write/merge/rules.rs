@@ -87,7 +87,12 @@ impl Merge {
 
     /// Whether every source row has to fit the table as it is.
     pub(super) fn takes_rows_as_they_are(&self) -> bool {
-        let conditions = [&self.mask, &self.delete_when, &self.update_when, &self.insert_when];
-        conditions.iter().all(|it| it.is_none()) && self.assignments.is_empty() && !self.ignores_extra
+        self.mask.is_none() && !self.has_sql() && !self.ignores_extra
+    }
+
+    /// Whether any SQL may read the source's columns.
+    pub(super) fn has_sql(&self) -> bool {
+        [&self.delete_when, &self.update_when, &self.insert_when].iter().any(|it| it.is_some())
+            || !self.assignments.is_empty()
     }
 }

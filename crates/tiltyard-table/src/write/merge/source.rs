@@ -63,7 +63,9 @@ impl Source {
             given.iter().filter(|it| !rules.only_deletes || keys.contains(it.name())).map(typed).collect();
         let clauses = Clauses::compile(rules, &keys, order.as_deref(), &columns, table.arrow())?;
         let is_used = |field: &&FieldRef| table.has(field.name()) || clauses.reads_source_column(field.name());
-        let may_be_ignored = |field: &FieldRef| rules.ignores_extra || rules.evolves && field.data_type().is_null();
+        // SQL that names a column without a type has become a null, and no longer reads it.
+        let takes_untyped = rules.evolves || rules.has_sql();
+        let may_be_ignored = |field: &FieldRef| rules.ignores_extra || takes_untyped && field.data_type().is_null();
         if let Some(extra) = columns.iter().find(|field| !may_be_ignored(field) && !is_used(field)) {
             return Err(unknown_column(extra.name(), table.arrow().fields()));
         }
