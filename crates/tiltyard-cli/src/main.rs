@@ -52,7 +52,10 @@ fn main() -> ExitCode {
     // On a task of its own, a panic becomes an error like any other.
     let run = runtime.spawn(async move {
         exit::on_interrupt();
-        command.run(&Context::new(global, &matches)?).await
+        let context = Context::new(global, &matches)?;
+        command.run(&context).await?;
+        context.options.finish_background_work().await;
+        Ok(())
     });
     let result = runtime.block_on(run).unwrap_or_else(|panic| Err(exit::Internal(panic).into()));
     output::progress::end();

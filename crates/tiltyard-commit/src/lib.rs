@@ -78,7 +78,7 @@ pub use handler::{
     RenameIfAbsent, StoreHandler, UnsafePut,
 };
 pub use keys::REMEMBERED_KEYS;
-pub use maintenance::{CleanupPolicy, CleanupReport};
+pub use maintenance::{CleanupPolicy, CleanupReport, MaintenancePolicy};
 pub use name::Name;
 pub use operation_kind::OperationKind;
 pub use options::CommitOptions;

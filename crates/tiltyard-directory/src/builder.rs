@@ -7,7 +7,7 @@ use tiltyard_commit::{
 };
 
 use crate::DirectoryCatalog;
-use crate::manifest_table::ManifestTable;
+use crate::manifest_table::{Background, ManifestTable};
 use crate::places::{MANIFEST, Places};
 use crate::rows::{self, RowCodec};
 use crate::store::External;
@@ -21,6 +21,7 @@ pub struct Builder {
     commit_point: Option<Arc<dyn ManifestStore>>,
     tuning: Tuning,
     codec: Option<Arc<dyn RowCodec>>,
+    background: Option<Arc<dyn Background>>,
 }
 
 /// What holds for `__manifest` and for every table.
@@ -44,7 +45,7 @@ impl Tuning {
 impl Builder {
     pub(crate) fn new(root: Storage) -> Self {
         let places = Places { root, warehouse: None };
-        Self { places, handler: Arc::new(ConditionalPut), commit_point: None, tuning: Tuning::default(), codec: None }
+        Self { places, handler: Arc::new(ConditionalPut), commit_point: None, tuning: Tuning::default(), codec: None, background: None }
     }
 
     /// Picks the winner of each version of `__manifest` with this handler, in place of [`ConditionalPut`].
@@ -83,6 +84,11 @@ impl Builder {
         self
     }
 
+    /// Lets commits start the cleanup of `__manifest` when it is due. Without this, they never do.
+    pub fn background(self, background: Arc<dyn Background>) -> Self {
+        Self { background: Some(background), ..self }
+    }
+
     /// Replaces Lance's codec, for the simulator. Not part of the stable API.
     #[doc(hidden)]
     pub fn codec(self, codec: Arc<dyn RowCodec>) -> Self {
@@ -104,7 +110,7 @@ impl Builder {
         let table = self.tuning.table(self.places.root.child(MANIFEST)?, self.handler).with_author(None);
         let codec = self.codec.map_or_else(rows::default_codec, Ok)?;
         Ok((
-            ManifestTable::new(self.places, table, codec, self.commit_point.clone(), self.tuning.author),
+            ManifestTable::new(self.places, table, codec, self.commit_point.clone(), self.tuning.author, self.background),
             self.commit_point,
         ))
     }

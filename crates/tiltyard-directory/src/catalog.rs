@@ -312,6 +312,11 @@ impl Catalog for DirectoryCatalog {
         Ok(self.manifest.head().await?.is_some() || !self.manifest.tables(&Name::ROOT, "", 1).await?.is_empty())
     }
 
+    async fn clean_up_records(&self) -> Result<Option<tiltyard_commit::CleanupReport>> {
+        let Some(head) = self.manifest.head().await? else { return Ok(None) };
+        self.manifest.clean_up_if_due(&head).await
+    }
+
     fn history(&self) -> Result<&dyn CatalogHistory> {
         Ok(self)
     }

@@ -53,6 +53,7 @@ use futures::{StreamExt, stream};
 pub use builder::Builder;
 pub use catalog::DirectoryCatalog;
 pub use guard::PathGuard;
+pub use manifest_table::Background;
 // For the simulator. Not part of the stable API.
 #[doc(hidden)]
 pub use rows::{Row, RowCodec, RowEdit};

@@ -60,6 +60,15 @@ impl Catalog {
             .map_err(Into::into)
     }
 
+    /// Every table has had its turn by the time that one's failure is raised.
+    fn maintain(&self, py: Python<'_>) -> PyResult<String> {
+        self.call(py, async |catalog| {
+            let done = catalog.maintain().await?;
+            let tables = done.tables.into_iter().map(|(name, done)| Ok((name.to_string(), done?)));
+            report(done.records.and(tables.collect::<Result<Vec<_>>>())?)
+        })
+    }
+
     fn exists(&self, py: Python<'_>) -> PyResult<bool> {
         self.call(py, async |catalog| catalog.exists().await)
     }

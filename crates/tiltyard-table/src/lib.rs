@@ -33,7 +33,7 @@
 //! | change rows within a [`Job`](tiltyard_commit::Job) of your own | [`Staged`] |
 //! | merge many tasks' appends into few versions | [`GroupWriter`] |
 //! | build and commit indices | [`NewIndex`], [`IndexJob`], [`Segment`] |
-//! | maintain a table | [`Compaction`], [`Verify`] |
+//! | maintain a table | [`Dataset::maintain`], [`Compaction`], [`Verify`] |
 //!
 //! It needs a Tokio runtime. Any storage, commit handler or catalog that makes a [`Table`](tiltyard_commit::Table) works.
 
@@ -44,6 +44,7 @@ mod dataset;
 mod fragment;
 mod group;
 mod index;
+mod maintain;
 mod progress;
 mod reads;
 mod scan;
@@ -65,6 +66,7 @@ pub use group::GroupWriter;
 pub use index::{
     BTree, IndexJob, IndexKind, IndexSearch, IndexSummary, Indexed, NewIndex, Segment, SegmentSummary, VectorModel,
 };
+pub use maintain::{Due, Maintained};
 pub use progress::Progress;
 pub use scan::{Approximate, Explanation, RowStream, Scan};
 #[doc(hidden)]

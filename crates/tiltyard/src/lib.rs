@@ -14,6 +14,7 @@
 //! It needs a Tokio runtime.
 
 mod backend;
+mod background;
 mod catalog;
 mod doctor;
 mod location;
@@ -26,7 +27,7 @@ use std::ffi::OsStr;
 pub use tiltyard_commit as commit;
 pub use tiltyard_commit::{
     CatalogCommit, CatalogTag, CleanupPolicy, CleanupReport, CommitOptions, Conflict, Copied, CreateOnly, Error,
-    HistoryEntry, Name, NameChange, OperationKind, Overlap, Past, Resolution, Restored, Result, SKIP_CHECK_AFTER_PUT,
+    HistoryEntry, MaintenancePolicy, Name, NameChange, OperationKind, Overlap, Past, Resolution, Restored, Result, SKIP_CHECK_AFTER_PUT,
     Snapshot, Storage, Subject, Summary, Table, Tag, object_store,
 };
 pub use tiltyard_local::{CreateMethod, LocalStore};
@@ -36,7 +37,7 @@ pub use tiltyard_rest as rest;
 pub use tiltyard_table::*;
 pub use uuid::Uuid;
 
-pub use catalog::Catalog;
+pub use catalog::{Catalog, CatalogMaintained};
 pub use doctor::{Diagnosis, Race};
 pub use mode::CommitMode;
 pub use options::Options;

@@ -10,6 +10,7 @@ use tiltyard_table::Dataset;
 
 use crate::CommitMode;
 use crate::backend::Backends;
+use crate::background::Tasks;
 use crate::location::Location;
 
 /// Settings for the tables that are opened through it. Those in one bucket share a client, so keep it around.
@@ -44,6 +45,7 @@ pub struct Options {
     pub(crate) author: Option<String>,
     /// Whether a catalog elsewhere may pick the winners, so that the storage need not be able to.
     pub(crate) has_referee: bool,
+    pub(crate) tasks: Tasks,
 }
 
 /// What the user said about the commit handler.

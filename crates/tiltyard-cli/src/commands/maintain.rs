@@ -13,7 +13,7 @@ use tiltyard::{At, CleanupPolicy, Compaction};
 use crate::context::{Context, TableArg, name};
 use crate::exit::{self, Reported};
 use crate::flags::{CommitFlags, duration};
-use crate::output::{counted, one_line, progress};
+use crate::output::{self, counted, one_line, progress};
 
 /// Merge small fragments, and rewrite those with many deleted rows; safe beside writers
 #[derive(Args)]
@@ -185,6 +185,11 @@ impl Doctor {
         progress::begin("probing");
         let report = context.options.doctor(&self.location).await?;
         context.print.done(&report, &report);
+        if let Ok(table) = context.options.open(&self.location).await
+            && let Some(due) = super::show::due(&table).await
+        {
+            output::message("note", format_args!("the table there is due for {due}: run `tiltyard maintain`"));
+        }
         if report.is_safe() { Ok(()) } else { Err(Reported("commits are not safe on this storage".into()).into()) }
     }
 }

@@ -11,6 +11,7 @@ mod serve;
 mod show;
 mod tag;
 mod transact;
+mod upkeep;
 mod write;
 
 use std::io::Write;
@@ -42,6 +43,7 @@ pub(crate) enum Command {
     /// Build and manage indices
     #[command(subcommand, after_help = "Example:\n  tiltyard index create cities.lance population")]
     Index(index::Index),
+    Maintain(upkeep::Maintain),
     Compact(maintain::Compact),
     Cleanup(maintain::Cleanup),
     Verify(maintain::Verify),
@@ -89,6 +91,7 @@ impl Command {
             Self::Show(command) => command.run(context).await,
             Self::Log(command) => command.run(context).await,
             Self::Restore(command) => command.run(context).await,
+            Self::Maintain(command) => command.run(context).await,
             Self::Compact(command) => command.run(context).await,
             Self::Verify(command) => command.run(context).await,
             Self::Tag(command) => command.run(context).await,

@@ -6,6 +6,7 @@ use std::fmt;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
+use tiltyard::{At, Dataset, Due};
 use tiltyard_input::type_name;
 
 use crate::context::{Context, TableArg};
@@ -35,6 +36,8 @@ struct Description<'a> {
     file_version: String,
     columns: Vec<Column<'a>>,
     indices: BTreeSet<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    maintenance_due: Option<Due>,
     config: &'a BTreeMap<String, String>,
     metadata: &'a BTreeMap<String, String>,
 }
@@ -68,11 +71,17 @@ impl Show {
             file_version: manifest.file_version()?,
             columns: columns.collect(),
             indices: manifest.indices.iter().filter(|index| !index.is_system()).map(|index| index.name()).collect(),
+            maintenance_due: if self.version.at() == At::Latest { due(&dataset).await } else { None },
             config: &manifest.config,
             metadata: &manifest.table_metadata,
         };
         context.print.result(&description, &description)
     }
+}
+
+/// What `maintain` would do, if anything. What stands in its way is for that command to tell.
+pub(super) async fn due(dataset: &Dataset) -> Option<Due> {
+    dataset.maintenance_due().await.ok().filter(Due::any)
 }
 
 impl fmt::Display for Description<'_> {
@@ -86,6 +95,7 @@ impl fmt::Display for Description<'_> {
         line("fragments", &self.fragments)?;
         line("file version", &self.file_version)?;
         self.indices.iter().try_for_each(|name| line("index", name))?;
+        self.maintenance_due.iter().try_for_each(|due| line("due", &format_args!("{due}: run `tiltyard maintain`")))?;
         for (label, settings) in [("config", self.config), ("metadata", self.metadata)] {
             // Tiltyard's own books, such as idempotency keys, are long and are left to --json.
             for (key, value) in settings.iter().filter(|(key, _)| !key.starts_with("tiltyard.")) {

@@ -15,7 +15,7 @@ pub use self::copy::Copied;
 pub use self::held::Held;
 pub use self::history::{CatalogCommit, CatalogHistory, CatalogTag, NameChange, Past, PastTable};
 pub use self::restore::Restored;
-use crate::{Error, Name, Result, Subject, Table};
+use crate::{CleanupReport, Error, Name, Result, Subject, Table};
 
 /// Notes on a namespace or a table in a catalog.
 pub type Properties = BTreeMap<String, String>;
@@ -106,6 +106,11 @@ pub trait Catalog: Debug + Send + Sync {
     /// Whether there is a catalog at its place, as opposed to one that its first change will make.
     async fn exists(&self) -> Result<bool> {
         Ok(true)
+    }
+
+    /// Removes what has grown old of the catalog's own records, if that is due and nobody else is at it.
+    async fn clean_up_records(&self) -> Result<Option<CleanupReport>> {
+        Ok(None)
     }
 
     /// Its log and its tags.

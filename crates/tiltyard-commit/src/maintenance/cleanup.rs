@@ -170,6 +170,32 @@ impl Table {
         })
     }
 
+    /// Whether the oldest version that cleanups have kept is past the policy's age by an eighth of it. Since a cleanup
+    /// reads every manifest, it is not worth running each time that one more has become old.
+    pub async fn is_cleanup_due(&self, head: &Snapshot, policy: CleanupPolicy) -> Result<bool> {
+        let storage = self.storage();
+        let floor = Some(floor::read(storage).await?).filter(|floor| *floor <= head.version()).unwrap_or(0).max(1);
+        let last_to_go = head.version().saturating_sub(policy.keep_last as u64).min(policy.keep_from.saturating_sub(1));
+        if floor > last_to_go {
+            return Ok(false);
+        }
+        let read = async |slot: Slot| Ok::<_, Error>(read_each(storage, vec![slot]).try_next().await?.and_then(|it| it.1));
+        let mut successor = read(Slot { version: floor + 1, ..head.slot() }).await?;
+        // Another program's cleanup raises no floor.
+        if successor.is_none() {
+            let mut slots = all_slots(storage).await?;
+            slots.retain(|slot| slot.version >= floor);
+            if let [oldest, next, ..] = slots[..]
+                && oldest.version <= last_to_go
+            {
+                successor = read(next).await?;
+            }
+        }
+        let (now, age) = (storage.env().clock().now(), policy.older_than.saturating_add(policy.older_than / 8));
+        let replaced_at = successor.and_then(|successor| successor.manifest().timestamp);
+        Ok(replaced_at.is_some_and(|time| now.duration_since(time).unwrap_or_default() >= age))
+    }
+
     /// A late copy of a manifest's write can give it another ETag, so this looks whether they are gone.
     async fn remove_manifests(&self, head: &Snapshot, mut manifests: Vec<ObjectMeta>) -> Result<()> {
         let (storage, paths) =

@@ -24,6 +24,9 @@ pub(crate) const DROPS: &str = "drops";
 /// Within it, the private copies that other programs write to during a transaction.
 pub(crate) const WORKSPACES: &str = "workspaces";
 
+/// Within it, the lease of whoever is maintaining the table.
+pub(crate) const MAINTAINER: &str = "maintainer";
+
 /// Ends the data files that are written for a table that does not exist yet.
 pub(crate) const FIRST_FILE_SUFFIX: &str = "-first.lance";
 

@@ -6,6 +6,7 @@ mod page;
 mod pending;
 mod request;
 mod rounds;
+mod upkeep;
 mod vacancy;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -23,6 +24,7 @@ pub(crate) use self::moves::Move;
 pub(crate) use self::page::{Decided, time_of};
 pub(crate) use self::request::Request;
 use self::rounds::Queue;
+pub use self::upkeep::Background;
 pub(crate) use self::vacancy::is_unconfirmed;
 use crate::lock;
 use crate::names::Names;
@@ -56,6 +58,7 @@ pub(crate) struct Shared {
     pub(crate) codec: Arc<dyn RowCodec>,
     /// The store that decides the tables' versions, if `__manifest` does not.
     commit_point: Option<Arc<dyn ManifestStore>>,
+    background: Option<Arc<dyn Background>>,
     reads_begun: AtomicU64,
     /// The number and the result of the last read that ended. Whoever holds the lock is reading.
     last_read: tokio::sync::Mutex<(u64, Result<Head>)>,
@@ -75,6 +78,7 @@ impl ManifestTable {
         codec: Arc<dyn RowCodec>,
         commit_point: Option<Arc<dyn ManifestStore>>,
         author: Option<String>,
+        background: Option<Arc<dyn Background>>,
     ) -> Self {
         let shared = Shared {
             table,
@@ -82,6 +86,7 @@ impl ManifestTable {
             places,
             codec,
             commit_point,
+            background,
             reads_begun: AtomicU64::new(0),
             last_read: (0, Ok(None)).into(),
             guess: Mutex::default(),

@@ -141,6 +141,7 @@ impl ManifestTable {
                 if !round.edit.is_empty() {
                     keep(&mut *self.names.lock().await, committed.snapshot.clone(), decision.names.clone());
                 }
+                self.look_after(&committed.snapshot);
                 self.remember(Some(committed.snapshot));
                 Ok(decision.answers.clone())
             }

@@ -26,7 +26,7 @@ from ._options import (
     version_or_moment,
 )
 from ._paths import Mode, write_to
-from ._reports import CatalogCommit, CatalogTag, Copied, Restored, Verification
+from ._reports import CatalogCommit, CatalogTag, Copied, Maintained, Restored, Verification
 from ._rows import Rows
 from ._serializable import OpenTransaction, run
 from ._snapshot import Snapshot
@@ -209,6 +209,10 @@ class Catalog:
     def drop_table(self, name: str) -> None:
         """Forgets a table's name and removes its files."""
         self._native().drop_table(name)
+
+    def maintain(self) -> dict[str, Maintained]:
+        """`Table.maintain` for every table. If one fails, that is raised after the others have had their turn."""
+        return {name: Maintained._of(done) for name, done in json.loads(self._native().maintain())}
 
     def verify(self, name: str, *, repair: bool = False) -> Verification:
         """Like `Table.verify`, for a table that may be too damaged to open."""

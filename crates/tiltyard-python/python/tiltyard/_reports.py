@@ -214,3 +214,19 @@ class Diagnosis:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True)
+class Maintained:
+    """What `maintain` did to a table. With `left_to_another`, a maintainer was at work on it already."""
+
+    left_to_another: bool
+    fragments_removed: int
+    fragments_added: int
+    rows_rewritten: int
+    segments_added: int
+    cleanup: CleanupReport
+
+    @classmethod
+    def _of(cls, report: dict[str, Any]) -> Self:
+        return cls(cleanup=CleanupReport(**report.pop("cleanup")), **report)

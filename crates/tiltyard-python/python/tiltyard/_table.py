@@ -27,7 +27,7 @@ from ._options import (
     version_or_moment,
 )
 from ._readable import Readable
-from ._reports import CleanupReport, Compacted, Fragments, HistoryEntry, Index, Indexed, Outcome, Verification
+from ._reports import CleanupReport, Compacted, Fragments, HistoryEntry, Index, Indexed, Maintained, Outcome, Verification
 from ._rows import Rows, in_memory, source
 from ._scan import Scan
 from ._serializable import TransactionTable, run
@@ -278,6 +278,10 @@ class Table(Handle, Readable):
         return Indexed(**json.loads(self._native().indices().commit_segments(list(segments), replace, encode(terms))))
 
     # Maintenance
+
+    def maintain(self) -> Maintained:
+        """Compacts, updates indices and cleans up, as far as the `maintain.*` keys of the metadata make that due."""
+        return Maintained._of(json.loads(self._native().maintain()))
 
     def compact(
         self,

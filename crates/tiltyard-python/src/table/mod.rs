@@ -168,6 +168,10 @@ impl Table {
         run(py, async { report(compaction.await?) })
     }
 
+    fn maintain(&self, py: Python<'_>) -> PyResult<String> {
+        self.call(py, async |dataset| report(dataset.maintain().await?))
+    }
+
     fn indices(&self) -> PyResult<Indices> {
         Ok(Indices(self.dataset()?.clone().into()))
     }

@@ -111,6 +111,11 @@ impl Dataset {
         self.pursue(Goal::Complete { name: None, keep: Keep::UsableSegments })
     }
 
+    /// Like [`Self::update_indices`], but the new segment takes in those of any size of which there are many.
+    pub(crate) fn update_indices_in_tiers(&self) -> IndexJob<Indexed> {
+        self.pursue(Goal::Complete { name: None, keep: Keep::SparseTiers })
+    }
+
     /// Makes an index one segment with full coverage, so that a lookup reads one page instead of one per segment.
     pub fn merge_index(&self, name: &str) -> IndexJob<Indexed> {
         self.pursue(Goal::Complete { name: Some(name.to_owned()), keep: Keep::OnlyAWholeSegment })

@@ -37,4 +37,5 @@ pub(crate) use remap::Remapper;
 pub use search::IndexSearch;
 pub(crate) use search::{Hits, by_filter, by_keys};
 pub use segment::Segment;
+pub(crate) use upkeep::behind;
 pub(crate) use vectors::VectorIndex;

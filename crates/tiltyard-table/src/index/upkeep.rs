@@ -1,13 +1,16 @@
 //! Works out which segments an index lacks, and builds them.
 
+use std::collections::HashMap;
+
 use roaring::RoaringBitmap;
 use tiltyard_commit::{Error, Result, StagedFiles};
 use tiltyard_format::Index;
 
 use super::build::Builder;
-use super::inventory::{Named, fragment_ids};
+use super::inventory::{Named, Trusted, fragment_ids};
 use super::publish::Edit;
 use super::{NewIndex, Segment};
+use crate::compact::{FAN_IN, tier};
 use crate::view::View;
 
 /// What to build.
@@ -22,6 +25,8 @@ pub(super) enum Goal {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Keep {
     UsableSegments,
+    /// Those too, but for the segments of a tier that has become crowded.
+    SparseTiers,
     OnlyAWholeSegment,
 }
 
@@ -62,7 +67,11 @@ async fn complete(
     let Some(blueprint) = index.extension().await? else { return Ok(None) };
     let live = fragment_ids(view.manifest());
     let mut kept = index.trusted(&blueprint.key, &live).await?;
-    kept.retain(|segment| keep == Keep::UsableSegments || segment.fragments == live);
+    match keep {
+        Keep::UsableSegments => {}
+        Keep::SparseTiers => drop_crowded_tiers(view, &mut kept)?,
+        Keep::OnlyAWholeSegment => kept.retain(|segment| segment.fragments == live),
+    }
     let uncovered = kept.iter().fold(live, |rest, segment| rest - &segment.fragments);
     let added =
         if uncovered.is_empty() { None } else { Some(builder.build(view, files, &blueprint, &uncovered).await?) };
@@ -73,6 +82,29 @@ async fn complete(
         removed.clear();
     }
     Ok(Some(Edit::Swap { name: index.name.to_owned(), removed, added: added.map(Box::new) }))
+}
+
+fn drop_crowded_tiers(view: &View, segments: &mut Vec<Trusted<'_>>) -> Result<()> {
+    let sizes = view.manifest().fragments.iter().map(|fragment| Ok((fragment.id(), fragment.physical_rows()?)));
+    let sizes = sizes.collect::<Result<HashMap<_, _>>>()?;
+    let tier_of = |segment: &Trusted<'_>| {
+        tier(segment.fragments.iter().filter_map(|id| sizes.get(&id.into()).copied()).fold(0, u64::saturating_add))
+    };
+    let tiers: Vec<u32> = segments.iter().map(tier_of).collect();
+    let mut is_sparse = tiers.iter().map(|own| tiers.iter().filter(|other| *other == own).count() < FAN_IN);
+    segments.retain(|_| is_sparse.next().unwrap_or(true));
+    Ok(())
+}
+
+/// The names of the indices that lack rows, and that we can extend.
+pub(crate) async fn behind(view: &View) -> Result<Vec<String>> {
+    let (live, mut names) = (fragment_ids(view.manifest()), Vec::new());
+    for index in Named::all(view) {
+        if !live.is_subset(&index.claimed(&live)?) && index.extension().await?.is_some() {
+            names.push(index.name.to_owned());
+        }
+    }
+    Ok(names)
 }
 
 /// Adds to `segments`, which replace an index, one for the rows that a compaction has taken from them while the old

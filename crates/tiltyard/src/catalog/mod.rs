@@ -1,6 +1,7 @@
 //! Tables by name, and transactions and snapshots over several of them.
 
 mod history;
+mod maintain;
 mod open;
 #[cfg(feature = "rest")]
 mod rest;
@@ -11,6 +12,8 @@ use futures::future::try_join_all;
 use tiltyard_commit::{self as commit, CommitOptions, Error, Name, Properties, Result, Subject, Table, TableEntry};
 use tiltyard_table::{CatalogTransaction, Dataset, OpenTransaction, Ran, run_serializable};
 use url::Url;
+
+pub use self::maintain::CatalogMaintained;
 
 /// Nested namespaces of tables that can be committed and read together. Cheap to clone.
 ///

@@ -15,6 +15,7 @@ use serde_json::json;
 use tiltyard::Name;
 use tiltyard::rest::server::Limits;
 
+use super::upkeep;
 use crate::context::Context;
 use crate::flags::duration;
 use crate::{exit, output};
@@ -46,6 +47,9 @@ pub(crate) struct Serve {
     /// Append a line of JSON to this file for every commit and other change; - is standard output
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
+    /// Also compact, update indices and clean up, as `tiltyard maintain --watch` does
+    #[arg(long)]
+    maintain: bool,
     #[command(flatten)]
     limits: LimitFlags,
 }
@@ -113,7 +117,11 @@ impl Serve {
                 format_args!("there is no catalog at {root} yet: the first change will create one"),
             );
         }
-        server.run(shutdown).await;
+        let serving = server.run(shutdown);
+        tokio::select! {
+            () = serving => {}
+            () = upkeep::watch(context, None, upkeep::PAUSE, false), if self.maintain => {}
+        }
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Compaction: rewriting small and mostly-deleted fragments.
 
+mod groups;
+
 use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
@@ -10,6 +12,8 @@ use serde::Serialize;
 use tiltyard_commit::{CommitOptions, Error, IndexUpdate, Job, Operation, Result, Staging};
 use tiltyard_format::Fragment;
 
+use self::groups::{Candidate, Group, is_full, pack};
+pub(crate) use self::groups::{FAN_IN, tier};
 use crate::Dataset;
 use crate::fragment::row_counts;
 use crate::index::Remapper;
@@ -37,6 +41,7 @@ pub struct Compaction {
     min_deleted_fraction: f64,
     rewrite_all: bool,
     rewrite_indexed: bool,
+    in_tiers: bool,
     options: CommitOptions,
     observer: Observer,
 }
@@ -57,24 +62,6 @@ pub struct Compacted {
     pub fragments_indexed: usize,
     /// The rows that it rewrote.
     pub rows: u64,
-}
-
-/// A fragment that is small, or worth rewriting by itself.
-struct Candidate {
-    fragment: Fragment,
-    live_rows: u64,
-    is_wasteful: bool,
-    indices: Vec<usize>,
-}
-
-/// Fragments that become one.
-#[derive(Default)]
-struct Group {
-    old: Vec<Fragment>,
-    rows: u64,
-    /// Whether it is worth rewriting even as a single fragment.
-    is_wasteful: bool,
-    new: Vec<Fragment>,
 }
 
 /// What has been done so far, which outlives a conflict.
@@ -99,6 +86,7 @@ impl Compaction {
             min_deleted_fraction: 0.1,
             rewrite_all: false,
             rewrite_indexed: false,
+            in_tiers: false,
             options,
             observer,
         }
@@ -134,6 +122,20 @@ impl Compaction {
         Self { observer: Observer::new(callback), ..self }
     }
 
+    /// Merges only fragments of a like size, and only once there are enough of them.
+    pub(crate) fn in_tiers(self) -> Self {
+        Self { in_tiers: true, ..self }
+    }
+
+    /// The number of fragments that it would rewrite.
+    pub(crate) async fn fragments_due(self) -> Result<usize> {
+        let work = Work::new(self);
+        let indices = Remapper::new(&work.view).await?;
+        let candidates = work.candidates(&indices).await?;
+        let free = candidates.iter().filter(|one| !is_among(&one.fragment, &indices.opaque));
+        Ok(pack(free, work.max_group_rows).iter().map(|group| group.old.len()).sum())
+    }
+
     async fn run(self) -> Result<Compacted> {
         if self.target_rows == 0 || !(0.0..=1.0).contains(&self.min_deleted_fraction) {
             return Err(Error::invalid_input(
@@ -141,9 +143,8 @@ impl Compaction {
             ));
         }
         let (dataset, options) = (self.dataset.clone(), self.options.clone());
-        let ((base, view), (done, skipped, outcome)) = (dataset.current(), Default::default());
-        let max_group_rows = self.target_rows;
-        let mut work = Work { asked: self, view, scratch: None, done, skipped, max_group_rows, conflicts: 0, outcome };
+        let (base, view) = dataset.current();
+        let mut work = Work { view, ..Work::new(self) };
         let committed = dataset.run_job(&mut work, base, options).await?;
         let mut outcome = Compacted { version: committed.as_ref().map(|committed| committed.version), ..work.outcome };
         for group in work.done.iter().filter(|_| committed.as_ref().is_some_and(|committed| !committed.already_applied))
@@ -205,6 +206,11 @@ impl Job for Work {
 }
 
 impl Work {
+    fn new(asked: Compaction) -> Self {
+        let (view, max_group_rows, (done, skipped, outcome)) = (asked.dataset.view(), asked.target_rows, Default::default());
+        Self { asked, view, scratch: None, done, skipped, max_group_rows, conflicts: 0, outcome }
+    }
+
     /// Writes the segments as they are once the groups are committed, which takes the ids of the new fragments.
     async fn remap(&self, table: &mut Staging, indices: &Remapper<'_>) -> Result<IndexUpdate> {
         let Self { asked, view, done, .. } = self;
@@ -228,7 +234,7 @@ impl Work {
         indices.carry(&groups, &after, table.files(), &asked.observer).await
     }
 
-    /// The fragments that may be worth rewriting and are not yet dealt with, by their indices and in table order.
+    /// The fragments that may be worth rewriting and are not yet dealt with, by class and in table order.
     async fn candidates(&self, indices: &Remapper<'_>) -> Result<Vec<Candidate>> {
         let Self { asked, view, .. } = self;
         let done: HashSet<u64> = self.done.iter().flat_map(|group| &group.old).map(Fragment::id).collect();
@@ -241,11 +247,13 @@ impl Work {
             let deleted = physical - live_rows;
             let is_wasteful =
                 asked.rewrite_all || deleted > 0 && deleted as f64 >= asked.min_deleted_fraction * physical as f64;
-            if live_rows < asked.target_rows || is_wasteful {
-                candidates.push(Candidate { indices: indices.covering(&fragment), fragment, live_rows, is_wasteful });
+            let is_small = if asked.in_tiers { !is_full(live_rows, asked.target_rows) } else { live_rows < asked.target_rows };
+            if is_small || is_wasteful {
+                let class = (indices.covering(&fragment), (asked.in_tiers && !is_wasteful).then(|| tier(live_rows)));
+                candidates.push(Candidate { class, fragment, live_rows, is_wasteful });
             }
         }
-        candidates.sort_by(|one, other| one.indices.cmp(&other.indices));
+        candidates.sort_by(|one, other| one.class.cmp(&other.class));
         Ok(candidates)
     }
 
@@ -271,24 +279,6 @@ impl Work {
             .retain(|group| group.old.windows(2).all(|pair| indices.covering(&pair[0]) == indices.covering(&pair[1])));
         Ok(())
     }
-}
-
-/// Packs neighbours under the same indices into groups of up to `max_rows`, and keeps those that are worth rewriting.
-fn pack<'a>(candidates: impl Iterator<Item = &'a Candidate>, max_rows: u64) -> Vec<Group> {
-    let (mut groups, mut group, mut indices) = (Vec::new(), Group::default(), &[][..]);
-    for candidate in candidates {
-        if std::mem::replace(&mut indices, &candidate.indices) != candidate.indices
-            || group.rows + candidate.live_rows > max_rows
-        {
-            groups.push(std::mem::take(&mut group));
-        }
-        group.old.push(candidate.fragment.clone());
-        group.rows += candidate.live_rows;
-        group.is_wasteful |= candidate.is_wasteful;
-    }
-    groups.push(group);
-    groups.retain(|group| group.old.len() > 1 || group.is_wasteful);
-    groups
 }
 
 fn is_among(fragment: &Fragment, ids: &RoaringBitmap) -> bool {
