@@ -131,6 +131,9 @@ pub(crate) fn report(error: &anyhow::Error, json: bool) -> ExitCode {
     let mut details = json!({ "error": kind, "message": message });
     let mut advice = String::new();
     match error.downcast_ref::<Error>() {
+        Some(Error::OutcomeUnknown { version: 0, .. }) => {
+            advice = "\nonly a write with --key or --sequence is safe to repeat".to_owned();
+        }
         Some(Error::OutcomeUnknown { transaction_id, version, .. }) => {
             details["transaction_id"] = json!(transaction_id.to_string());
             details["version"] = json!(version);

@@ -51,7 +51,8 @@ pub enum Error {
         table: String,
         /// The transaction in doubt.
         transaction_id: Uuid,
-        /// The only version that it can be.
+        /// The only version that it can be. It is 0, and the id nil, for rows that a server was to commit: only a key
+        /// settles those, when they are sent again.
         version: u64,
         /// What stood in the way of finding out.
         cause: Box<Error>,
@@ -87,6 +88,9 @@ impl fmt::Display for Error {
             Self::Conflict(conflict) => conflict.fmt(f),
             Self::Contended { table, attempts } => {
                 write!(f, "gave up on {table} after {attempts} attempts: other writers kept committing first")
+            }
+            Self::OutcomeUnknown { table, version: 0, cause, .. } => {
+                write!(f, "outcome unknown: the server may or may not have added the rows to {table}: {cause}")
             }
             Self::OutcomeUnknown { table, transaction_id: id, version, cause } => {
                 write!(f, "outcome unknown: transaction {id} may or may not be version {version} of {table}: {cause}")
@@ -221,6 +225,11 @@ impl From<Conflict> for Error {
 type Boxed = Box<dyn std::error::Error + Send + Sync>;
 
 impl Error {
+    /// The [`Self::OutcomeUnknown`] of rows that were sent to a server.
+    pub fn unanswered(table: impl fmt::Display, cause: Self) -> Self {
+        Self::OutcomeUnknown { table: table.to_string(), transaction_id: Uuid::nil(), version: 0, cause: Box::new(cause) }
+    }
+
     /// An [`Error::InvalidInput`].
     pub fn invalid_input(message: impl Into<String>) -> Self {
         Self::InvalidInput(message.into())

@@ -62,6 +62,16 @@ impl CommitOptions {
         Self { detached: true, ..self }
     }
 
+    /// The [label](Self::tag), which is empty if there is none.
+    pub fn label(&self) -> &str {
+        &self.tag
+    }
+
+    /// The notes, among which is the author.
+    pub fn properties(&self) -> &BTreeMap<String, String> {
+        &self.properties
+    }
+
     /// The idempotency keys.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.keys.iter().map(String::as_str)

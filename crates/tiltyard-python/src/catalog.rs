@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use futures::{StreamExt, TryStreamExt};
 use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
 use serde_json::json;
 use tiltyard::rest::server::{InProcess, Server};
 use tiltyard::{CatalogCommit, CatalogTag, CatalogTransaction, Dataset, Error, Name, Result, Target};
 
+use crate::capsules::{Source, export_schema};
 use crate::change::Change;
 use crate::errors::OrRaise;
 use crate::json::{Moment, Terms, micros, parse, report};
@@ -67,6 +69,15 @@ impl Catalog {
             let tables = done.tables.into_iter().map(|(name, done)| Ok((name.to_string(), done?)));
             report(done.records.and(tables.collect::<Result<Vec<_>>>())?)
         })
+    }
+
+    fn append_grouped(&self, py: Python<'_>, name: String, rows: Source<'_>, terms: &str) -> PyResult<String> {
+        let (rows, options) = (rows.into_batch()?, Terms::options(terms).or_raise()?);
+        self.call(py, async move |catalog| report(catalog.append_grouped(&name, rows, options).await?))
+    }
+
+    fn schema<'py>(&self, py: Python<'py>, name: String) -> PyResult<Bound<'py, PyCapsule>> {
+        export_schema(py, &self.call(py, async move |catalog| catalog.schema(&name).await)?)
     }
 
     fn exists(&self, py: Python<'_>) -> PyResult<bool> {

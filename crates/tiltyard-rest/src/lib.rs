@@ -1,5 +1,5 @@
 //! Both ends of the Lance Namespace REST protocol. Rows and manifests go straight to storage; the protocol carries
-//! names, and decides who gets each version.
+//! names, and decides who gets each version. It also takes small writes, whose rows this crate never looks into.
 //!
 //! ```
 //! use tiltyard_commit::{Catalog, Error, Properties, Result, Table};
@@ -41,3 +41,4 @@ pub mod server;
 mod wire;
 
 pub use client::{OpenTable, RestCatalog, RestCatalogBuilder};
+pub use wire::Written;

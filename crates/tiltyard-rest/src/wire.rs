@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tiltyard_commit::{CatalogCommit, CatalogTag, Name, NameChange};
+use tiltyard_commit::{CatalogCommit, CatalogTag, CommitOptions, Name, NameChange};
 
 /// Joins the parts of a name in a URL, unless a request chooses another. Alone, it is the root namespace.
 pub(crate) const DELIMITER: &str = "$";
@@ -175,4 +175,51 @@ impl From<Tagged> for CatalogTag {
     fn from(Tagged { name, time_micros, tables }: Tagged) -> Self {
         Self::new(name, time(time_micros), tables)
     }
+}
+
+/// The media type of a body of rows.
+pub(crate) const ARROW_STREAM: &str = "application/vnd.apache.arrow.stream";
+
+/// The terms of a write of rows. They go in the query parameter `terms`, as JSON.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Terms {
+    keys: Vec<String>,
+    sequences: BTreeMap<String, u64>,
+    message: String,
+    properties: BTreeMap<String, String>,
+}
+
+impl Terms {
+    pub(crate) fn of(options: &CommitOptions) -> Self {
+        Self {
+            keys: options.keys().map(Into::into).collect(),
+            sequences: options.sequences().map(|(application, number)| (application.into(), number)).collect(),
+            message: options.label().into(),
+            properties: options.properties().clone(),
+        }
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn into_options(self) -> CommitOptions {
+        let options = self.keys.into_iter().fold(CommitOptions::default().tag(self.message), CommitOptions::key);
+        let options = self.sequences.into_iter().fold(options, |all, (application, number)| all.sequence(application, number));
+        self.properties.into_iter().fold(options, |all, (key, value)| all.property(key, value))
+    }
+}
+
+/// What a server did with a write of rows, in the protocol's words.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Written {
+    /// The version that holds it, perhaps with other writes.
+    pub version: u64,
+    /// An earlier commit had the same key or sequence number, so this one changed nothing.
+    pub already_applied: bool,
+    /// Rows that are new.
+    pub num_inserted_rows: u64,
+    /// Rows that were replaced.
+    pub num_updated_rows: u64,
+    /// Rows that were removed.
+    pub num_deleted_rows: u64,
 }

@@ -31,7 +31,7 @@
 //! | commit to several tables at once | [`CatalogTransaction`] |
 //! | read, decide and write, serializably | [`run_serializable`], [`Dataset::run`] |
 //! | change rows within a [`Job`](tiltyard_commit::Job) of your own | [`Staged`] |
-//! | merge many tasks' appends into few versions | [`GroupWriter`] |
+//! | merge many tasks' appends into few versions | [`GroupWriter`], [`CatalogWriter`] |
 //! | build and commit indices | [`NewIndex`], [`IndexJob`], [`Segment`] |
 //! | maintain a table | [`Dataset::maintain`], [`Compaction`], [`Verify`] |
 //!
@@ -62,7 +62,7 @@ pub use arrow;
 pub use codec::FileVersion;
 pub use compact::{Compacted, Compaction};
 pub use dataset::{At, Dataset};
-pub use group::GroupWriter;
+pub use group::{CatalogWriter, GroupWriter};
 pub use index::{
     BTree, IndexJob, IndexKind, IndexSearch, IndexSummary, Indexed, NewIndex, Segment, SegmentSummary, VectorModel,
 };

@@ -1,5 +1,6 @@
 //! `bench`: how fast a table takes small commits.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,10 +10,10 @@ use arrow::array::{Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use clap::{Args, value_parser};
 use serde::Serialize;
-use tiltyard::{At, Dataset, Error, GroupWriter, Rows};
+use tiltyard::{At, Catalog, CommitOptions, Dataset, Error, GroupWriter, Outcome, Rows, Subject};
 use tokio::task::JoinSet;
 
-use crate::context::{Context, TableArg};
+use crate::context::{Context, TableArg, name};
 use crate::exit::{self, Reported};
 use crate::output::progress;
 
@@ -34,7 +35,7 @@ pub(crate) struct Bench {
     /// How many times each of them appends
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
     appends: u32,
-    /// Append through one shared writer, which merges the appends in flight into one version
+    /// Append through one shared writer, or the server in --catalog, which merges the appends in flight into one version
     #[arg(long)]
     group: bool,
     /// Add the rows to a table that this command did not create; they stay there
@@ -46,6 +47,7 @@ pub(crate) struct Bench {
 #[derive(Default)]
 struct Tally {
     acknowledged: Vec<Duration>,
+    versions: Vec<u64>,
     slowest: Duration,
     errors: Vec<tiltyard::Error>,
 }
@@ -55,7 +57,7 @@ struct Report {
     writers: u32,
     acknowledged: usize,
     failed: usize,
-    versions: u64,
+    versions: usize,
     seconds: f64,
     appends_per_second: f64,
     p50_seconds: f64,
@@ -70,13 +72,45 @@ fn rows(schema: &SchemaRef, append: i64) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(schema.clone(), vec![Arc::new(Int64Array::from_iter_values(ids)), Arc::new(texts)])?)
 }
 
+/// Where the appends go.
+#[derive(Clone)]
+enum Sink {
+    Table(Dataset),
+    Group(GroupWriter),
+    Catalog(Catalog, String),
+}
+
+impl Sink {
+    async fn append(&self, rows: RecordBatch) -> tiltyard::Result<Outcome> {
+        match self {
+            Self::Table(dataset) => dataset.append(rows).await,
+            Self::Group(writer) => writer.append(rows).await,
+            Self::Catalog(catalog, table) => catalog.append_grouped(table, rows, CommitOptions::default()).await,
+        }
+    }
+}
+
 impl Bench {
-    async fn open_or_create(&self, context: &Context, schema: &Schema) -> Result<Dataset> {
+    /// The sink, and the columns of its table, which is created as `marked` if it is missing.
+    async fn sink(&self, context: &Context, marked: SchemaRef) -> Result<(Sink, SchemaRef)> {
+        if let Some(catalog) = context.catalog_for(&self.table).await?.filter(|_| self.group) {
+            let table = name(&self.table)?;
+            let sink = Sink::Catalog(catalog.clone(), table.to_owned());
+            if catalog.schema(table).await.is_err_and(|error| error.is_not_found(Subject::Table)) {
+                sink.append(RecordBatch::new_empty(marked)).await?;
+            }
+            return Ok((sink, catalog.schema(table).await?));
+        }
+        let dataset = self.open_or_create(context, marked).await?;
+        let schema = dataset.schema();
+        Ok((if self.group { Sink::Group(GroupWriter::new(&dataset)) } else { Sink::Table(dataset) }, schema))
+    }
+
+    async fn open_or_create(&self, context: &Context, marked: SchemaRef) -> Result<Dataset> {
         if let Some(dataset) = context.existing(&self.table).await? {
             return Ok(dataset);
         }
-        let marked = schema.clone().with_metadata([(MARK.to_owned(), "true".to_owned())].into());
-        match Dataset::create(context.plan(&self.table).await?, Rows::empty(Arc::new(marked))).await {
+        match Dataset::create(context.plan(&self.table).await?, Rows::empty(marked)).await {
             Err(Error::AlreadyExists { .. }) => context.open(&self.table, At::Latest).await,
             created => Ok(created?),
         }
@@ -86,31 +120,30 @@ impl Bench {
         let fields = vec![Field::new("id", DataType::Int64, true), Field::new("text", DataType::Utf8, true)];
         let schema = Arc::new(Schema::new(fields));
         exit::may_commit();
-        let dataset = self.open_or_create(context, &schema).await?;
+        let marked = Schema::clone(&schema).with_metadata([(MARK.to_owned(), "true".to_owned())].into());
+        let (sink, found) = self.sink(context, marked.into()).await?;
         ensure!(
-            self.existing || dataset.schema().metadata().contains_key(MARK),
+            self.existing || found.metadata().contains_key(MARK),
             "{} is not a table that `tiltyard bench` created, and the rows would stay in it: name a new table, or \
              give --existing",
-            dataset.table().storage()
+            self.table.display()
         );
         progress::begin("appending");
-        let (first_version, start) = (dataset.version(), Instant::now());
-        let group = self.group.then(|| GroupWriter::new(&dataset));
+        let start = Instant::now();
         let mut tasks = JoinSet::new();
         for writer in 0..i64::from(self.writers) {
-            let (dataset, schema, appends) = (dataset.clone(), schema.clone(), i64::from(self.appends));
-            let group = group.clone();
+            let (sink, schema, appends) = (sink.clone(), schema.clone(), i64::from(self.appends));
             tasks.spawn(async move {
                 let mut tally = Tally::default();
                 for append in writer * appends..(writer + 1) * appends {
                     let (batch, began) = (rows(&schema, append)?, Instant::now());
-                    let result = match &group {
-                        Some(group) => group.append(batch).await,
-                        None => dataset.append(batch).await,
-                    };
+                    let result = sink.append(batch).await;
                     tally.slowest = tally.slowest.max(began.elapsed());
                     match result {
-                        Ok(_) => tally.acknowledged.push(began.elapsed()),
+                        Ok(outcome) => {
+ tally.acknowledged.push(began.elapsed());
+ tally.versions.push(outcome.version);
+ }
                         Err(error) => tally.errors.push(error),
                     }
                 }
@@ -118,7 +151,7 @@ impl Bench {
             });
         }
         let tallies = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
-        let report = Report::new(self.writers, &tallies, start.elapsed(), dataset.version() - first_version);
+        let report = Report::new(self.writers, &tallies, start.elapsed());
         context.print.done(&report, &report);
         let errors = tallies.iter().flat_map(|tally| &tally.errors);
         match errors.max_by_key(|error| error.may_have_committed()) {
@@ -129,7 +162,7 @@ impl Bench {
 }
 
 impl Report {
-    fn new(writers: u32, tallies: &[Tally], elapsed: Duration, versions: u64) -> Self {
+    fn new(writers: u32, tallies: &[Tally], elapsed: Duration) -> Self {
         let mut latencies: Vec<_> = tallies.iter().flat_map(|tally| &tally.acknowledged).collect();
         latencies.sort_unstable();
         let percentile = |percent: usize| {
@@ -140,7 +173,7 @@ impl Report {
             writers,
             acknowledged: latencies.len(),
             failed: tallies.iter().map(|tally| tally.errors.len()).sum(),
-            versions,
+            versions: tallies.iter().flat_map(|tally| &tally.versions).collect::<HashSet<_>>().len(),
             seconds: elapsed.as_secs_f64(),
             appends_per_second: latencies.len() as f64 / elapsed.as_secs_f64(),
             p50_seconds: percentile(50),

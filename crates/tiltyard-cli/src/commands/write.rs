@@ -3,15 +3,17 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use arrow::array::RecordBatchReader;
+use anyhow::{Result, ensure};
+use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::compute::concat_batches;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use tiltyard::commit::{Committed, already_applied};
-use tiltyard::{At, Change, Dataset, Outcome, RowCounts, Rows};
+use tiltyard::rest::server::Limits;
+use tiltyard::{At, Change, Dataset, Outcome, RowCounts, Rows, Subject};
 use tiltyard_input::Reader;
 
-use crate::context::{Context, TableArg};
+use crate::context::{Context, TableArg, name};
 use crate::exit::{self, Usage};
 use crate::flags::input::InputFlags;
 use crate::flags::merge::{MergeFlags, delete_keys};
@@ -49,6 +51,9 @@ pub(crate) struct Write {
     /// Replace the rows that match this filter, which all the new ones must match too
     #[arg(long, value_name = "SQL", allow_hyphen_values = true, value_parser = filter)]
     replace_where: Option<String>,
+    /// Send a few rows to the server in --catalog, which commits them with others; needs no access to storage
+    #[arg(long, conflicts_with_all = ["mode", "replace_where", "evolve", "expect_version"])]
+    group: bool,
     #[command(flatten)]
     commit: CommitFlags,
     #[command(flatten)]
@@ -56,7 +61,25 @@ pub(crate) struct Write {
 }
 
 impl Write {
+    async fn run_in_group(self, context: &Context) -> Result<()> {
+        let catalog = context.catalog_for(&self.table).await?.ok_or_else(|| Usage::new("--group needs --catalog"))?;
+        let table = name(&self.table)?;
+        let schema = match catalog.schema(table).await {
+            Err(missing) if missing.is_not_found(Subject::Table) => None,
+            schema => Some(schema?),
+        };
+        let inputs = Inputs { context, flags: &self.input, empty: EmptyPipe::refused_if(self.commit.terms.run_once()) };
+        let reader = inputs.read(&self.files, self.input.options(schema)?).await?;
+        let rows = tokio::task::spawn_blocking(move || read_whole(reader)).await??;
+        exit::may_commit();
+        report(context, catalog.append_grouped(table, rows, self.commit.options()).await?);
+        Ok(())
+    }
+
     pub(super) async fn run(self, context: &Context) -> Result<()> {
+        if self.group {
+            return self.run_in_group(context).await;
+        }
         if self.replace_where.is_some() && self.mode == Mode::Create {
             return Err(Usage::new("--replace-where does not go with --mode create").into());
         }
@@ -86,6 +109,19 @@ impl Write {
         report(context, outcome);
         Ok(())
     }
+}
+
+/// Stops at the size that a server takes by default, since the input may be of any.
+fn read_whole(reader: Reader) -> Result<RecordBatch> {
+    let (schema, limit) = (reader.schema(), Limits::default().rows_bytes);
+    let (mut batches, mut bytes) = (Vec::new(), 0);
+    for batch in reader {
+        let batch = batch?;
+        bytes += batch.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
+        ensure!(bytes <= limit, "--group takes up to {} MiB of rows: write these without it", limit >> 20);
+        batches.push(batch);
+    }
+    Ok(concat_batches(&schema, &batches)?)
 }
 
 /// Adds the rows, perhaps in the place of those that match a filter.

@@ -107,8 +107,8 @@ impl<A: Appender> GroupCommit<A> {
 
     /// Appends `rows`, which take `bytes` of memory, and returns what a commit of their own would have.
     ///
-    /// Keys and sequence numbers hold for this append alone. With any other option it gets a version to itself.
-    /// If the future is dropped, the table has all of the rows or none.
+    /// Keys and sequence numbers hold for this append alone, and a shared version lists its authors. With any other
+    /// option it gets a version to itself. If the future is dropped, the table has all of the rows or none.
     pub async fn append(&self, rows: A::Rows, bytes: usize, options: CommitOptions) -> Result<Committed> {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).clamp(MIN_BYTES, self.max_bytes);
         let room = self.room.clone().acquire_many_owned(bytes).await.map_err(Error::storage)?;

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use futures::future::try_join_all;
 
 use super::{Appender, MAX_MEMBERS, Member};
+use crate::author::AUTHOR;
 use crate::protocol::decide::Applied;
 use crate::{CommitOptions, Committed, Conflict, Error, Overlap, Result, Snapshot, Staging, Table, engine};
 
@@ -54,11 +55,14 @@ fn into_rounds<R>(members: Vec<Member<R>>) -> VecDeque<Vec<Member<R>>> {
 
 /// Two numbers of one application stay apart: a table keeps only the higher, so it could not tell that it had the lower.
 fn can_share(ours: &CommitOptions, theirs: &CommitOptions) -> bool {
+    // One that names no author is put down to the table's, who would be missing from the list.
+    let is_signed = |terms: &CommitOptions| terms.properties.contains_key(AUTHOR);
     let is_plain = |terms: &CommitOptions| {
-        terms.tag.is_empty() && terms.properties.is_empty() && terms.expected_version.is_none() && !terms.detached
+        terms.tag.is_empty() && terms.properties.keys().all(|key| key == AUTHOR) && terms.expected_version.is_none() && !terms.detached
     };
     is_plain(ours)
         && is_plain(theirs)
+        && is_signed(ours) == is_signed(theirs)
         && ours.keys.len() + theirs.keys.len() <= MAX_MEMBERS
         && ours.keys.is_disjoint(&theirs.keys)
         && theirs.sequences.keys().all(|application| !ours.sequences.contains_key(application))
@@ -67,6 +71,12 @@ fn can_share(ours: &CommitOptions, theirs: &CommitOptions) -> bool {
 fn absorb(terms: &mut CommitOptions, more: &CommitOptions) {
     terms.keys.extend(more.keys.iter().cloned());
     terms.sequences.extend(more.sequences.clone());
+    if let Some(author) = more.properties.get(AUTHOR) {
+        let authors = terms.properties.entry(AUTHOR.into()).or_insert_with(|| author.clone());
+        if !format!(", {authors}, ").contains(&format!(", {author}, ")) {
+            *authors = format!("{authors}, {author}");
+        }
+    }
 }
 
 /// The result for the members that are left in `round`. `None` says that some have been answered by their keys, and

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Unpack
 
+import pyarrow as pa
+
 from . import _changes, _native
 from ._changes import Names
 from ._options import (
@@ -26,13 +28,13 @@ from ._options import (
     version_or_moment,
 )
 from ._paths import Mode, write_to
-from ._reports import CatalogCommit, CatalogTag, Copied, Maintained, Restored, Verification
-from ._rows import Rows
+from ._reports import CatalogCommit, CatalogTag, Copied, Maintained, Outcome, Restored, Verification
+from ._rows import Rows, in_memory, source
 from ._serializable import OpenTransaction, run
 from ._snapshot import Snapshot
 from ._table import Table
 from ._transaction import Transaction
-from .errors import InvalidInputError, UnsupportedError
+from .errors import InvalidInputError, NotFoundError, UnsupportedError
 
 if TYPE_CHECKING:
     from lancedb import DBConnection
@@ -99,6 +101,15 @@ class Catalog:
     def create_table(self, name: str, rows: Rows, **terms: Unpack[Terms]) -> Table:
         """Creates a table from rows or a schema, or raises `AlreadyExistsError`."""
         return self.write(name, rows, "create", **terms)
+
+    def append_grouped(self, name: str, rows: Rows, **terms: Unpack[Terms]) -> Outcome:
+        """Adds a few rows to a table, which is created if it is missing. Appends at the same time share a version.
+
+        A Tiltyard server is sent the rows, and groups them with those of all its clients, who then need no access to
+        storage. With a `key` or a `sequence`, a lost answer is settled by sending them again.
+        """
+        batch = in_memory(source(rows, _Named(self, name).schema))
+        return Outcome._of(json.loads(self._native().append_grouped(name, batch, encode(terms))))
 
     def transaction(self, *, redo: bool = True, **terms: Unpack[TransactionTerms]) -> Transaction:
         """Starts one atomic commit over any number of tables, for a `with` block.
@@ -249,6 +260,15 @@ class _Named:
 
     def place(self) -> _native.Place:
         return self.catalog._native().place(self.name, True)
+
+    def schema(self) -> pa.Schema | None:
+        try:
+            return pa.schema(self)
+        except NotFoundError:
+            return None
+
+    def __arrow_c_schema__(self) -> object:
+        return self.catalog._native().schema(self.name)
 
     def __str__(self) -> str:
         return self.name

@@ -52,20 +52,20 @@ impl Description {
 
 impl RestCatalog {
     pub(super) async fn read<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
-        self.send_while(request, Failure::is_transient).await
+        self.send_while(request, briefly(), Failure::is_transient).await
     }
 
     /// A change that may have been made is not sent again: the name could be someone else's by then.
     pub(super) async fn change<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
-        self.send_while(request, |failure| failure.was_put_off() || failure.has_code(code::CONFLICT)).await
+        self.send_while(request, briefly(), |failure| failure.was_put_off() || failure.has_code(code::CONFLICT)).await
     }
 
-    async fn send_while<T: DeserializeOwned>(
+    pub(super) async fn send_while<T: DeserializeOwned>(
         &self,
         request: Request,
-        worth_repeating: fn(&Failure) -> bool,
+        policy: RetryPolicy,
+        mut worth_repeating: impl FnMut(&Failure) -> bool,
     ) -> Result<T, Failure> {
-        let policy = RetryPolicy::default().with_deadline(RETRY_FOR).with_max_attempts(MAX_ATTEMPTS);
         let mut backoff = policy.start(&self.transport.env);
         loop {
             let failure = match self.transport.send(&request).await {
@@ -115,6 +115,10 @@ impl RestCatalog {
             Some(false) | None => table,
         })
     }
+}
+
+fn briefly() -> RetryPolicy {
+    RetryPolicy::default().with_deadline(RETRY_FOR).with_max_attempts(MAX_ATTEMPTS)
 }
 
 fn with_properties(request: Request, properties: Properties) -> Request {

@@ -93,6 +93,11 @@ impl Failure {
         matches!(self.kind, Kind::NotSent | Kind::Status(429) | Kind::Code(code::THROTTLED))
     }
 
+    /// Whether a change that was asked for may have been made.
+    pub(super) fn leaves_doubt(&self) -> bool {
+        matches!(self.kind, Kind::Unanswered | Kind::Stalled | Kind::Garbled | Kind::Status(408 | 500 | 502..))
+    }
+
     /// Whether the same request may work later. It may have had its effect already.
     pub(super) fn is_transient(&self) -> bool {
         self.was_put_off()

@@ -3,6 +3,7 @@
 mod catalog;
 mod failure;
 mod history;
+mod rows;
 mod store;
 mod transport;
 

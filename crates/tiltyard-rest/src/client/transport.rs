@@ -4,8 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use url::{Host, Url};
 use super::RestCatalogBuilder;
 use super::failure::Failure;
 use crate::owner_token;
-use crate::wire::DELIMITER;
+use crate::wire::{ARROW_STREAM, DELIMITER};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -30,6 +31,8 @@ pub(super) struct Request {
     path: String,
     query: Vec<(&'static str, String)>,
     body: Option<Value>,
+    /// An Arrow stream, in place of the body.
+    rows: Option<Bytes>,
 }
 
 impl Request {
@@ -43,12 +46,12 @@ impl Request {
 
     /// A call that names its tables in the body.
     pub(super) fn batch(action: &str) -> Self {
-        Self { method: Method::POST, path: format!("table/{action}"), query: Vec::new(), body: Some(json!({})) }
+        Self { method: Method::POST, path: format!("table/{action}"), query: Vec::new(), body: Some(json!({})), rows: None }
     }
 
     /// A call that only Tiltyard's server knows.
     pub(super) fn own(action: &str, body: Value) -> Self {
-        Self { method: Method::POST, path: format!("tiltyard/{action}"), query: Vec::new(), body: Some(body) }
+        Self { method: Method::POST, path: format!("tiltyard/{action}"), query: Vec::new(), body: Some(body), rows: None }
     }
 
     fn about(kind: &str, name: &Name, action: &str) -> Result<Self> {
@@ -60,13 +63,17 @@ impl Request {
             return Err(Error::invalid_input(format!("bad name {id:?}: it would be read as a step of the URL's path")));
         }
         let path = format!("{kind}/{}/{action}", utf8_percent_encode(&id, ESCAPED));
-        let request = Self { method: Method::POST, path, query: Vec::new(), body: Some(json!({ "id": name.parts() })) };
+        let request = Self { method: Method::POST, path, query: Vec::new(), body: Some(json!({ "id": name.parts() })), rows: None };
         Ok(request.query("delimiter", Some(delimiter).filter(|delimiter| *delimiter != DELIMITER)))
     }
 
     /// Makes this a `GET`, which has no body.
     pub(super) fn get(self) -> Self {
         Self { method: Method::GET, body: None, ..self }
+    }
+
+    pub(super) fn rows(self, stream: Bytes) -> Self {
+        Self { body: None, rows: Some(stream), ..self }
     }
 
     pub(super) fn query(mut self, key: &'static str, value: Option<impl ToString>) -> Self {
@@ -175,6 +182,7 @@ impl Transport {
             Some((address, token)) => to(&format!("http://{address}")).bearer_auth(token),
             None => to(&self.url),
         };
+        let builder = request.rows.iter().fold(builder, |it, rows| it.header(CONTENT_TYPE, ARROW_STREAM).body(rows.clone()));
         request.body.iter().fold(builder.query(&request.query), RequestBuilder::json)
     }
 }

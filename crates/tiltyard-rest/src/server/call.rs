@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
-use axum::http::Uri;
+use axum::http::request::Parts;
+use axum::http::{Extensions, Uri};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -53,10 +54,7 @@ impl<B: DeserializeOwned + Send, Q: DeserializeOwned + Send> FromRequest<Arc<App
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Fault> {
         let (mut head, body) = request.into_parts();
-        let Path(id) = Path::<String>::from_request_parts(&mut head, app).await.map_err(Fault::invalid)?;
-        let Spelling { delimiter } = query(&head.uri)?;
-        let delimiter = delimiter.as_deref().filter(|delimiter| !delimiter.is_empty()).unwrap_or(DELIMITER);
-        let name = if id == delimiter { Name::ROOT } else { Name::new(id.split(delimiter))? };
+        let name = name_in(&mut head, app).await?;
         let query = query(&head.uri)?;
 
         let Batch { app, caller, body } =
@@ -72,10 +70,21 @@ impl<B: DeserializeOwned> FromRequest<Arc<App>> for Batch<B> {
     type Rejection = Fault;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Fault> {
-        let caller = request.extensions().get::<Caller>().cloned();
-        let caller = caller.ok_or_else(|| Fault::invalid("the caller is not known"))?;
+        let caller = caller_of(request.extensions())?;
         Ok(Self { app: app.clone(), caller, body: json(request.into_body(), app.limits).await? })
     }
+}
+
+pub(super) fn caller_of(request: &Extensions) -> Result<Caller, Fault> {
+    request.get::<Caller>().cloned().ok_or_else(|| Fault::invalid("the caller is not known"))
+}
+
+/// The table or namespace in the path.
+pub(super) async fn name_in(head: &mut Parts, app: &Arc<App>) -> Result<Name, Fault> {
+    let Path(id) = Path::<String>::from_request_parts(head, app).await.map_err(Fault::invalid)?;
+    let Spelling { delimiter } = query(&head.uri)?;
+    let delimiter = delimiter.as_deref().filter(|delimiter| !delimiter.is_empty()).unwrap_or(DELIMITER);
+    Ok(if id == delimiter { Name::ROOT } else { Name::new(id.split(delimiter))? })
 }
 
 fn query<Q: DeserializeOwned>(uri: &Uri) -> Result<Q, Fault> {

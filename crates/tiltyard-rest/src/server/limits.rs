@@ -16,13 +16,17 @@ pub(super) const IDLE_TIME: Duration = Duration::from_secs(120);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The size of a request's body. The default is 1 MiB.
+    /// The size of a request's body of JSON. The default is 1 MiB.
     pub body_bytes: usize,
+    /// The size of a request's body of rows. The default is 16 MiB.
+    pub rows_bytes: usize,
+    /// The total size of the bodies of rows that are waiting to be committed. The default is 64 MiB.
+    pub queued_bytes: usize,
     /// The number of tables in one commit. The default is 100.
     pub batch_tables: usize,
     /// The total size of the manifests of one commit. The default is 256 MiB.
     pub manifest_bytes: u64,
-    /// How long a new connection may take to send its headers, and any request its body. The default is 10 seconds.
+    /// How long a new connection may take to send its headers, and any request its JSON. The default is 10 seconds.
     pub read_time: Duration,
     /// How long a client waits for its answer. The work goes on, and may yet succeed. The default is 30 seconds.
     pub request_time: Duration,
@@ -34,6 +38,8 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             body_bytes: 1 << 20,
+            rows_bytes: 16 << 20,
+            queued_bytes: 64 << 20,
             batch_tables: 100,
             manifest_bytes: 256 << 20,
             read_time: Duration::from_secs(10),

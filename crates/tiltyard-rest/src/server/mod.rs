@@ -43,8 +43,10 @@ mod limits;
 mod metrics;
 mod policy;
 mod routes;
+mod rows;
 mod staged;
 mod tokens;
+mod upload;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -62,6 +64,7 @@ pub use self::in_process::{InProcess, Refusal};
 pub use self::limits::Limits;
 use self::metrics::Metrics;
 pub use self::policy::{Action, Change, Decision, Policy};
+pub use self::rows::{RowService, RowWrite};
 use self::tokens::Tokens;
 pub use self::tokens::{Access, Caller};
 use crate::owner_token::TokenFile;
@@ -79,6 +82,9 @@ struct App {
     audit_sinks: Vec<AuditSink>,
     limits: Limits,
     metrics: Metrics,
+    rows: Option<Arc<dyn RowService>>,
+    /// One permit for each of [`Limits::queued_bytes`].
+    room_for_rows: Arc<Semaphore>,
     /// Present if all callers are in this process.
     handles: Option<Handles>,
 }
@@ -103,6 +109,8 @@ impl Server {
             audit_sinks: Vec::new(),
             limits: Limits::default(),
             metrics: Metrics::default(),
+            rows: None,
+            room_for_rows: Arc::new(Semaphore::new(Limits::default().queued_bytes)),
             handles: None,
         };
         ServerBuilder { app, allow_unauthenticated: false }
@@ -187,6 +195,13 @@ impl ServerBuilder {
     /// Replaces the default limits.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.app.limits = limits;
+        self.app.room_for_rows = Arc::new(Semaphore::new(limits.queued_bytes.min(Semaphore::MAX_PERMITS)));
+        self
+    }
+
+    /// Has `service` carry out the data routes, which are unsupported without one.
+    pub fn rows(mut self, service: impl RowService + 'static) -> Self {
+        self.app.rows = Some(Arc::new(service));
         self
     }
 

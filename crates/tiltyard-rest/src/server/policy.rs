@@ -49,7 +49,7 @@ pub enum Action {
     /// Adds a version.
     #[non_exhaustive]
     Commit {
-        /// Its number.
+        /// Its number. Where the server writes the rows, it is 0 until they are committed.
         version: u64,
         /// What its writer's transaction record says that it does, if there is one that can be read.
         operation: Option<OperationKind>,

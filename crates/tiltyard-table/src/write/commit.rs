@@ -23,6 +23,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// That of a write which another process has committed.
+    pub fn new(version: u64, already_applied: bool, rows: RowCounts) -> Self {
+        Self { version, already_applied, rows }
+    }
+
     pub(crate) fn of(&Committed { version, already_applied, .. }: &Committed, staged: RowCounts) -> Self {
         Self { version, already_applied, rows: if already_applied { RowCounts::default() } else { staged } }
     }

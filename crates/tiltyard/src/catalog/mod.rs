@@ -1,16 +1,21 @@
 //! Tables by name, and transactions and snapshots over several of them.
 
+mod grouped;
 mod history;
+#[cfg(feature = "rest")]
+mod ipc;
 mod maintain;
 mod open;
 #[cfg(feature = "rest")]
 mod rest;
+#[cfg(feature = "server")]
+mod service;
 
 use std::sync::Arc;
 
 use futures::future::try_join_all;
 use tiltyard_commit::{self as commit, CommitOptions, Error, Name, Properties, Result, Subject, Table, TableEntry};
-use tiltyard_table::{CatalogTransaction, Dataset, OpenTransaction, Ran, run_serializable};
+use tiltyard_table::{CatalogTransaction, CatalogWriter, Dataset, OpenTransaction, Ran, run_serializable};
 use url::Url;
 
 pub use self::maintain::CatalogMaintained;
@@ -44,12 +49,19 @@ pub use self::maintain::CatalogMaintained;
 pub struct Catalog {
     backend: Arc<dyn commit::Catalog>,
     warehouse: Option<Url>,
+    writer: CatalogWriter,
+    #[cfg(feature = "rest")]
+    server: Option<rest::Remote>,
 }
 
 impl Catalog {
     /// Wraps a catalog of your own.
     pub fn new(backend: Arc<dyn commit::Catalog>) -> Self {
-        Self { backend, warehouse: None }
+        Self {
+ writer: CatalogWriter::new(backend.clone()), backend, warehouse: None,
+#[cfg(feature = "rest")]
+server: None,
+ }
     }
 
     /// The catalog underneath, which lists page by page.

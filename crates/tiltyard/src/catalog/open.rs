@@ -57,7 +57,7 @@ impl Options {
         let refereed = Self { has_referee: true, ..self.clone() };
         let warehouse = warehouse.map_or(Ok(root), |warehouse| refereed.storage_at(warehouse))?;
         let backend = std::sync::Arc::new(builder.warehouse(warehouse.clone()).build()?);
-        Ok(Catalog { backend, warehouse: Some(warehouse.url().clone()) })
+        Ok(Catalog { warehouse: Some(warehouse.url().clone()), ..Catalog::new(backend) })
     }
 
     #[cfg(not(feature = "rest"))]

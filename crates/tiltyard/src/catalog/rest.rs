@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tiltyard_commit::{Error, Properties, Result, Table};
+use tiltyard_commit::{CommitOptions, Error, Name, Properties, Result, Table};
 use tiltyard_rest::{OpenTable, RestCatalog};
+use tiltyard_table::arrow::array::RecordBatch;
+use tiltyard_table::arrow::datatypes::SchemaRef;
+use tiltyard_table::{Outcome, RowCounts};
 use url::Url;
 
-use super::Catalog;
+use super::{Catalog, ipc};
 use crate::Options;
 use crate::backend::settings::{CATALOG_CA_FILE, CATALOG_TIMEOUT, CATALOG_TOKEN};
 
@@ -29,7 +32,7 @@ impl Catalog {
     /// # Ok(()) }
     /// ```
     pub fn server(&self) -> tiltyard_rest::server::ServerBuilder {
-        let builder = tiltyard_rest::server::Server::builder(self.backend().clone());
+        let builder = tiltyard_rest::server::Server::builder(self.backend().clone()).rows(super::service::Service(self.clone()));
         self.warehouse().cloned().into_iter().fold(builder, |builder, warehouse| builder.warehouse(warehouse))
     }
 }
@@ -51,13 +54,38 @@ impl Options {
             let unreadable = |error| Error::invalid_input(format!("cannot read {CATALOG_CA_FILE} {file:?}: {error}"));
             builder = builder.root_certificates(std::fs::read(&file).map_err(unreadable)?);
         }
-        Ok(Catalog::new(std::sync::Arc::new(builder.build(Tables(Self { has_referee: true, ..self.clone() }))?)))
+        let client = builder.build(Tables(Self { has_referee: true, ..self.clone() }))?;
+        let server = Some(Remote { client: client.clone(), author: self.author.clone() });
+        Ok(Catalog { server, ..Catalog::new(std::sync::Arc::new(client)) })
     }
 
     /// A storage option, or else the variable of that name, such as `TILTYARD_CATALOG_TOKEN`.
     fn catalog_setting(&self, key: &str) -> Option<String> {
         let given = self.backends.options.get(key).map(str::to_owned);
         given.or_else(|| std::env::var(format!("TILTYARD_{}", key.to_uppercase())).ok()).filter(|text| !text.is_empty())
+    }
+}
+
+/// A server, as the one that writes the rows.
+#[derive(Clone, Debug)]
+pub(super) struct Remote {
+    client: RestCatalog,
+    author: Option<String>,
+}
+
+impl Remote {
+    pub(super) async fn append(&self, name: &Name, rows: &RecordBatch, options: CommitOptions) -> Result<Outcome> {
+        let signed = self.author.iter().fold(options.clone(), CommitOptions::author);
+        // An author among the options counts before the client's.
+        let options = options.properties().iter().fold(signed, |signed, (key, value)| signed.property(key, value));
+        let written = self.client.append(name, ipc::encode(rows)?, &options).await?;
+        let mut rows = RowCounts::default();
+        rows.inserted = written.num_inserted_rows;
+        Ok(Outcome::new(written.version, written.already_applied, rows))
+    }
+
+    pub(super) async fn schema(&self, name: &Name) -> Result<SchemaRef> {
+        Ok(ipc::decode(&self.client.columns(name).await?)?.schema())
     }
 }
 

@@ -57,9 +57,15 @@ pub(crate) struct Serve {
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 struct LimitFlags {
-    /// The size of a request's body [default: 1048576]
+    /// The size of a request's body of JSON [default: 1048576]
     #[arg(long, value_name = "N")]
     max_body_bytes: Option<NonZeroUsize>,
+    /// The size of a request's body of rows [default: 16777216]
+    #[arg(long, value_name = "N")]
+    max_rows_bytes: Option<NonZeroUsize>,
+    /// The total size of the rows that wait to be committed [default: 67108864]
+    #[arg(long, value_name = "N")]
+    max_queued_bytes: Option<NonZeroUsize>,
     /// The number of tables in one commit [default: 100]
     #[arg(long, value_name = "N")]
     max_batch_tables: Option<NonZeroUsize>,
@@ -78,6 +84,8 @@ impl LimitFlags {
     fn limits(self) -> Limits {
         let mut limits = Limits::default();
         limits.body_bytes = self.max_body_bytes.map_or(limits.body_bytes, Into::into);
+        limits.rows_bytes = self.max_rows_bytes.map_or(limits.rows_bytes, Into::into);
+        limits.queued_bytes = self.max_queued_bytes.map_or(limits.queued_bytes, Into::into);
         limits.batch_tables = self.max_batch_tables.map_or(limits.batch_tables, Into::into);
         limits.manifest_bytes = self.max_manifest_bytes.map_or(limits.manifest_bytes, Into::into);
         limits.connections = self.max_connections.unwrap_or(limits.connections);

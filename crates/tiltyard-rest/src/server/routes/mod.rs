@@ -1,6 +1,7 @@
 //! The protocol's routes.
 
 mod commits;
+mod data;
 mod describe;
 mod history;
 mod namespaces;
@@ -37,6 +38,14 @@ pub(super) fn router() -> Router<Arc<App>> {
         .route("/v1/table/{id}/drop", post(tables::remove))
         .route("/v1/table/{id}/describe", post(describe::describe))
         .route("/v1/table/{id}/exists", post(describe::exists))
+        .route("/v1/table/{id}/create", post(data::create))
+        .route("/v1/table/{id}/insert", post(data::insert))
+        .route("/v1/table/{id}/merge_insert", post(data::merge_insert))
+        .route("/v1/table/{id}/update", post(data::update))
+        .route("/v1/table/{id}/delete", post(data::delete))
+        .route("/v1/table/{id}/count_rows", post(data::count_rows))
+        .route("/v1/table/{id}/tiltyard/append", post(data::append))
+        .route("/v1/table/{id}/tiltyard/columns", post(data::columns))
         .route("/v1/table/{id}/version/list", post(versions::list))
         .route("/v1/table/{id}/version/describe", post(versions::describe))
         .route("/v1/table/{id}/version/delete", post(versions::delete))

@@ -1,10 +1,14 @@
 //! The rows' side of group commit.
 
+mod named;
+
 use std::slice;
 
 use arrow::array::{Array, RecordBatch};
 use tiltyard_commit::{Appender, CommitOptions, GroupCommit, Job, Result, Snapshot, already_applied};
 
+pub use self::named::CatalogWriter;
+use self::named::{NameCheck, UnderName};
 use crate::schema::{check_columns, conform};
 use crate::{Change, Dataset, Outcome, RowCounts, Staged};
 
@@ -35,7 +39,11 @@ pub struct GroupWriter {
 impl GroupWriter {
     /// Appends through `dataset`, which moves forward with each commit. Clones feed the same groups.
     pub fn new(dataset: &Dataset) -> Self {
-        let group = GroupCommit::new(dataset.table().clone(), dataset.snapshot(), Batches(dataset.clone()));
+        Self::checking(dataset, None)
+    }
+
+    fn checking(dataset: &Dataset, name: Option<NameCheck>) -> Self {
+        let group = GroupCommit::new(dataset.table().clone(), dataset.snapshot(), Batches(dataset.clone(), name));
         Self { dataset: dataset.clone(), group }
     }
 
@@ -50,7 +58,7 @@ impl GroupWriter {
     }
 
     /// Like [`Self::append`], with an idempotency key or a sequence number that holds for this append alone. With any
-    /// other option, the append gets a version to itself.
+    /// other option but an author, the append gets a version to itself.
     pub async fn append_with(&self, rows: RecordBatch, options: CommitOptions) -> Result<Outcome> {
         let table = self.dataset.view().schema().clone();
         let given = table.retain(|name| rows.column_by_name(name).is_some());
@@ -73,7 +81,7 @@ fn slice_bytes(column: &dyn Array) -> usize {
     column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size())
 }
 
-struct Batches(Dataset);
+struct Batches(Dataset, Option<NameCheck>);
 
 impl Appender for Batches {
     type Rows = RecordBatch;
@@ -89,7 +97,7 @@ impl Appender for Batches {
                 None => files.push(vec![batch.clone()]),
             }
         }
-        Staged::for_dataset(&self.0, files.into_iter().map(Change::append))
+        UnderName { staged: Staged::for_dataset(&self.0, files.into_iter().map(Change::append)), name: self.1.clone() }
     }
 
     fn committed(&self, version: &Snapshot) {
