@@ -64,6 +64,10 @@ def prepare(job: dict[str, Any], report: Report) -> list[Callable[[], None]]:
     match work["kind"]:
         case "append":
             return [partial(append, open_table(), task) for task in range(work["tasks"])]
+        case "send":
+            # As many as Tiltyard's would take minutes.
+            work["times"] = 2
+            return [partial(append, open_table(), task) for task in range(work["tasks"])]
         case "open":
             return [partial(repeat, open_table)]
         case "scan":

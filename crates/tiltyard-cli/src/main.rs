@@ -39,7 +39,18 @@ fn grammar() -> clap::Command {
     context::with_storage_options(Cli::command())
 }
 
+/// Lance keeps two cores from its encoder, and only the environment can tell it not to.
+#[expect(unsafe_code, reason = "the environment has no safe setter")]
+fn encode_on_every_core() {
+    const SPARED_CORES: &str = "LANCE_IO_CORE_RESERVATION";
+    if std::env::var_os(SPARED_CORES).is_none() {
+        // SAFETY: this comes first in `main`, so there is no other thread that could read the environment.
+        unsafe { std::env::set_var(SPARED_CORES, "0") };
+    }
+}
+
 fn main() -> ExitCode {
+    encode_on_every_core();
     let matches = grammar().try_get_matches().unwrap_or_else(|error| exit::unparsed(&error));
     let Cli { command, global } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit::unparsed(&error));
     let json = global.json;

@@ -227,7 +227,12 @@ type Boxed = Box<dyn std::error::Error + Send + Sync>;
 impl Error {
     /// The [`Self::OutcomeUnknown`] of rows that were sent to a server.
     pub fn unanswered(table: impl fmt::Display, cause: Self) -> Self {
-        Self::OutcomeUnknown { table: table.to_string(), transaction_id: Uuid::nil(), version: 0, cause: Box::new(cause) }
+        Self::OutcomeUnknown {
+            table: table.to_string(),
+            transaction_id: Uuid::nil(),
+            version: 0,
+            cause: Box::new(cause),
+        }
     }
 
     /// An [`Error::InvalidInput`].

@@ -45,7 +45,14 @@ impl Tuning {
 impl Builder {
     pub(crate) fn new(root: Storage) -> Self {
         let places = Places { root, warehouse: None };
-        Self { places, handler: Arc::new(ConditionalPut), commit_point: None, tuning: Tuning::default(), codec: None, background: None }
+        Self {
+            places,
+            handler: Arc::new(ConditionalPut),
+            commit_point: None,
+            tuning: Tuning::default(),
+            codec: None,
+            background: None,
+        }
     }
 
     /// Picks the winner of each version of `__manifest` with this handler, in place of [`ConditionalPut`].
@@ -110,7 +117,14 @@ impl Builder {
         let table = self.tuning.table(self.places.root.child(MANIFEST)?, self.handler).with_author(None);
         let codec = self.codec.map_or_else(rows::default_codec, Ok)?;
         Ok((
-            ManifestTable::new(self.places, table, codec, self.commit_point.clone(), self.tuning.author, self.background),
+            ManifestTable::new(
+                self.places,
+                table,
+                codec,
+                self.commit_point.clone(),
+                self.tuning.author,
+                self.background,
+            ),
             self.commit_point,
         ))
     }

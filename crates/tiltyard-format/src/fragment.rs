@@ -137,12 +137,22 @@ impl Fragments {
 
     /// Every fragment in order, still encoded.
     pub fn iter(&self) -> impl Iterator<Item = Fragment> + Send + '_ {
-        self.runs.iter().flat_map(|run| {
-            wire::records(run).flatten().map(|record| {
-                let bytes = run.slice(record.payload);
-                Fragment { id: id_of(&bytes).unwrap_or_default(), bytes }
-            })
-        })
+        self.runs.iter().flat_map(fragments_of)
+    }
+
+    /// Those that `other` does not have, byte for byte. Where one list has only grown into the other, as with an append,
+    /// no more than the difference is looked into.
+    pub fn not_in(&self, other: &Self) -> Vec<Fragment> {
+        if let ([ours], [theirs]) = (&self.runs[..], &other.runs[..]) {
+            if theirs.starts_with(ours) {
+                return Vec::new();
+            }
+            if ours.starts_with(theirs) && !self.is_unordered {
+                return fragments_of(&ours.slice(theirs.len()..)).collect();
+            }
+        }
+        let known: HashSet<Bytes> = other.iter().map(|fragment| fragment.bytes).collect();
+        self.iter().filter(|fragment| !known.contains(&fragment.bytes)).collect()
     }
 
     /// The fragment with this id, found by a linear search.
@@ -185,6 +195,13 @@ impl Fragments {
         self.is_unordered |= Some(id) <= self.max_id;
         self.max_id = self.max_id.max(Some(id));
     }
+}
+
+fn fragments_of(run: &Bytes) -> impl Iterator<Item = Fragment> + Send + '_ {
+    wire::records(run).flatten().map(|record| {
+        let bytes = run.slice(record.payload);
+        Fragment { id: id_of(&bytes).unwrap_or_default(), bytes }
+    })
 }
 
 fn id_of(fragment: &[u8]) -> Result<u64> {

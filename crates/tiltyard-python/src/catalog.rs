@@ -77,7 +77,8 @@ impl Catalog {
     }
 
     fn schema<'py>(&self, py: Python<'py>, name: String) -> PyResult<Bound<'py, PyCapsule>> {
-        export_schema(py, &self.call(py, async move |catalog| catalog.schema(&name).await)?)
+        let schema = self.call(py, async move |catalog| catalog.schema(&name).await)?;
+        export_schema(py, &schema)
     }
 
     fn exists(&self, py: Python<'_>) -> PyResult<bool> {

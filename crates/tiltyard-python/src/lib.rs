@@ -34,8 +34,22 @@ mod native {
     #[pymodule_export]
     use crate::table::{GroupWriter, Indices, Place, Table};
 
+    /// Lance keeps two cores from its encoder, and only the environment can tell it not to. That is put back, since
+    /// pylance and LanceDB read it too.
+    fn encode_on_every_core(py: Python<'_>) -> PyResult<()> {
+        const SPARED_CORES: &str = "LANCE_IO_CORE_RESERVATION";
+        let environment = py.import("os")?.getattr("environ")?;
+        if environment.contains(SPARED_CORES)? || environment.contains("LANCE_CPU_THREADS")? {
+            return Ok(());
+        }
+        environment.set_item(SPARED_CORES, "0")?;
+        tiltyard::encoder_threads();
+        environment.del_item(SPARED_CORES)
+    }
+
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        encode_on_every_core(module.py())?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -203,7 +203,8 @@ impl Terms {
     #[cfg(feature = "server")]
     pub(crate) fn into_options(self) -> CommitOptions {
         let options = self.keys.into_iter().fold(CommitOptions::default().tag(self.message), CommitOptions::key);
-        let options = self.sequences.into_iter().fold(options, |all, (application, number)| all.sequence(application, number));
+        let options =
+            self.sequences.into_iter().fold(options, |all, (application, number)| all.sequence(application, number));
         self.properties.into_iter().fold(options, |all, (key, value)| all.property(key, value))
     }
 }

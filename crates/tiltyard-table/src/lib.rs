@@ -59,7 +59,7 @@ mod write;
 /// The version of Arrow that batches are exchanged in.
 pub use arrow;
 
-pub use codec::FileVersion;
+pub use codec::{FileVersion, encoder_threads};
 pub use compact::{Compacted, Compaction};
 pub use dataset::{At, Dataset};
 pub use group::{CatalogWriter, GroupWriter};

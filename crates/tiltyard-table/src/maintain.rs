@@ -34,7 +34,8 @@ impl Due {
 
 impl fmt::Display for Due {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tasks = [("compaction", self.fragments > 0), ("index update", !self.indices.is_empty()), ("cleanup", self.cleanup)];
+        let tasks =
+            [("compaction", self.fragments > 0), ("index update", !self.indices.is_empty()), ("cleanup", self.cleanup)];
         let due: Vec<_> = tasks.into_iter().filter_map(|(task, is_due)| is_due.then_some(task)).collect();
         f.write_str(&if due.is_empty() { "nothing".to_owned() } else { due.join(", ") })
     }

@@ -27,8 +27,8 @@ use std::ffi::OsStr;
 pub use tiltyard_commit as commit;
 pub use tiltyard_commit::{
     CatalogCommit, CatalogTag, CleanupPolicy, CleanupReport, CommitOptions, Conflict, Copied, CreateOnly, Error,
-    HistoryEntry, MaintenancePolicy, Name, NameChange, OperationKind, Overlap, Past, Resolution, Restored, Result, SKIP_CHECK_AFTER_PUT,
-    Snapshot, Storage, Subject, Summary, Table, Tag, object_store,
+    HistoryEntry, MaintenancePolicy, Name, NameChange, OperationKind, Overlap, Past, Resolution, Restored, Result,
+    SKIP_CHECK_AFTER_PUT, Snapshot, Storage, Subject, Summary, Table, Tag, object_store,
 };
 pub use tiltyard_local::{CreateMethod, LocalStore};
 /// The REST catalog's client, and with the feature `server` its server.

@@ -60,6 +60,14 @@ pub(super) enum Work {
         times: u64,
         rows: u64,
     },
+    /// Tiltyard's tasks send their appends to a server. pylance's make them themselves, and fewer.
+    Send {
+        tasks: u64,
+        times: u64,
+        rows: u64,
+    },
+    /// Serves the catalog in the folder above the table, and says where before it says that it is ready.
+    Serve,
     /// Each task appends to two tables of its own in one transaction.
     Transact {
         tasks: u64,
@@ -101,7 +109,9 @@ impl Row {
             Work::Append { .. } if self.place == Place::Local => {
                 vec![Side::Tiltyard, Side::Pylance, Side::TiltyardSynced]
             }
-            Work::Append { .. } | Work::Open { .. } | Work::Scan { .. } => vec![Side::Tiltyard, Side::Pylance],
+            Work::Append { .. } | Work::Send { .. } | Work::Open { .. } | Work::Scan { .. } => {
+                vec![Side::Tiltyard, Side::Pylance]
+            }
             _ => vec![Side::Tiltyard],
         }
     }
@@ -117,6 +127,7 @@ pub(super) fn all(smoke: bool) -> Vec<Row> {
     let (processes, tasks) = (size(8, 2), size(64, 4));
     let append = |tasks, times| Work::Append { tasks, times: Some(size(times, 2)), rows: 10, group: false };
     let grouped = Work::Append { tasks, times: Some(size(5, 2)), rows: 10, group: true };
+    let sent = Work::Send { tasks: size(8, 2), times: size(30, 2), rows: 10 };
     let transact = Work::Transact { tasks, times: size(5, 2), rows: 10 };
     let unchecked = Work::AppendUnchecked { times: size(30, 2), rows: 10 };
     let keyed =
@@ -156,6 +167,7 @@ pub(super) fn all(smoke: bool) -> Vec<Row> {
         Row { round_trips: Some(2.0), ..Row::new("s3-open", "open", open(20)) },
         Row { processes, round_trips: Some(1.0), ..Row::new("s3-processes", "8 processes", append(1, 20)) },
         Row { round_trips: Some(3.0 / tasks as f64), ..Row::new("s3-group", "64 tasks, group commit", grouped) },
+        Row { processes, ..Row::new("s3-server", "8 processes of 8 writers, through the server", sent) },
         on_huge(Row::new("local-huge-append", "append to 100,000 fragments", append(1, 10))),
         on_huge(Row::new("local-huge-open", "open 100,000 fragments", open(10))),
         Row { seed: long, ..Row::new("local-scan", "scan 5 million rows", Work::Scan { times: size(10, 2), rows }) },

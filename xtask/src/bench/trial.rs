@@ -42,6 +42,8 @@ struct Table {
     uri: String,
     direct: Value,
     delayed: Value,
+    /// The URL of its server, if it has one.
+    server: String,
 }
 
 /// Workers that have prepared their job and wait for the signal.
@@ -61,13 +63,18 @@ impl Rig {
 
     pub(super) fn run(&mut self, row: &Row, side: Side) -> Result<Trial> {
         let directory = tempfile::tempdir_in(&self.disk).with_context(|| format!("in {}", self.disk.display()))?;
-        let table = self.new_table(row.place, directory.path())?;
+        let mut table = self.new_table(row.place, directory.path())?;
+        let is_served = matches!(row.work, Work::Send { .. });
+        table.uri.push_str(if is_served { "/events.lance" } else { "" });
         // Transactions make their own tables, in a catalog at this location.
         let seed = (!matches!(row.work, Work::Transact { .. })).then_some(row.seed);
         if seed.is_some() {
             self.ask_judge(json!({ "do": "seed", "uri": table.uri, "options": table.direct, "seed": seed }))?;
         }
         let seeded = floor::files_below(directory.path())?;
+
+        let server = (is_served && side != Side::Pylance).then(|| self.serve(side, &table)).transpose()?;
+        table.server = server.iter().map(|(_, url)| url.as_str()).collect();
 
         let rivals = if matches!(row.work, Work::Compact | Work::Index) { BUSY_APPENDERS } else { 0 };
         let mut rivals = self.prepare(side, &table, BUSY_WORK, None, rivals)?;
@@ -119,11 +126,16 @@ impl Rig {
     fn new_table(&mut self, place: Place, directory: &Path) -> Result<Table> {
         if place == Place::Local {
             let uri = std::path::absolute(directory.join("table"))?.to_string_lossy().into_owned();
-            return Ok(Table { uri, direct: json!({}), delayed: json!({}) });
+            return Ok(Table { uri, direct: json!({}), delayed: json!({}), server: String::new() });
         }
         let minio = self.minio.as_ref().context("MinIO is not running")?;
         self.tables += 1;
-        Ok(Table { uri: format!("s3://{BUCKET}/{}", self.tables), direct: minio.direct(), delayed: minio.delayed() })
+        Ok(Table {
+            uri: format!("s3://{BUCKET}/{}", self.tables),
+            direct: minio.direct(),
+            delayed: minio.delayed(),
+            server: String::new(),
+        })
     }
 
     fn prepare(&self, side: Side, table: &Table, work: Work, filter: Option<&str>, processes: u64) -> Result<Team> {
@@ -131,17 +143,19 @@ impl Rig {
         workers.iter_mut().try_for_each(Worker::wait)?;
         let idle_memory = workers.first().and_then(Worker::peak_memory);
         for (process, worker) in (0..).zip(&mut workers) {
-            worker.send(&json!({
-                "uri": table.uri,
-                "options": table.delayed,
-                "sync": side == Side::TiltyardSynced,
-                "first_id": process * IDS_PER_PROCESS,
-                "work": work,
-                "filter": filter,
-            }))?;
+            worker.send(&table.job(side, process, work, filter))?;
         }
         workers.iter_mut().try_for_each(Worker::wait)?;
         Ok(Team { workers, idle_memory })
+    }
+
+    /// A server, which lasts as long as its worker, and its URL.
+    fn serve(&self, side: Side, table: &Table) -> Result<(Worker, String)> {
+        let mut worker = self.programs.worker(side)?;
+        worker.wait()?;
+        worker.send(&table.job(side, 0, Work::Serve, None))?;
+        let url = worker.receive()?;
+        Ok((worker, url))
     }
 
     fn disk_floor(&self, work: Work, directory: &Path, seeded: &Files, operations: f64) -> Result<Option<f64>> {
@@ -163,6 +177,20 @@ impl Rig {
             Some(complaint) => bail!("pylance says: {complaint}"),
             None => Ok(()),
         }
+    }
+}
+
+impl Table {
+    fn job(&self, side: Side, process: u64, work: Work, filter: Option<&str>) -> Value {
+        json!({
+            "uri": self.uri,
+            "options": self.delayed,
+            "sync": side == Side::TiltyardSynced,
+            "first_id": process * IDS_PER_PROCESS,
+            "work": work,
+            "filter": filter,
+            "server": self.server,
+        })
     }
 }
 

@@ -141,9 +141,9 @@ impl Bench {
                     tally.slowest = tally.slowest.max(began.elapsed());
                     match result {
                         Ok(outcome) => {
- tally.acknowledged.push(began.elapsed());
- tally.versions.push(outcome.version);
- }
+                            tally.acknowledged.push(began.elapsed());
+                            tally.versions.push(outcome.version);
+                        }
                         Err(error) => tally.errors.push(error),
                     }
                 }

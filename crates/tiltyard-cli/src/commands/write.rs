@@ -117,7 +117,8 @@ fn read_whole(reader: Reader) -> Result<RecordBatch> {
     let (mut batches, mut bytes) = (Vec::new(), 0);
     for batch in reader {
         let batch = batch?;
-        bytes += batch.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
+        bytes +=
+            batch.columns().iter().map(|column| column.to_data().get_slice_memory_size()).sum::<Result<usize, _>>()?;
         ensure!(bytes <= limit, "--group takes up to {} MiB of rows: write these without it", limit >> 20);
         batches.push(batch);
     }

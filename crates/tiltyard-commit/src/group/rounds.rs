@@ -58,7 +58,10 @@ fn can_share(ours: &CommitOptions, theirs: &CommitOptions) -> bool {
     // One that names no author is put down to the table's, who would be missing from the list.
     let is_signed = |terms: &CommitOptions| terms.properties.contains_key(AUTHOR);
     let is_plain = |terms: &CommitOptions| {
-        terms.tag.is_empty() && terms.properties.keys().all(|key| key == AUTHOR) && terms.expected_version.is_none() && !terms.detached
+        terms.tag.is_empty()
+            && terms.properties.keys().all(|key| key == AUTHOR)
+            && terms.expected_version.is_none()
+            && !terms.detached
     };
     is_plain(ours)
         && is_plain(theirs)

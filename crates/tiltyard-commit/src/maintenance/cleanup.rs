@@ -179,7 +179,8 @@ impl Table {
         if floor > last_to_go {
             return Ok(false);
         }
-        let read = async |slot: Slot| Ok::<_, Error>(read_each(storage, vec![slot]).try_next().await?.and_then(|it| it.1));
+        let read =
+            async |slot: Slot| Ok::<_, Error>(read_each(storage, vec![slot]).try_next().await?.and_then(|it| it.1));
         let mut successor = read(Slot { version: floor + 1, ..head.slot() }).await?;
         // Another program's cleanup raises no floor.
         if successor.is_none() {

@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use bytes::Bytes;
 use object_store::path::Path;
-use tiltyard_format::Manifest;
 use tiltyard_format::names::{DATA_DIR, DELETIONS_DIR, INDICES_DIR, TRANSACTIONS_DIR, deletion_file_path};
+use tiltyard_format::{Fragments, Manifest};
 
 use crate::Result;
 
@@ -17,24 +16,18 @@ pub(super) const DIRECTORIES: [&str; 4] = [DATA_DIR, DELETIONS_DIR, TRANSACTIONS
 pub(crate) struct References {
     paths: HashSet<String>,
     /// Those of the version that was added last. Most are the same in the next, and need no decoding again.
-    fragments: HashSet<Bytes>,
+    fragments: Fragments,
 }
 
 impl References {
     pub(crate) fn add(&mut self, manifest: &Manifest) -> Result<()> {
-        let entered = std::mem::replace(&mut self.fragments, HashSet::with_capacity(manifest.fragments.len()));
-        for fragment in manifest.fragments.iter() {
-            let encoded = fragment.as_bytes().clone();
-            if entered.contains(&encoded) {
-                self.fragments.insert(encoded);
-                continue;
-            }
+        for fragment in manifest.fragments.not_in(&self.fragments) {
             let fragment = fragment.decode()?;
-            self.fragments.insert(encoded);
             self.paths
                 .extend(fragment.files.iter().map(|file| Path::from(DATA_DIR).join(file.path.as_str()).to_string()));
             self.paths.extend(fragment.deletion_file.and_then(|file| deletion_file_path(fragment.id, &file)));
         }
+        self.fragments = manifest.fragments.clone();
         for segment in &manifest.indices {
             self.paths.insert(format!("{INDICES_DIR}/{}", segment.uuid()?));
         }

@@ -38,7 +38,10 @@ class ContendedError(Error):
 
 
 class OutcomeUnknownError(Error):
-    """The commit may have landed, or may still. Ask `Table.resolve`, or repeat it with its key."""
+    """The commit may have landed, or may still. Ask `Table.resolve`, or repeat it with its key.
+
+    For rows that were sent to a server, `version` is 0, and only the key settles it.
+    """
 
     table: str
     transaction_id: str

@@ -21,7 +21,9 @@ impl RestCatalog {
     /// a lost answer is [`Error::OutcomeUnknown`].
     pub async fn append(&self, name: &Name, stream: Vec<u8>, options: &CommitOptions) -> Result<Written> {
         if options.expected_version().is_some() || options.is_detached() {
-            return Err(Error::invalid_input("an append through the server can neither expect a version nor be detached"));
+            return Err(Error::invalid_input(
+                "an append through the server can neither expect a version nor be detached",
+            ));
         }
         let request = Request::table(name, "tiltyard/append")?.query("terms", Some(json!(Terms::of(options))));
         let mut is_in_doubt = false;

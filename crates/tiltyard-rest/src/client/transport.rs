@@ -46,12 +46,24 @@ impl Request {
 
     /// A call that names its tables in the body.
     pub(super) fn batch(action: &str) -> Self {
-        Self { method: Method::POST, path: format!("table/{action}"), query: Vec::new(), body: Some(json!({})), rows: None }
+        Self {
+            method: Method::POST,
+            path: format!("table/{action}"),
+            query: Vec::new(),
+            body: Some(json!({})),
+            rows: None,
+        }
     }
 
     /// A call that only Tiltyard's server knows.
     pub(super) fn own(action: &str, body: Value) -> Self {
-        Self { method: Method::POST, path: format!("tiltyard/{action}"), query: Vec::new(), body: Some(body), rows: None }
+        Self {
+            method: Method::POST,
+            path: format!("tiltyard/{action}"),
+            query: Vec::new(),
+            body: Some(body),
+            rows: None,
+        }
     }
 
     fn about(kind: &str, name: &Name, action: &str) -> Result<Self> {
@@ -63,7 +75,13 @@ impl Request {
             return Err(Error::invalid_input(format!("bad name {id:?}: it would be read as a step of the URL's path")));
         }
         let path = format!("{kind}/{}/{action}", utf8_percent_encode(&id, ESCAPED));
-        let request = Self { method: Method::POST, path, query: Vec::new(), body: Some(json!({ "id": name.parts() })), rows: None };
+        let request = Self {
+            method: Method::POST,
+            path,
+            query: Vec::new(),
+            body: Some(json!({ "id": name.parts() })),
+            rows: None,
+        };
         Ok(request.query("delimiter", Some(delimiter).filter(|delimiter| *delimiter != DELIMITER)))
     }
 
@@ -182,7 +200,8 @@ impl Transport {
             Some((address, token)) => to(&format!("http://{address}")).bearer_auth(token),
             None => to(&self.url),
         };
-        let builder = request.rows.iter().fold(builder, |it, rows| it.header(CONTENT_TYPE, ARROW_STREAM).body(rows.clone()));
+        let builder =
+            request.rows.iter().fold(builder, |it, rows| it.header(CONTENT_TYPE, ARROW_STREAM).body(rows.clone()));
         request.body.iter().fold(builder.query(&request.query), RequestBuilder::json)
     }
 }

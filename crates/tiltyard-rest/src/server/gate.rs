@@ -70,7 +70,10 @@ async fn admit(
 ) -> Result<Response, Fault> {
     let caller = app.tokens.identify(request.headers(), peer)?;
     let last_word = request.uri().path().rsplit('/').next();
-    let only_reads = matches!(last_word, Some("describe" | "exists" | "list" | "log" | "state" | "metrics" | "count_rows" | "columns"));
+    let only_reads = matches!(
+        last_word,
+        Some("describe" | "exists" | "list" | "log" | "state" | "metrics" | "count_rows" | "columns")
+    );
     let doubt = if only_reads { "" } else { "; it may still take effect" };
     let author = caller.name().map(str::to_owned);
     request.extensions_mut().insert(caller);

@@ -28,6 +28,7 @@ pub(crate) use dictionaries::{Vocabulary, narrow_dictionaries};
 pub(crate) use legacy::{LegacyReader, load_dictionaries};
 pub(crate) use reader::FileReader;
 pub(crate) use source::{Source, check_size};
+pub use writer::encoder_threads;
 pub(crate) use writer::{FileWriter, SealedFile, WrittenFile};
 
 /// The format of a table's data files. A table keeps its version until an overwrite names another.

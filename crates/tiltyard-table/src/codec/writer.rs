@@ -20,6 +20,12 @@ const BUFFER_BYTES: u64 = 128 << 20;
 /// Version 0.1 readers fetch whole groups of rows.
 const LEGACY_GROUP_ROWS: usize = 1024;
 
+/// The number of threads that encode pages. Lance settles it at the first use, from the environment: all cores but two,
+/// unless `LANCE_IO_CORE_RESERVATION` or `LANCE_CPU_THREADS` says otherwise.
+pub fn encoder_threads() -> usize {
+    lance_core::utils::tokio::get_num_compute_intensive_cpus()
+}
+
 pub(crate) struct FileWriter {
     encoder: Encoder,
     sink: Sink,

@@ -207,7 +207,8 @@ impl Job for Work {
 
 impl Work {
     fn new(asked: Compaction) -> Self {
-        let (view, max_group_rows, (done, skipped, outcome)) = (asked.dataset.view(), asked.target_rows, Default::default());
+        let (view, max_group_rows, (done, skipped, outcome)) =
+            (asked.dataset.view(), asked.target_rows, Default::default());
         Self { asked, view, scratch: None, done, skipped, max_group_rows, conflicts: 0, outcome }
     }
 
@@ -247,7 +248,8 @@ impl Work {
             let deleted = physical - live_rows;
             let is_wasteful =
                 asked.rewrite_all || deleted > 0 && deleted as f64 >= asked.min_deleted_fraction * physical as f64;
-            let is_small = if asked.in_tiers { !is_full(live_rows, asked.target_rows) } else { live_rows < asked.target_rows };
+            let is_small =
+                if asked.in_tiers { !is_full(live_rows, asked.target_rows) } else { live_rows < asked.target_rows };
             if is_small || is_wasteful {
                 let class = (indices.covering(&fragment), (asked.in_tiers && !is_wasteful).then(|| tier(live_rows)));
                 candidates.push(Candidate { class, fragment, live_rows, is_wasteful });

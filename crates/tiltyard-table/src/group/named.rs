@@ -51,7 +51,8 @@ impl CatalogWriter {
     /// The table's slot, which is a new one if it was `outdated`.
     fn slot(&self, name: &Name, outdated: Option<&Slot>) -> Slot {
         let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(slot) = slots.get(name).filter(|slot| outdated.is_none_or(|outdated| !Arc::ptr_eq(slot, outdated))) {
+        if let Some(slot) = slots.get(name).filter(|slot| outdated.is_none_or(|outdated| !Arc::ptr_eq(slot, outdated)))
+        {
             return slot.clone();
         }
         if slots.len() >= MAX_IDLE_TABLES {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use tiltyard_commit::{Error, Result, Snapshot, Storage, Subject};
 use tiltyard_format::names::INDICES_DIR;
-use tiltyard_format::{Fragment, Index};
+use tiltyard_format::{Fragment, Fragments, Index};
 
 use crate::codec::check_size;
 use crate::fragment::{DataFileReader, FragmentReader, recorded_live_rows};
@@ -20,8 +20,8 @@ const PARALLEL_CHECKS: usize = 16;
 /// Checks versions one after another. What a version shares with the one checked before it is not checked again.
 pub(super) struct Checker {
     storage: Storage,
-    /// The encoded fragments of the last version.
-    fragments: HashSet<Bytes>,
+    /// Those of the last version.
+    fragments: Fragments,
     /// The encoded index segments of the last version.
     segments: HashSet<Bytes>,
     pub(super) files: u64,
@@ -39,11 +39,11 @@ pub(super) fn damage<T>(result: Result<T>) -> Result<Option<Error>> {
 
 impl Checker {
     pub(super) fn new(storage: &Storage) -> Self {
-        Self { storage: storage.clone(), fragments: HashSet::new(), segments: HashSet::new(), files: 0, rows: 0 }
+        Self { storage: storage.clone(), fragments: Fragments::default(), segments: HashSet::new(), files: 0, rows: 0 }
     }
 
     pub(super) fn forget_last_version(&mut self) {
-        self.fragments.clear();
+        self.fragments = Fragments::default();
         self.segments.clear();
     }
 
@@ -66,8 +66,7 @@ impl Checker {
     pub(super) async fn check_fragments(&mut self, snapshot: &Snapshot) -> Result<Vec<Error>> {
         let (view, fragments) = (self.view(snapshot)?, &snapshot.manifest().fragments);
         let mut problems = Vec::new();
-        let checked = std::mem::replace(&mut self.fragments, fragments.iter().map(|f| f.as_bytes().clone()).collect());
-        let unchecked: Vec<_> = fragments.iter().filter(|fragment| !checked.contains(fragment.as_bytes())).collect();
+        let unchecked = fragments.not_in(&std::mem::replace(&mut self.fragments, fragments.clone()));
         let mut results =
             stream::iter(unchecked).map(move |f| check_fragment(view.clone(), f)).buffered(PARALLEL_CHECKS);
         while let Some(result) = results.next().await {

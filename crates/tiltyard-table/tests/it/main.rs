@@ -10,6 +10,7 @@ mod distributed;
 mod group;
 mod index;
 mod large_rows;
+mod maintenance;
 mod memory;
 mod modifying;
 mod old_tables;

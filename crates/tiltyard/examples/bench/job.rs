@@ -32,6 +32,7 @@ pub(crate) struct Job {
     first_id: i64,
     work: Work,
     filter: Option<String>,
+    server: String,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -40,6 +41,8 @@ enum Work {
     Append { tasks: i64, times: Option<i64>, rows: i64, group: bool },
     AppendKeyed { times: i64, rows: i64, earlier_keys: usize },
     AppendUnchecked { times: i64, rows: i64 },
+    Send { tasks: i64, times: i64, rows: i64 },
+    Serve,
     Transact { tasks: i64, times: i64, rows: i64 },
     Open { times: u64 },
     Scan { times: u64, rows: usize },
@@ -99,6 +102,23 @@ impl Job {
                 let table = self.open().await?;
                 let write = move |rows| table.append(rows).into_future();
                 vec![append(vec![self.uri.clone()], batches(0, Some(times), rows), write).boxed()]
+            }
+            Work::Send { tasks, times, rows } => {
+                let catalog = Catalog::open(&self.server).await?;
+                let write = move |rows| {
+                    let catalog = catalog.clone();
+                    async move { catalog.append_grouped("events", rows, CommitOptions::default()).await }
+                };
+                let each =
+                    |task| append(vec![self.uri.clone()], batches(task, Some(times), rows), write.clone()).boxed();
+                (0..tasks).map(each).collect()
+            }
+            Work::Serve => {
+                let catalog = self.options().catalog(self.uri.trim_end_matches("/events.lance")).await?;
+                let server = catalog.server().allow_unauthenticated(true).bind(([127, 0, 0, 1], 0).into()).await?;
+                println!("\"http://{}\"", server.address());
+                tokio::spawn(server.run(std::future::pending()));
+                Vec::new()
             }
             Work::Transact { tasks, times, rows } => {
                 let catalog = self.options().catalog(&self.uri).await?;

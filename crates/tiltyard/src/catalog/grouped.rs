@@ -24,7 +24,10 @@ impl Catalog {
         }
         match self.writer.append(&name, rows.clone(), options.clone()).await {
             Err(missing) if missing.is_not_found(Subject::Table) => {
-                Ok(Dataset::write(self.backend.plan_table(&name).await?, Change::append(rows)).options(options).await?.1)
+                Ok(Dataset::write(self.backend.plan_table(&name).await?, Change::append(rows))
+                    .options(options)
+                    .await?
+                    .1)
             }
             appended => appended,
         }

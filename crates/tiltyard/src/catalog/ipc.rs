@@ -30,9 +30,10 @@ pub(super) fn decode(stream: &[u8]) -> Result<RecordBatch> {
         concat_batches(&schema, &reader.collect::<Result<Vec<_>, ArrowError>>()?)
     };
     let damaged = "it is damaged, or cut short";
-    let decoded = check_sizes(stream).unwrap_or(Err(damaged)).map_err(str::to_owned).and_then(|()| {
-        catch_unwind(decode).map_err(|_| damaged.to_owned())?.map_err(|error| error.to_string())
-    });
+    let decoded = check_sizes(stream)
+        .unwrap_or(Err(damaged))
+        .map_err(str::to_owned)
+        .and_then(|()| catch_unwind(decode).map_err(|_| damaged.to_owned())?.map_err(|error| error.to_string()));
     decoded.map_err(|fault| Error::invalid_input(format!("the body is no Arrow IPC stream that can be taken: {fault}")))
 }
 

@@ -58,10 +58,12 @@ impl Catalog {
     /// Wraps a catalog of your own.
     pub fn new(backend: Arc<dyn commit::Catalog>) -> Self {
         Self {
- writer: CatalogWriter::new(backend.clone()), backend, warehouse: None,
-#[cfg(feature = "rest")]
-server: None,
- }
+            writer: CatalogWriter::new(backend.clone()),
+            backend,
+            warehouse: None,
+            #[cfg(feature = "rest")]
+            server: None,
+        }
     }
 
     /// The catalog underneath, which lists page by page.

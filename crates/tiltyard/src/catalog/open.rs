@@ -47,7 +47,8 @@ impl Options {
     #[cfg(feature = "directory")]
     fn directory_catalog(&self, location: &Location, warehouse: Option<&Location>) -> Result<Catalog> {
         let root = self.storage_at(location)?;
-        let mut builder = tiltyard_directory::DirectoryCatalog::builder(root.clone()).background(std::sync::Arc::new(self.tasks.clone()));
+        let mut builder = tiltyard_directory::DirectoryCatalog::builder(root.clone())
+            .background(std::sync::Arc::new(self.tasks.clone()));
         builder =
             builder.retry_policy(self.retry_policy).strict_guard(self.strict_guard).author(self.author.as_deref());
         builder = match self.backends.manifest_store(location)? {

@@ -32,7 +32,8 @@ impl Catalog {
     /// # Ok(()) }
     /// ```
     pub fn server(&self) -> tiltyard_rest::server::ServerBuilder {
-        let builder = tiltyard_rest::server::Server::builder(self.backend().clone()).rows(super::service::Service(self.clone()));
+        let builder =
+            tiltyard_rest::server::Server::builder(self.backend().clone()).rows(super::service::Service(self.clone()));
         self.warehouse().cloned().into_iter().fold(builder, |builder, warehouse| builder.warehouse(warehouse))
     }
 }

@@ -20,7 +20,7 @@ const CONNECT: &str = r#"
 "#;
 
 /// Runs `script` after [`CONNECT`], in an interpreter that the tests share: LanceDB is slow to import.
-fn connected(script: &str, args: &Value) -> Value {
+pub(super) fn connected(script: &str, args: &Value) -> Value {
     let prologue = CONNECT.replace('\n', "\n    ");
     python::run(&format!("{prologue}{script}"), args.clone())
 }

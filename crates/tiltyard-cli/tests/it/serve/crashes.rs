@@ -16,10 +16,10 @@ use tokio::sync::RwLock;
 use super::{Served, connect};
 use crate::shell::Shell;
 
-type Servers = Arc<RwLock<[Served; 2]>>;
+pub(super) type Servers = Arc<RwLock<[Served; 2]>>;
 
 /// One address in front of both servers, which takes turns among them.
-async fn balance(servers: Servers) -> String {
+pub(super) async fn balance(servers: Servers) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {

@@ -7,6 +7,7 @@ mod creations;
 mod defaults;
 mod history;
 mod operating;
+mod rows;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command};

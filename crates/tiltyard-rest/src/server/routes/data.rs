@@ -50,7 +50,9 @@ pub(super) async fn insert(settings: Settings, upload: Upload) -> Answer {
 
 /// An insert that creates a missing table.
 pub(super) async fn append(settings: Settings, upload: Upload) -> Answer {
-    let commit = |write: fn(_) -> RowWrite| upload.commit(write(upload.rows.clone()), Properties::new(), settings.options.clone());
+    let commit = |write: fn(_) -> RowWrite| {
+        upload.commit(write(upload.rows.clone()), Properties::new(), settings.options.clone())
+    };
     match commit(RowWrite::Append).await? {
         Err(missing) if missing.is_not_found(Subject::Table) => match commit(RowWrite::Create).await? {
             Err(Error::AlreadyExists { what: Subject::Table, .. }) => answer(commit(RowWrite::Append).await?),
@@ -116,7 +118,12 @@ fn answer(written: Result<Written>) -> Answer {
 }
 
 impl Upload {
-    async fn commit(&self, write: RowWrite, properties: Properties, options: CommitOptions) -> Result<Result<Written>, Fault> {
+    async fn commit(
+        &self,
+        write: RowWrite,
+        properties: Properties,
+        options: CommitOptions,
+    ) -> Result<Result<Written>, Fault> {
         commit(&self.app, &self.caller, &self.name, write, properties, options).await
     }
 }

@@ -4,6 +4,7 @@ mod bank;
 mod copies;
 mod costs;
 mod faults;
+mod grouped;
 mod history;
 mod interrupted_moves;
 mod moves;
@@ -11,6 +12,7 @@ mod paths;
 mod pylance;
 mod serializable;
 mod transactions;
+mod upkeep;
 mod vacant_rows;
 
 use std::fmt::Debug;
