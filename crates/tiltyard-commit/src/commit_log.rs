@@ -108,8 +108,15 @@ pub(crate) fn record(manifest: &mut Manifest, entry: LogEntry, follows: Option<&
     append(manifest, COMMITS, vec![entry], REMEMBERED_COMMITS);
 }
 
-/// A restore rewinds keys and sequences with the rows, but the table is still the same one, with the same past.
+/// The keys of the table's metadata that hold its maintenance policy.
+pub(crate) const POLICY_PREFIX: &str = "maintain.";
+
+/// A restore rewinds keys and sequences with the rows, but the table is still the same one, with the same past. An
+/// older policy could have that past removed.
 pub(crate) fn keep_identity(restored: &mut Manifest, head: &Manifest) {
+    restored.table_metadata.retain(|key, _| !key.starts_with(POLICY_PREFIX));
+    let policy = head.table_metadata.iter().filter(|(key, _)| key.starts_with(POLICY_PREFIX));
+    restored.table_metadata.extend(policy.map(|(key, value)| (key.clone(), value.clone())));
     for key in [TABLE_ID, COMMITS] {
         match head.table_metadata.get(key) {
             Some(value) => restored.table_metadata.insert(key.into(), value.clone()),

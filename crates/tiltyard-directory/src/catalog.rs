@@ -317,6 +317,10 @@ impl Catalog for DirectoryCatalog {
         self.manifest.clean_up_if_due(&head).await
     }
 
+    async fn keep_records(&self, age: std::time::Duration) -> Result<()> {
+        self.manifest.keep_for(age).await
+    }
+
     fn history(&self) -> Result<&dyn CatalogHistory> {
         Ok(self)
     }

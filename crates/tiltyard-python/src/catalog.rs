@@ -12,7 +12,7 @@ use tiltyard::{CatalogCommit, CatalogTag, CatalogTransaction, Dataset, Error, Na
 use crate::capsules::{Source, export_schema};
 use crate::change::Change;
 use crate::errors::OrRaise;
-use crate::json::{Moment, Terms, micros, parse, report};
+use crate::json::{Moment, Terms, duration, micros, parse, report};
 use crate::runtime::{Owned, lock, run};
 use crate::serializable::{Function, OpenTransaction};
 use crate::table::{Place, Table};
@@ -79,6 +79,10 @@ impl Catalog {
     fn schema<'py>(&self, py: Python<'py>, name: String) -> PyResult<Bound<'py, PyCapsule>> {
         let schema = self.call(py, async move |catalog| catalog.schema(&name).await)?;
         export_schema(py, &schema)
+    }
+
+    fn keep_log(&self, py: Python<'_>, seconds: f64) -> PyResult<()> {
+        self.call(py, async move |catalog| catalog.keep_log(duration(seconds)?).await)
     }
 
     fn exists(&self, py: Python<'_>) -> PyResult<bool> {

@@ -24,6 +24,7 @@ def test_pylance_reads_what_maintenance_leaves(lake):
     table.create_index("id")
     table.append([{"id": 32}])
     table.set_metadata({"maintain.older_than": "0s"})
+    lake.keep_log(86400)
     done = lake.maintain()["events"]
     assert (done.fragments_removed, done.fragments_added, done.segments_added) == (32, 1, 1)
     assert done.cleanup.versions > 0

@@ -118,7 +118,7 @@ impl Dataset {
         if let Some(cleanup) = MaintenancePolicy::of(&self.snapshot())?.cleanup
             && self.table().is_cleanup_due(&self.snapshot(), cleanup).await?
         {
-            done.cleanup = self.table().cleanup(cleanup).await?;
+            done.cleanup = self.table().cleanup_after(&self.snapshot(), cleanup).await?;
         }
         Ok(done)
     }

@@ -7,6 +7,7 @@ mod restore;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use url::Url;
@@ -111,6 +112,11 @@ pub trait Catalog: Debug + Send + Sync {
     /// Removes what has grown old of the catalog's own records, if that is due and nobody else is at it.
     async fn clean_up_records(&self) -> Result<Option<CleanupReport>> {
         Ok(None)
+    }
+
+    /// Sets the age from which its own records are removed.
+    async fn keep_records(&self, _age: Duration) -> Result<()> {
+        Err(Error::unsupported("how long a log is kept can be set only on a directory catalog, by its own location"))
     }
 
     /// Its log and its tags.

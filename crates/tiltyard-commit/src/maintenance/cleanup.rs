@@ -104,11 +104,24 @@ impl Table {
     /// Removes old versions and the files that no remaining version needs. A file that no version ever named stays for
     /// 7 days, since a commit in flight may be about to. If any version cannot be understood, nothing is removed.
     pub async fn cleanup(&self, policy: CleanupPolicy) -> Result<CleanupReport> {
+        self.clean_up(None, policy).await
+    }
+
+    /// Like [`Self::cleanup`], for the table that has the version `known`, and no later one in its place.
+    pub async fn cleanup_after(&self, known: &Snapshot, policy: CleanupPolicy) -> Result<CleanupReport> {
+        self.clean_up(Some(known), policy).await
+    }
+
+    async fn clean_up(&self, known: Option<&Snapshot>, policy: CleanupPolicy) -> Result<CleanupReport> {
         let (storage, env) = (self.storage(), self.storage().env());
         if !policy.dry_run {
             self.admit(Intent::Maintain).await?;
         }
-        let (mut head, mut seen) = (self.latest().await?, env.moment());
+        let mut head = match known {
+            Some(known) => self.latest_after(known).await?,
+            None => self.latest().await?,
+        };
+        let mut seen = env.moment();
         self.check_writable(&head)?;
         // An earlier version may be the only sound one.
         check_consistent(storage, head.manifest())?;

@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::str::FromStr;
+use std::time::Duration;
 
-use crate::{CleanupPolicy, Error, Result, Snapshot};
+use crate::commit_log::POLICY_PREFIX;
+use crate::{CleanupPolicy, ConfigUpdate, Error, Result, Snapshot};
 
-const PREFIX: &str = "maintain.";
 const KEYS: &str = "compact, target_rows, min_deleted_fraction, update_indices, cleanup, older_than, keep_last";
 
 /// What the keys `maintain.*` of a table's metadata say. `None` stands for the default of a compaction.
@@ -36,7 +37,7 @@ impl MaintenancePolicy {
             };
             let switch = || parse(&value.to_lowercase()).ok_or_else(|| bad(&"is neither true nor false"));
             let no_count = || bad(&"is not a whole number above 0");
-            match key.strip_prefix(PREFIX) {
+            match key.strip_prefix(POLICY_PREFIX) {
                 None => {}
                 Some("compact") => compact = switch()?,
                 Some("update_indices") => update_indices = switch()?,
@@ -51,11 +52,17 @@ impl MaintenancePolicy {
                     let age = humantime::parse_duration(value.trim());
                     older_than = Some(age.map_err(|_| bad(&"is not an age like 30s, 12h or 7d"))?);
                 }
-                Some(_) => return Err(bad(&format_args!("is none of the settings after `{PREFIX}`: {KEYS}"))),
+                Some(_) => return Err(bad(&format_args!("is none of the settings after `{POLICY_PREFIX}`: {KEYS}"))),
             }
         }
         let cleanup = older_than.map(CleanupPolicy::older_than).unwrap_or_default().keep_last(keep_last);
         Ok(Self { compact, target_rows, min_deleted_fraction, update_indices, cleanup: cleans_up.then_some(cleanup) })
+    }
+
+    /// The change that has a table keep its versions for `age`.
+    pub fn keeping(age: Duration) -> ConfigUpdate {
+        let age = humantime::format_duration(age).to_string();
+        ConfigUpdate::default().table_metadata(format!("{POLICY_PREFIX}older_than"), Some(age))
     }
 }
 

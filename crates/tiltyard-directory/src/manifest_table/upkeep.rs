@@ -1,9 +1,10 @@
 //! Keeps `__manifest` small: each commit adds two files to it.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tiltyard_commit::{CleanupReport, MaintenancePolicy, Result, Snapshot};
+use tiltyard_commit::{CleanupReport, Error, MaintenancePolicy, Operation, Result, Snapshot, Transaction};
 
 use super::ManifestTable;
 
@@ -20,10 +21,17 @@ impl ManifestTable {
     pub(crate) async fn clean_up_if_due(&self, head: &Snapshot) -> Result<Option<CleanupReport>> {
         match MaintenancePolicy::of(head)?.cleanup {
             Some(policy) if self.table.is_cleanup_due(head, policy).await? => {
-                self.table.as_sole_maintainer(self.table.cleanup(policy)).await
+                self.table.as_sole_maintainer(self.table.cleanup_after(head, policy)).await
             }
             _ => Ok(None),
         }
+    }
+
+    pub(crate) async fn keep_for(&self, age: Duration) -> Result<()> {
+        let head =
+            self.head().await?.ok_or_else(|| Error::invalid_input("the catalog is empty: create a table first"))?;
+        let change = Operation::update_config(MaintenancePolicy::keeping(age));
+        self.table.commit(Transaction::new(Some(&head), change)).await.map(drop)
     }
 
     pub(super) fn look_after(&self, committed: &Snapshot) {

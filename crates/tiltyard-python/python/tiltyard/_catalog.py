@@ -18,6 +18,7 @@ from ._options import (
     Location,
     Options,
     PerProcess,
+    Seconds,
     T,
     Terms,
     TransactionTerms,
@@ -25,6 +26,7 @@ from ._options import (
     absolute,
     encode,
     moment,
+    seconds,
     version_or_moment,
 )
 from ._paths import Mode, write_to
@@ -145,6 +147,10 @@ class Catalog:
     def log(self, limit: int | None = None) -> list[CatalogCommit]:
         """The commits that went through the catalog and the changes to its names, newest first."""
         return [CatalogCommit._of(entry) for entry in json.loads(self._native().log(limit))]
+
+    def keep_log(self, age: Seconds) -> None:
+        """Has the catalog keep its log, and so its states by time, this long. The default is 7 days."""
+        self._native().keep_log(seconds(age))
 
     def create_tag(self, name: str) -> CatalogTag:
         """Names the present state of all tables, and keeps it from cleanup."""

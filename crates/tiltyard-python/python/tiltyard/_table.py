@@ -27,7 +27,17 @@ from ._options import (
     version_or_moment,
 )
 from ._readable import Readable
-from ._reports import CleanupReport, Compacted, Fragments, HistoryEntry, Index, Indexed, Maintained, Outcome, Verification
+from ._reports import (
+    CleanupReport,
+    Compacted,
+    Fragments,
+    HistoryEntry,
+    Index,
+    Indexed,
+    Maintained,
+    Outcome,
+    Verification,
+)
 from ._rows import Rows, in_memory, source
 from ._scan import Scan
 from ._serializable import TransactionTable, run

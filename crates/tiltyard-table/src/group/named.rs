@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use tiltyard_commit::{Catalog, CommitOptions, Error, Job, Name, Plan, Result, Staging, Subject};
+use tiltyard_commit::{Catalog, CommitOptions, Conflict, Error, Job, Name, Plan, Result, Staging, Subject, Table};
 use tokio::sync::OnceCell;
 
 use super::GroupWriter;
+use crate::scan::{MAX_GROWTH, growth};
 use crate::{Dataset, Outcome, Staged};
 
 /// Each open table holds its manifest.
@@ -35,7 +36,19 @@ impl CatalogWriter {
         let slot = self.slot(name, None);
         let writer = self.writer(name, &slot).await?;
         let columns = writer.dataset.schema();
+        if growth(&rows, columns.fields()) > MAX_GROWTH {
+            return Err(Error::invalid_input(format!(
+                "the rows' nulls and dictionaries stand for more than {} MiB, the limit of a grouped append",
+                MAX_GROWTH >> 20
+            )));
+        }
         match writer.append_with(rows.clone(), options.clone()).await {
+            // That may be the word of a table which has lost the name.
+            Ok(earlier) if earlier.already_applied => {
+                if is_same_place(&self.catalog.table(name).await?, writer.dataset.table()) {
+                    return Ok(earlier);
+                }
+            }
             Err(misfit @ Error::InvalidInput(_)) => {
                 if self.open(name).await?.schema() == columns {
                     return Err(misfit);
@@ -73,13 +86,18 @@ impl CatalogWriter {
     }
 }
 
+fn is_same_place(one: &Table, other: &Table) -> bool {
+    one.storage().url() == other.storage().url()
+}
+
 #[derive(Clone)]
 pub(super) struct NameCheck {
     catalog: Arc<dyn Catalog>,
     name: Name,
 }
 
-/// A handle outlives a rename. So the name is looked up once for each group, after its last member has come.
+/// A handle outlives a rename of its table or of a column. So both are looked up once for each group, after its last
+/// member has come.
 pub(super) struct UnderName {
     pub(super) staged: Staged,
     pub(super) name: Option<NameCheck>,
@@ -88,10 +106,15 @@ pub(super) struct UnderName {
 #[async_trait]
 impl Job for UnderName {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
-        if let Some(NameCheck { catalog, name }) = &self.name
-            && catalog.table(name).await?.storage().url() != tables[0].table().storage().url()
-        {
-            return Err(Error::not_found(Subject::Table, name));
+        if let Some(NameCheck { catalog, name }) = &self.name {
+            let (table, base) = (tables[0].table(), tables[0].existing()?);
+            let (named, latest) = futures::try_join!(catalog.table(name), table.latest_after(base))?;
+            if !is_same_place(&named, table) {
+                return Err(Error::not_found(Subject::Table, name));
+            }
+            if latest.manifest().schema.fields != base.manifest().schema.fields {
+                return Err(Error::Conflict(Conflict::incompatible(name, latest.version(), "it changed the columns")));
+            }
         }
         self.staged.stage(tables).await
     }

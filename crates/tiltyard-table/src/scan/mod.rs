@@ -27,7 +27,9 @@ use crate::view::View;
 pub use approximate::Approximate;
 pub use explain::Explanation;
 pub(crate) use plan::{Morsel, Plan, unworkable};
-pub(crate) use width::{batch_bytes, fixed_width, leading_rows, least_row_bytes, row_bytes, used_bytes};
+pub(crate) use width::{
+    MAX_GROWTH, batch_bytes, fixed_width, growth, leading_rows, least_row_bytes, row_bytes, used_bytes,
+};
 
 const DISTANCE_COLUMN: &str = "_distance";
 const DEFAULT_NEIGHBOURS: u64 = 10;

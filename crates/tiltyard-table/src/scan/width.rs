@@ -1,7 +1,9 @@
 //! How much memory rows take, which decides how many are read or written at a time.
 
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Fields};
+use std::collections::HashMap;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 
 use crate::schema::used_items;
 
@@ -19,14 +21,54 @@ pub(crate) fn fixed_width(data_type: &DataType) -> Option<u64> {
 
 /// The bytes that a row of these fields takes even if it is all nulls.
 pub(crate) fn least_row_bytes(fields: &Fields) -> u64 {
-    fn least(data_type: &DataType) -> u64 {
-        match data_type {
-            DataType::Struct(fields) => least_row_bytes(fields),
-            DataType::FixedSizeList(item, size) => least(item.data_type()).saturating_mul(size.unsigned_abs().into()),
-            other => fixed_width(other).unwrap_or(1),
-        }
+    fields.iter().map(|field| least_bytes(field.data_type())).fold(0, u64::saturating_add)
+}
+
+fn least_bytes(data_type: &DataType) -> u64 {
+    match data_type {
+        DataType::Struct(fields) => least_row_bytes(fields),
+        DataType::FixedSizeList(item, size) => least_bytes(item.data_type()).saturating_mul(size.unsigned_abs().into()),
+        other => fixed_width(other).unwrap_or(1),
     }
-    fields.iter().map(|field| least(field.data_type())).fold(0, u64::saturating_add)
+}
+
+/// The most [`growth`] that is held in memory at a time.
+pub(crate) const MAX_GROWTH: u64 = 64 << 20;
+
+/// The bytes that the untyped nulls, dictionaries and views in `batch` come to once they have the types of `table`.
+pub(crate) fn growth(batch: &RecordBatch, table: &Fields) -> u64 {
+    growth_of_columns(batch.schema_ref().fields(), batch.columns(), table)
+}
+
+fn growth_of_columns(given: &Fields, columns: &[ArrayRef], table: &Fields) -> u64 {
+    let of = |(field, column): (&FieldRef, &ArrayRef)| Some(growth_of(column, table.find(field.name())?.1.data_type()));
+    given.iter().zip(columns).filter_map(of).fold(0, u64::saturating_add)
+}
+
+fn growth_of(array: &dyn Array, target: &DataType) -> u64 {
+    use DataType::*;
+    let of_items = |items: &dyn Array| match target {
+        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => growth_of(items, item.data_type()),
+        _ => 0,
+    };
+    match (array.data_type(), target) {
+        (given, _) if given == target => 0,
+        (Null, _) => least_bytes(target).saturating_mul(array.len() as u64),
+        (Utf8View, _) => array.as_string_view().lengths().map(u64::from).sum(),
+        (BinaryView, _) => array.as_binary_view().lengths().map(u64::from).sum(),
+        (Dictionary(..), _) if !array.as_any_dictionary().values().is_empty() => {
+            let (coded, mut sizes) = (array.as_any_dictionary(), HashMap::new());
+            let size = |value: ArrayRef| used_bytes(&value).saturating_add(growth_of(&value, target));
+            let of_key = |key| *sizes.entry(key).or_insert_with(|| size(coded.values().slice(key, 1)));
+            coded.normalized_keys().into_iter().map(of_key).fold(0, u64::saturating_add)
+        }
+        (Struct(given), Struct(fields)) => growth_of_columns(given, array.as_struct().columns(), fields),
+        (List(_), _) => of_items(&used_items(array.as_list::<i32>().offsets(), array.as_list::<i32>().values())),
+        (LargeList(_), _) => of_items(&used_items(array.as_list::<i64>().offsets(), array.as_list::<i64>().values())),
+        (FixedSizeList(..), _) => of_items(array.as_fixed_size_list().values()),
+        (Map(..), _) => of_items(&used_items(array.as_map().offsets(), array.as_map().entries())),
+        _ => 0,
+    }
 }
 
 pub(crate) fn batch_bytes(batch: &RecordBatch) -> u64 {
@@ -76,7 +118,7 @@ pub(crate) fn used_bytes(array: &dyn Array) -> u64 {
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{ArrayRef, DictionaryArray, Int32Array, Int64Array, ListArray};
+    use arrow::array::{DictionaryArray, Int32Array, Int64Array, ListArray};
     use arrow::datatypes::Int64Type;
 
     use super::*;

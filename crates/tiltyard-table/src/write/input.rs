@@ -15,6 +15,7 @@ use super::draft::Draft;
 use super::{FragmentSet, Rows};
 use crate::codec::{FileVersion, check_size};
 use crate::fragment::DataFileReader;
+use crate::scan::{MAX_GROWTH, growth};
 use crate::schema::{TableSchema, check_columns, check_names, conform};
 
 const PARALLEL_CHECKS: usize = 32;
@@ -150,7 +151,15 @@ impl Input {
             for field in left_out {
                 batch.schema().index_of(field.name()).ok().map(|index| batch.remove_column(index));
             }
-            writer.write(&conform(&batch, schema.arrow())?).await?;
+            let mut pieces = vec![batch.clone()];
+            while let Some(piece) = pieces.pop() {
+                let half = piece.num_rows() / 2;
+                if half > 0 && growth(&piece, schema.arrow().fields()) > MAX_GROWTH {
+                    pieces.extend([piece.slice(half, piece.num_rows() - half), piece.slice(0, half)]);
+                } else {
+                    writer.write(&conform(&piece, schema.arrow())?).await?;
+                }
+            }
             pass.advance(batch.num_rows());
         }
         let written = Written { fragments: writer.into_fragments().await?, schema, version };

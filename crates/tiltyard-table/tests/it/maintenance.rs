@@ -69,6 +69,7 @@ async fn cleanup_goes_by_the_policy_and_a_mistyped_one_removes_nothing() {
     assert_eq!(dataset.table().versions().await.unwrap(), [1, dataset.version() - 1, dataset.version()]);
     assert!(!dataset.maintenance_due().await.unwrap().any(), "the tagged version is not looked at again");
     set(&dataset, "cleanup", "false").await;
+    dataset.restore(dataset.version() - 1).await.unwrap();
     assert_eq!(dataset.maintain().await.unwrap(), Maintained::default());
 }
 

@@ -1,6 +1,7 @@
 //! Maintenance of a whole catalog.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
 use tiltyard_commit::{CleanupReport, Error, Name, Result, Subject};
@@ -22,6 +23,11 @@ pub struct CatalogMaintained {
 }
 
 impl Catalog {
+    /// Has the catalog keep its [log](Self::log), and so its states by time, for `age`. The default is 7 days.
+    pub async fn keep_log(&self, age: Duration) -> Result<()> {
+        self.backend.keep_records(age).await
+    }
+
     /// [Maintains](Dataset::maintain) every table, each by its own policy, and cleans up the catalog's own records.
     pub async fn maintain(&self) -> Result<CatalogMaintained> {
         let (_, names) = self.backend.all_names().await?;

@@ -59,6 +59,13 @@ pub(crate) enum Catalog {
         to: String,
     },
     Log(history::Log),
+    /// Set how long the catalog keeps its log, and so its states by time; 7 days by default
+    #[command(after_help = "Example:\n  tiltyard catalog keep-log --catalog lake 90d")]
+    KeepLog {
+        /// Such as 90d or 1year
+        #[arg(value_parser = crate::flags::duration)]
+        age: std::time::Duration,
+    },
     /// Create, list and delete names for states of all tables
     #[command(subcommand, after_help = "Example:\n  tiltyard catalog tag create --catalog lake before-load")]
     Tag(history::Tag),
@@ -88,6 +95,11 @@ impl Catalog {
             Self::Tag(command) => command.run(catalog, print).await?,
             Self::Restore(command) => command.run(catalog, print).await?,
             Self::Copy(command) => command.run(catalog, context).await?,
+            Self::KeepLog { age } => {
+                catalog.keep_log(age).await?;
+                let text = format!("the log is kept for {}", humantime::format_duration(age));
+                print.done(&json!({ "seconds": age.as_secs() }), text);
+            }
             Self::List { namespace } => {
                 let entries = list(catalog, namespace.unwrap_or_default()).await?;
                 print.list(&entries, [("name", false), ("kind", false)], |entry| {

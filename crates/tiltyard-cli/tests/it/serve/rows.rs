@@ -198,6 +198,7 @@ fn a_table_that_is_due_says_so_until_a_server_has_maintained_it() {
         shell.json("show t --catalog lake").get("maintenance_due").is_none()
     };
     assert!((0..600).any(is_done));
+    assert_eq!(shell.ok("catalog keep-log 90m --catalog lake").trim(), "the log is kept for 1h 30m");
     assert_eq!(shell.ok("maintain --catalog lake").trim(), "nothing is due");
     assert_eq!(shell.json("show t --catalog lake")["fragments"], 1);
 }

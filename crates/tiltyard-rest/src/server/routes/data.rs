@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use serde::Deserialize;
 use serde_json::json;
-use tiltyard_commit::{CommitOptions, Error, Name, Properties, Result, Subject};
+use tiltyard_commit::{CommitOptions, Error, Name, Result, Subject};
 
 use super::Answer;
 use crate::Written;
@@ -25,10 +25,11 @@ pub(super) struct Selection {
 pub(super) async fn create(settings: Settings, upload: Upload) -> Answer {
     let Upload { app, name, rows, .. } = &upload;
     let mode = choice("mode", settings.get("mode"), ["create", "exist_ok", "overwrite"])?;
-    let properties = settings.get("properties").map(serde_json::from_str::<Properties>).transpose();
-    let properties = properties.map_err(|error| Fault::invalid(format_args!("bad `properties`: {error}")))?;
+    if settings.get("properties").is_some_and(|properties| !matches!(properties, "{}" | "null")) {
+        return Err(Fault::unsupported("`create` takes no properties: `declare` the table with them first"));
+    }
     let write = if mode == "overwrite" { RowWrite::Replace(rows.clone()) } else { RowWrite::Create(rows.clone()) };
-    let written = match upload.commit(write, properties.unwrap_or_default(), settings.options).await? {
+    let written = match upload.commit(write, settings.options).await? {
         Err(Error::AlreadyExists { what: Subject::Table, .. }) if mode == "exist_ok" => {
             Written { version: app.catalog.table(name).await?.latest().await?.version(), ..Written::default() }
         }
@@ -45,14 +46,12 @@ pub(super) async fn insert(settings: Settings, upload: Upload) -> Answer {
         "append" => RowWrite::Append(upload.rows.clone()),
         _ => RowWrite::Overwrite(upload.rows.clone()),
     };
-    answer(upload.commit(write, Properties::new(), settings.options).await?)
+    answer(upload.commit(write, settings.options).await?)
 }
 
 /// An insert that creates a missing table.
 pub(super) async fn append(settings: Settings, upload: Upload) -> Answer {
-    let commit = |write: fn(_) -> RowWrite| {
-        upload.commit(write(upload.rows.clone()), Properties::new(), settings.options.clone())
-    };
+    let commit = |write: fn(_) -> RowWrite| upload.commit(write(upload.rows.clone()), settings.options.clone());
     match commit(RowWrite::Append).await? {
         Err(missing) if missing.is_not_found(Subject::Table) => match commit(RowWrite::Create).await? {
             Err(Error::AlreadyExists { what: Subject::Table, .. }) => answer(commit(RowWrite::Append).await?),
@@ -83,13 +82,13 @@ pub(super) async fn merge_insert(settings: Settings, upload: Upload) -> Answer {
         inserts,
         delete_missing: deletes.then(|| delete_when.unwrap_or_else(|| "true".into())),
     };
-    answer(upload.commit(write, Properties::new(), settings.options).await?)
+    answer(upload.commit(write, settings.options).await?)
 }
 
 pub(super) async fn update(settings: Settings, Call { app, caller, name, body, .. }: Call<Selection>) -> Answer {
     refuse_branch(body.branch.as_deref())?;
     let write = RowWrite::Update { filter: body.predicate, assignments: body.updates.unwrap_or_default() };
-    let Json(mut answer) = answer(commit(&app, &caller, &name, write, Properties::new(), settings.options).await?)?;
+    let Json(mut answer) = answer(commit(&app, &caller, &name, write, settings.options).await?)?;
     answer["updated_rows"] = answer["num_updated_rows"].clone();
     Ok(Json(answer))
 }
@@ -97,7 +96,7 @@ pub(super) async fn update(settings: Settings, Call { app, caller, name, body, .
 pub(super) async fn delete(settings: Settings, Call { app, caller, name, body, .. }: Call<Selection>) -> Answer {
     refuse_branch(body.branch.as_deref())?;
     let write = RowWrite::Delete(body.predicate.ok_or_else(|| Fault::invalid("a delete needs a `predicate`"))?);
-    answer(commit(&app, &caller, &name, write, Properties::new(), settings.options).await?)
+    answer(commit(&app, &caller, &name, write, settings.options).await?)
 }
 
 pub(super) async fn count_rows(_: Settings, Call { app, name, body, .. }: Call<Selection>) -> Answer {
@@ -118,23 +117,17 @@ fn answer(written: Result<Written>) -> Answer {
 }
 
 impl Upload {
-    async fn commit(
-        &self,
-        write: RowWrite,
-        properties: Properties,
-        options: CommitOptions,
-    ) -> Result<Result<Written>, Fault> {
-        commit(&self.app, &self.caller, &self.name, write, properties, options).await
+    async fn commit(&self, write: RowWrite, options: CommitOptions) -> Result<Result<Written>, Fault> {
+        commit(&self.app, &self.caller, &self.name, write, options).await
     }
 }
 
-/// The result of the write, if the caller may make it. A new table's name gets the `properties`.
+/// The result of the write, if the caller may make it.
 async fn commit(
     app: &App,
     caller: &Caller,
     name: &Name,
     write: RowWrite,
-    properties: Properties,
     options: CommitOptions,
 ) -> Result<Result<Written>, Fault> {
     let (service, operation) = (service(app)?.clone(), Some(write.kind()));
@@ -143,13 +136,6 @@ async fn commit(
         app.permit(caller, &[Action::DeclareTable.on(name)]).await?;
     }
     app.permit(caller, &commit(0)).await?;
-    if !properties.is_empty() {
-        match app.catalog.declare_table(name, properties).await {
-            Ok(_) => app.audit(caller, &[Action::DeclareTable.on(name)], Ok(Outcome::Applied)),
-            Err(Error::AlreadyExists { what: Subject::Table, .. }) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
     // On a task that acts for nobody: it may commit other callers' rows too, and the terms name each author.
     let table = name.clone();
     let written = tokio::spawn(async move { service.write(&table, write, options).await }).await;

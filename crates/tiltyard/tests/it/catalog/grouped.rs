@@ -1,9 +1,12 @@
 //! Appends by name that share their versions.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::join_all;
+use tiltyard::arrow::array::{NullArray, RecordBatch};
+use tiltyard::arrow::datatypes::{DataType, Field};
 use tiltyard::{Change, CommitOptions};
 
 use super::{batch, client, ids, read, rows, with_two_tables};
@@ -29,13 +32,16 @@ async fn rows_go_to_the_table_that_has_the_name_now() {
     let (store, catalog) = with_two_tables().await;
     let other = client(&store).await;
     let append = async |rows| catalog.append_grouped("n.t", rows, CommitOptions::default()).await.unwrap();
+    let first_of_app = async |rows| {
+        catalog.append_grouped("n.t", rows, CommitOptions::default().sequence("app", 1)).await.unwrap();
+    };
     other.create_namespace("n").await.unwrap();
     append(rows([1])).await;
-    append(rows([2])).await;
+    first_of_app(rows([2])).await;
 
     other.rename_table("n.t", "n.old").await.unwrap();
     other.transaction().append("n.t", rows([3])).await.unwrap();
-    append(rows([4])).await;
+    first_of_app(rows([4])).await;
     assert_eq!((ids(&other, "n.old").await, ids(&other, "n.t").await), (vec![1, 2], vec![3, 4]));
 
     other.drop_table("n.t").await.unwrap();
@@ -44,4 +50,22 @@ async fn rows_go_to_the_table_that_has_the_name_now() {
     other.dataset("n.t").await.unwrap().apply(Change::add_column("twice", "id * 2")).await.unwrap();
     append(batch([("id", vec![7]), ("twice", vec![14])])).await;
     assert_eq!(read(&other.dataset("n.t").await.unwrap()).await, [[5, 10], [6, 12], [7, 14]]);
+
+    other.dataset("n.t").await.unwrap().apply(Change::drop_column("twice")).await.unwrap();
+    let late = catalog.append_grouped("n.t", batch([("id", vec![8]), ("twice", vec![16])]), CommitOptions::default());
+    assert!(late.await.unwrap_err().to_string().contains("twice"));
+
+    other.rename_table("n.t", "n.older").await.unwrap();
+    append(rows([9])).await;
+    assert_eq!((ids(&other, "n.older").await, ids(&other, "n.t").await), (vec![5, 6, 7], vec![9]));
+}
+
+#[tokio::test]
+async fn nulls_that_would_fill_the_memory_are_refused() {
+    let (_, catalog) = with_two_tables().await;
+    let vectors = Field::new("v", DataType::new_fixed_size_list(DataType::Float32, 1536, true), true);
+    catalog.dataset("a").await.unwrap().apply(Change::add_null_column(vectors)).await.unwrap();
+    let nulls = RecordBatch::try_from_iter([("v", Arc::new(NullArray::new(1 << 20)) as _)]).unwrap();
+    let error = catalog.append_grouped("a", nulls, CommitOptions::default()).await.unwrap_err();
+    assert!(error.to_string().contains("64 MiB"), "{error}");
 }

@@ -1,6 +1,9 @@
 //! Maintenance of a whole catalog, and of its own table.
 
-use tiltyard::{Change, Dataset, Options, Table};
+use std::time::Duration;
+
+use futures::StreamExt;
+use tiltyard::{Change, Options, Table};
 
 use super::{ROOT, append_to_both, ids, rows, with_two_tables};
 
@@ -21,10 +24,11 @@ async fn commits_clean_up_the_catalogs_own_table() {
     let (store, _) = with_two_tables().await;
     let options = Options::new().object_store(store.shared());
     let own = Table::new(options.storage(format!("{ROOT}/__manifest")).unwrap());
-    let shorten = Change::set_metadata("maintain.older_than", "0s");
-    Dataset::open(own.clone()).await.unwrap().apply(shorten).await.unwrap();
-
     let catalog = options.catalog(ROOT).await.unwrap();
+    let log = async || catalog.log().count().await;
+    let entries = log().await;
+    catalog.keep_log(Duration::ZERO).await.unwrap();
+    assert_eq!(log().await, entries);
     for id in 1..260 {
         append_to_both(&catalog, id).await.unwrap();
     }
