@@ -45,7 +45,6 @@ pub mod power_loss;
 mod read;
 mod removal;
 mod rename;
-mod right_of_way;
 mod staged;
 mod storage;
 mod store;

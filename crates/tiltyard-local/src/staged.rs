@@ -10,7 +10,6 @@ use tiltyard_commit::Heartbeat;
 
 use crate::create::{self, CreateMethod};
 use crate::read::STRIDE;
-use crate::right_of_way::RightOfWay;
 use crate::{LocalStore, error, names, paths, platform, read};
 
 /// What to do when the target exists.
@@ -26,7 +25,6 @@ pub(crate) struct StagedFile {
     file: File,
     name: TemporaryName,
     target: PathBuf,
-    right_of_way: Option<RightOfWay>,
 }
 
 #[derive(Debug)]
@@ -50,11 +48,7 @@ impl StagedFile {
         let path = target.with_file_name(names::temporary());
         let file = store.disk.with_parents(&path, || store.disk.create_file(&path));
         let file = file.map_err(|cause| write_failed(&target, cause))?;
-        Ok(Self { file, name: TemporaryName { store: store.clone(), path, in_use: true }, target, right_of_way: None })
-    }
-
-    pub(crate) fn holding(self, right_of_way: Option<RightOfWay>) -> Self {
-        Self { right_of_way, ..self }
+        Ok(Self { file, name: TemporaryName { store: store.clone(), path, in_use: true }, target })
     }
 
     pub(crate) fn write_at(&self, mut offset: u64, payload: &PutPayload) -> Result<()> {
@@ -75,8 +69,8 @@ impl StagedFile {
     }
 
     /// Gives the file its name, durably if the store syncs.
-    pub(crate) fn publish(mut self, if_exists: IfExists) -> Result<PutResult> {
-        let (store, target, right_of_way) = (self.name.store.clone(), self.target.clone(), self.right_of_way.take());
+    pub(crate) fn publish(self, if_exists: IfExists) -> Result<PutResult> {
+        let (store, target) = (self.name.store.clone(), self.target.clone());
         let (e_tag, mut name) = self.seal().map_err(|cause| write_failed(&target, cause))?;
         match if_exists {
             IfExists::Replace => store.disk.rename(&name.path, &target).map_err(|cause| {
@@ -86,15 +80,13 @@ impl StagedFile {
             IfExists::Fail => _ = move_if_absent(&name, &target)?,
         }
         name.in_use = false;
-        // The next writer syncs its file while we sync the directory.
-        drop(right_of_way);
         store.make_durable(paths::parent(&target))?;
         Ok(PutResult { e_tag: Some(e_tag), version: None, extensions: Default::default() })
     }
 
     /// Publishes the file as a create-only write would, removes it again, and says how it went.
     pub(crate) fn rehearse(self) -> Result<CreateMethod> {
-        let Self { file, name, target, .. } = self;
+        let Self { file, name, target } = self;
         drop(file);
         let method = move_if_absent(&name, &target)?;
         _ = name.store.disk.remove_file(&target);

@@ -24,7 +24,6 @@ use crate::error::{self, if_present};
 use crate::mount::Atomic;
 use crate::multipart::Upload;
 use crate::pool::blocking;
-use crate::right_of_way::RightOfWay;
 use crate::staged::{IfExists, StagedFile, write_failed};
 use crate::{CreateMethod, list, names, paths, read};
 
@@ -111,12 +110,10 @@ impl LocalStore {
 
     fn stage(&self, target: PathBuf, if_exists: IfExists) -> Result<StagedFile> {
         // A race that is already lost is not worth a sync.
-        let is_race = self.sync && if_exists == IfExists::Fail;
-        let right_of_way = is_race.then(|| RightOfWay::take(&target)).flatten();
-        if is_race && target.exists() {
+        if self.sync && if_exists == IfExists::Fail && target.exists() {
             return Err(error::already_exists(&target));
         }
-        Ok(StagedFile::create(self, target)?.holding(right_of_way))
+        StagedFile::create(self, target)
     }
 
     /// Copies the bytes. A link would be cheaper, but would give the copy the age of its source.

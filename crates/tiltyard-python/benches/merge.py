@@ -13,12 +13,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import deltalake
-import lance
 import numpy as np
 import pyarrow as pa
 
 import tiltyard
+
+# The process whose memory is measured has no use for them.
+if __name__ == "__main__":
+    import deltalake
+    import lance
 
 RUNS = 5
 TABLE_ROWS, CHANGES, LARGE_SOURCE_ROWS = 10_000_000, 10_000, 20_000_000

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::take_record_batch;
 use arrow::datatypes::{FieldRef, Fields};
 use arrow::row::{Row, RowConverter, Rows as KeyRows, SortField};
 use arrow::util::display::array_value_to_string;
@@ -14,6 +15,7 @@ use sha2::{Digest, Sha256};
 use tiltyard_commit::{Error, KeyCheck, Result, Snapshot, Storage};
 use tiltyard_format::Fragment;
 
+use super::sieve::Sieve;
 use crate::scan::{Plan, unworkable};
 use crate::schema::TableSchema;
 use crate::sql::canonical;
@@ -29,8 +31,12 @@ pub(super) type Position = u32;
 pub(crate) struct Keys {
     columns: TableSchema,
     encoder: Encoder,
-    /// By position.
-    of_rows: Vec<Short>,
+    /// By position, `width` bytes each.
+    of_rows: Vec<u8>,
+    /// How much of a [`Short`] the columns can fill.
+    width: usize,
+    /// Of the first column.
+    sieve: Option<Sieve>,
     positions: HashTable<Position>,
     hasher: ahash::RandomState,
 }
@@ -68,8 +74,19 @@ impl Keys {
         let limit = || Error::invalid_input(format!("a merge takes up to {} rows, not {rows}", Position::MAX));
         let (rows, encoder) =
             (Position::try_from(rows).map_err(|_| limit())? as usize, Encoder::new(columns.arrow().fields())?);
-        let (of_rows, positions) = (Vec::with_capacity(rows), HashTable::with_capacity(rows));
-        Ok(Self { columns, encoder, of_rows, positions, hasher: ahash::RandomState::new() })
+        // The encoding of a number is a byte that tells it from a null, and its own bytes.
+        let widths = columns.arrow().fields().iter().map(|field| Some(1 + field.data_type().primitive_width()?));
+        let width = widths.sum::<Option<usize>>().unwrap_or(usize::MAX).clamp(1, size_of::<Short>());
+        let (of_rows, positions) = (Vec::with_capacity(rows * width), HashTable::with_capacity(rows));
+        Ok(Self {
+            columns,
+            encoder,
+            of_rows,
+            width,
+            sieve: Sieve::new(rows),
+            positions,
+            hasher: ahash::RandomState::new(),
+        })
     }
 
     /// The keys that rows have which were written earlier. Among them may be repeats.
@@ -88,18 +105,19 @@ impl Keys {
 
     /// The number of rows, with repeats.
     pub(super) fn rows(&self) -> usize {
-        self.of_rows.len()
+        self.of_rows.len() / self.width
     }
 
     /// Adds the keys of the next rows. Returns the rows among them that repeat one, each with its first position.
     pub(super) fn extend(&mut self, keys: &RecordBatch) -> Result<Vec<(usize, Position)>> {
-        let mut repeats = Vec::new();
+        let (mut repeats, width) = (Vec::new(), self.width);
+        self.sieve.iter_mut().zip(keys.columns()).for_each(|(sieve, first)| sieve.add(first));
         for (row, key) in self.encode(keys)?.iter().map(short).enumerate() {
-            let (first, position) = (self.position_of(&key), self.rows() as Position);
-            self.of_rows.push(key);
+            let (first, position) = (self.position_of(&key[..width]), self.rows() as Position);
+            self.of_rows.extend_from_slice(&key[..width]);
             repeats.extend(first.map(|first| (row, first)));
             if first.is_none() {
-                let hash = |position: &Position| self.hasher.hash_one(self.of_rows[*position as usize]);
+                let hash = |position: &Position| self.hasher.hash_one(key_at(&self.of_rows, width, *position));
                 self.positions.insert_unique(hash(&position), position, hash);
             }
         }
@@ -108,31 +126,41 @@ impl Keys {
 
     /// The position that stands for the key of the row at `position`.
     pub(super) fn standing_for(&self, position: Position) -> Position {
-        self.position_of(&self.of_rows[position as usize]).unwrap_or(position)
+        self.position_of(key_at(&self.of_rows, self.width, position)).unwrap_or(position)
     }
 
     /// Makes this row stand for its key.
     pub(super) fn prefer(&mut self, position: Position) {
-        let key = &self.of_rows[position as usize];
-        if let Some(standing) =
-            self.positions.find_mut(self.hasher.hash_one(key), |it| self.of_rows[*it as usize] == *key)
-        {
+        let key = key_at(&self.of_rows, self.width, position);
+        let is_same = |other: &Position| key_at(&self.of_rows, self.width, *other) == key;
+        if let Some(standing) = self.positions.find_mut(self.hasher.hash_one(key), is_same) {
             *standing = position;
         }
     }
 
     /// For each row of `keys`, the position that stands for its key.
     pub(super) fn find(&self, keys: &RecordBatch) -> Result<Vec<Option<Position>>> {
-        Ok(self.encode(keys)?.iter().map(|key| self.position_of(&short(key))).collect())
+        let look_up = |key: Row<'_>| self.position_of(&short(key)[..self.width]);
+        let sifted = self.sieve.iter().zip(keys.columns()).find_map(|(sieve, first)| sieve.candidates(first));
+        let Some(rows) = sifted else { return Ok(self.encode(keys)?.iter().map(look_up).collect()) };
+        let mut found = vec![None; keys.num_rows()];
+        let candidates = self.encode(&take_record_batch(keys, &rows).map_err(unworkable)?)?;
+        rows.values().iter().zip(&candidates).for_each(|(row, key)| found[*row as usize] = look_up(key));
+        Ok(found)
     }
 
     pub(super) fn encode(&self, keys: &RecordBatch) -> Result<KeyRows> {
         self.encoder.encode(keys.columns())
     }
 
-    fn position_of(&self, key: &Short) -> Option<Position> {
-        self.positions.find(self.hasher.hash_one(key), |position| self.of_rows[*position as usize] == *key).copied()
+    fn position_of(&self, key: &[u8]) -> Option<Position> {
+        let is_same = |position: &Position| key_at(&self.of_rows, self.width, *position) == key;
+        self.positions.find(self.hasher.hash_one(key), is_same).copied()
     }
+}
+
+fn key_at(keys: &[u8], width: usize, position: Position) -> &[u8] {
+    &keys[position as usize * width..][..width]
 }
 
 /// One row's values, for a message.

@@ -17,6 +17,7 @@ mod redo;
 mod rows;
 mod scratch;
 mod serializable;
+mod sieve;
 mod staged;
 mod together;
 mod workspace;

@@ -20,7 +20,7 @@ use crate::write::keys::{Keys, Position};
 use crate::write::redo::{Delta, Found};
 
 /// So much of what the conditions read of the source is in memory at a time.
-const BLOCK_BYTES: u64 = 64 << 20;
+const BLOCK_BYTES: u64 = 24 << 20;
 const ROWS_AT_A_TIME: usize = 64 << 10;
 
 pub(super) struct Matches {

@@ -35,7 +35,7 @@ use crate::sql::Predicate;
 use crate::view::View;
 
 /// Rows are written for so many positions at a time.
-const POSITIONS_AT_A_TIME: usize = 2 << 20;
+const POSITIONS_AT_A_TIME: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Merging {
