@@ -1,12 +1,13 @@
 """Prepares the tables of `cargo xtask bench`, and checks them afterwards.
 
-Reads one request a line, and answers each with `null` or a complaint.
+Reads one request a line, and answers each with `null` or a complaint, or with what it asks for.
 """
 
 import json
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import boto3
@@ -14,8 +15,10 @@ import lance
 import numpy as np
 import pyarrow as pa
 from botocore.exceptions import BotoCoreError, ClientError
+from lance.file import LanceFileReader
 
-from bench_worker import make_rows, say
+from bench_protocol import say
+from bench_worker import make_rows
 
 Options = dict[str, str]
 Spec = dict[str, Any]
@@ -99,8 +102,21 @@ def check_work(table: lance.LanceDataset, appends: Appends, work: Spec) -> str |
     return None
 
 
+def survey(uri: str, copy: str) -> dict[str, int]:
+    """Counts what a local table has cost, and writes its rows to `copy` in one go. No file may have been cleaned up."""
+    table = lance.dataset(uri)
+    lance.write_dataset(table.to_table().combine_chunks(), copy)
+    written = sum(LanceFileReader(str(file)).num_rows() for file in Path(uri, "data").glob("*.lance"))
+    return {"fragments": len(table.get_fragments()), "rows": table.count_rows(), "rows_written": written}
+
+
 def main() -> None:
-    actions: dict[str, Callable[..., str | None]] = {"create_bucket": create_bucket, "seed": seed, "check": check}
+    actions: dict[str, Callable[..., object]] = {
+        "create_bucket": create_bucket,
+        "seed": seed,
+        "check": check,
+        "survey": survey,
+    }
     for line in sys.stdin:
         request = json.loads(line)
         say(actions[request.pop("do")](**request))

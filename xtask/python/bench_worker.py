@@ -1,36 +1,13 @@
-"""pylance's side of `cargo xtask bench`. `xtask/src/bench/worker.rs` has the protocol."""
+"""pylance's side of `cargo xtask bench`."""
 
-import json
-import sys
-import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import Any
 
 import lance
 import numpy as np
 import pyarrow as pa
 
-IDS_PER_TASK = 1 << 32
-
-
-@dataclass
-class Report:
-    seconds: list[float] = field(default_factory=list)
-    failures: list[tuple[float, str]] = field(default_factory=list)
-    written: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-
-    def time(self, operation: Callable[[], object]) -> bool:
-        started = time.perf_counter()
-        try:
-            operation()
-        except Exception as error:
-            self.failures.append((time.perf_counter() - started, str(error)))
-            return False
-        self.seconds.append(time.perf_counter() - started)
-        return True
+from bench_protocol import IDS_PER_TASK, Job, Report, Tasks, do_job
 
 
 def make_rows(first_id: int, count: int) -> pa.Table:
@@ -38,11 +15,7 @@ def make_rows(first_id: int, count: int) -> pa.Table:
     return pa.table({"id": ids, "text": ids.cast(pa.string())})
 
 
-def say(message: object) -> None:
-    print(json.dumps(message), flush=True)
-
-
-def prepare(job: dict[str, Any], report: Report) -> list[Callable[[], None]]:
+def prepare(job: Job, report: Report) -> Tasks:
     """The job's tasks, ready to run."""
     work = job["work"]
     open_table = partial(lance.dataset, job["uri"], storage_options=job["options"])
@@ -80,17 +53,7 @@ def main() -> None:
     warm_up = lance.write_dataset(make_rows(0, 10), "memory://warm-up")
     warm_up.insert(make_rows(10, 10))
     warm_up.to_table()
-    say("warm")
-
-    report = Report()
-    tasks = prepare(json.loads(sys.stdin.readline()), report)
-    say("ready")
-    sys.stdin.readline()
-    with ThreadPoolExecutor(len(tasks)) as pool:
-        for running in [pool.submit(task) for task in tasks]:
-            running.result()
-    say(asdict(report))
-    sys.stdin.read()
+    do_job(prepare)
 
 
 if __name__ == "__main__":

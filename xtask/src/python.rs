@@ -16,16 +16,21 @@ pub(crate) const IN_VENV: &str = if cfg!(windows) { "Scripts/python.exe" } else 
 
 /// The environment's interpreter. The environment is made on first use and whenever the requirements change.
 pub(crate) fn interpreter(workspace: &Workspace) -> Result<PathBuf> {
-    if let Some(given) = std::env::var_os(VARIABLE) {
-        return Ok(given.into());
+    match std::env::var_os(VARIABLE) {
+        Some(given) => Ok(given.into()),
+        None => environment(workspace, "python", "requirements.txt"),
     }
-    let home = workspace.scratch("python")?;
+}
+
+/// The interpreter of the environment `name`, which has the `requirements` of that file in `xtask/python`.
+pub(crate) fn environment(workspace: &Workspace, name: &str, requirements: &str) -> Result<PathBuf> {
+    let home = workspace.scratch(name)?;
     let lock = File::create(home.join("lock"))?;
     lock.lock()?;
 
     let venv = home.join("venv");
     let python = venv.join(IN_VENV);
-    let requirements = workspace.root.join("xtask/python/requirements.txt");
+    let requirements = workspace.root.join("xtask/python").join(requirements);
     // Written last, so an interrupted installation starts over.
     let installed = venv.join("requirements.txt");
     if !python.exists() || fs::read(&installed).ok() != Some(fs::read(&requirements)?) {

@@ -88,7 +88,7 @@ pub use protocol::guard::SKIP_CHECK_AFTER_PUT;
 pub use retry::{Backoff, RetryPolicy};
 pub use snapshot::Snapshot;
 pub use storage::layout::MAX_STAGED_AGE;
-pub use storage::{Capabilities, ConditionalDelete, CreateOnly, Delivery, FileSystem, Storage};
+pub use storage::{Capabilities, ConditionalDelete, CreateOnly, Delivery, FileSystem, QueuePlace, Storage};
 pub use store::{Claim, ManifestStore, MemoryStore, Note, ReadClaim, Record, Reservation, TableRef};
 pub use table::Table;
 pub use table::ancestry::Resolution;

@@ -17,7 +17,7 @@ use object_store::path::Path;
 use tiltyard_commit::format::Manifest;
 use tiltyard_commit::format::names::TRANSACTIONS_DIR;
 use tiltyard_commit::{
-    Attempt, CommitHandler, Error, FileSystem, Intent, Proposal, Result, Storage, StoreHandler, Subject,
+    Attempt, CommitHandler, Error, FileSystem, Intent, Proposal, QueuePlace, Result, Storage, StoreHandler, Subject,
 };
 
 use crate::manifest_table::ManifestTable;
@@ -169,6 +169,10 @@ impl FileSystem for Watch {
 
     async fn lock(&self, directory: &Path) -> Result<Box<dyn Send>> {
         self.disk()?.lock(directory).await
+    }
+
+    async fn line_up(&self, directory: &Path) -> Option<QueuePlace> {
+        self.folder.file_system()?.line_up(directory).await
     }
 
     async fn rename_directory(&self, from: &Path, to: &Path, lock: Box<dyn Send>) -> Result<()> {

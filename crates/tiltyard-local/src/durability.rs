@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use crate::disk::Disk;
 use crate::platform;
+use crate::shared_sync::SharedSyncs;
 
 /// Forgetting a directory only costs syncing its ancestors again.
 const MAX_REMEMBERED: usize = 4096;
@@ -33,11 +34,14 @@ impl From<Metadata> for Identity {
 /// Syncing only the directories that we create is not enough: another writer may have created one and then stalled,
 /// died or been told not to sync. So the first write to a directory syncs its ancestors, whoever made them.
 #[derive(Debug, Default)]
-pub(crate) struct DurableDirectories(Mutex<HashMap<PathBuf, Identity>>);
+pub(crate) struct DurableDirectories {
+    known: Mutex<HashMap<PathBuf, Identity>>,
+    syncs: SharedSyncs,
+}
 
 impl DurableDirectories {
     pub(crate) fn sync(&self, disk: &Disk, directory: &Path) -> io::Result<()> {
-        disk.sync_directory(directory)?;
+        self.syncs.run(directory, || disk.sync_directory(directory))?;
 
         let mut anchored = Vec::new();
         let (mut child, mut identity) = (directory, Identity::from(directory.metadata()?));
@@ -70,6 +74,6 @@ impl DurableDirectories {
     }
 
     fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, Identity>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

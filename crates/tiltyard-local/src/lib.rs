@@ -42,9 +42,11 @@ mod platform;
 mod pool;
 #[cfg(feature = "power-loss")]
 pub mod power_loss;
+mod queue;
 mod read;
 mod removal;
 mod rename;
+mod shared_sync;
 mod staged;
 mod storage;
 mod store;

@@ -77,7 +77,10 @@ impl StagedFile {
                 let lacking = platform::is_unimplemented(&cause);
                 write_failed(&target, if lacking { error::unusable_mount("cannot rename", &cause) } else { cause })
             })?,
-            IfExists::Fail => _ = move_if_absent(&name, &target)?,
+            IfExists::Fail => {
+                move_if_absent(&name, &target)?;
+                store.queues.let_next_in(paths::parent(&target));
+            }
         }
         name.in_use = false;
         store.make_durable(paths::parent(&target))?;

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use object_store::ObjectMeta;
 use object_store::path::Path;
-use tiltyard_commit::{Capabilities, FileSystem, Result, Storage};
+use tiltyard_commit::{Capabilities, FileSystem, QueuePlace, Result, Storage};
 
 use crate::error::if_present;
 use crate::mount::Atomic;
@@ -131,6 +131,11 @@ impl FileSystem for LocalStore {
             Ok(directory)
         });
         Ok(Box::new(lock::acquire(self.disk.clone(), checked.await?).await?))
+    }
+
+    /// Without syncing, a lost race costs less than a wait.
+    async fn line_up(&self, directory: &Path) -> Option<QueuePlace> {
+        if self.sync { self.queues.clone().join(paths::resolve(directory)).await } else { None }
     }
 
     async fn rename_directory(&self, from: &Path, to: &Path, lock: Box<dyn Send>) -> Result<()> {

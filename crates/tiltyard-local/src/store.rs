@@ -24,6 +24,7 @@ use crate::error::{self, if_present};
 use crate::mount::Atomic;
 use crate::multipart::Upload;
 use crate::pool::blocking;
+use crate::queue::Queues;
 use crate::staged::{IfExists, StagedFile, write_failed};
 use crate::{CreateMethod, list, names, paths, read};
 
@@ -46,12 +47,14 @@ pub struct LocalStore {
     pub(crate) sync: bool,
     requires_create_only: bool,
     pub(crate) durable: Arc<DurableDirectories>,
+    pub(crate) queues: Arc<Queues>,
 }
 
 impl LocalStore {
     /// A store that syncs every change.
     pub fn new() -> Self {
-        Self { disk: Disk::default(), sync: true, requires_create_only: false, durable: Arc::default() }
+        let (disk, durable, queues) = Default::default();
+        Self { disk, sync: true, requires_create_only: false, durable, queues }
     }
 
     /// Turns syncing on or off. Without it, changes survive the death of the process but not a power loss.

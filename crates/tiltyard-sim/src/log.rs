@@ -44,6 +44,8 @@ pub(crate) struct Commit {
     pub(crate) key: Option<usize>,
     /// Whether it may only land on its read version.
     pub(crate) exact: bool,
+    /// What it is counted as, where its edits do not show that.
+    pub(crate) way: Option<&'static str>,
     /// How often it was staged. The edits are those of the last time.
     pub(crate) stagings: u32,
     /// `None` if the client died or stopped waiting.

@@ -111,6 +111,10 @@ pub(crate) enum Role {
     Guest,
     Compactor,
     Cleaner,
+    /// Compacts and cleans up, under the maintainers' lease.
+    Maintainer,
+    /// Commits the appends that writers send it, in groups.
+    Server,
     Tagger,
     /// Another program's cleanup, which raises no floor and does not wait.
     ForeignCleaner,
@@ -239,6 +243,10 @@ impl Scenario {
         }
         // A commit that is made again after it was displaced has its reads checked no more.
         scenario.serializable = scenario.tables_exist && !scenario.displaces() && rng.percent(50);
+        if scenario.has(Role::Cleaner) && rng.percent(20) {
+            scenario.roles.extend([Role::Maintainer; 2]);
+        }
+        scenario.roles.extend(rng.percent(20).then_some(Role::Server));
         scenario
     }
 

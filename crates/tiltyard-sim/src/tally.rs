@@ -65,6 +65,7 @@ fn ending(commit: &Commit) -> &'static str {
 
 fn way(scenario: &Scenario, commit: &Commit) -> Option<&'static str> {
     match commit.edits.as_slice() {
+        _ if commit.way.is_some() => commit.way,
         edits if commit.lookups.iter().any(|lookup| edits.iter().all(|edit| edit.table != lookup.table)) => {
             Some("resting on another table")
         }

@@ -1,10 +1,12 @@
-//! `cargo xtask bench`: Tiltyard and pylance on the same work, in turns. `docs/benchmarks.md` has the method.
+//! `cargo xtask bench`: Tiltyard, pylance and DuckLake on the same work, in turns. `docs/benchmarks.md` has the method.
 
 mod delay;
 mod floor;
 mod minio;
+mod postgres;
 mod report;
 mod rows;
+mod soak;
 mod trial;
 mod worker;
 
@@ -38,6 +40,9 @@ pub(crate) struct Options {
     /// Leave pylance's runs out. It still checks the rows.
     #[arg(long)]
     no_pylance: bool,
+    /// Leave DuckLake's runs out, which need PostgreSQL.
+    #[arg(long)]
+    no_ducklake: bool,
     /// Tiny sizes on a debug build, to try the benchmark itself.
     #[arg(long)]
     smoke: bool,
@@ -49,14 +54,32 @@ pub(crate) struct Options {
     ram_disk: PathBuf,
 }
 
+impl Options {
+    fn wants(&self, row: &str) -> bool {
+        self.rows.is_empty() || self.rows.iter().any(|word| row.contains(word))
+    }
+
+    fn sides(&self, row: &Row) -> Vec<Side> {
+        let mut sides = row.sides();
+        sides.retain(|side| !(self.no_pylance && *side == Side::Pylance || self.no_ducklake && side.is_ducklake()));
+        sides
+    }
+}
+
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let rows = select(options)?;
     if options.list {
-        rows.iter().for_each(|row| println!("{:<22} {}", row.name, row.label));
+        let all = rows.iter().map(|row| (row.name, row.label.as_str())).chain([(soak::NAME, soak::LABEL)]);
+        all.filter(|(name, _)| options.wants(name)).for_each(|(name, label)| println!("{name:<22} {label}"));
         return Ok(());
     }
+    let built = build(workspace, options.smoke)?;
+    let program = |name: &str| built.join(format!("{name}{}", std::env::consts::EXE_SUFFIX));
+    let needs_ducklake = rows.iter().flat_map(|row| options.sides(row)).any(Side::is_ducklake);
+    let install_ducklake = || python::environment(workspace, "ducklake", "ducklake-requirements.txt");
     let programs = Programs {
-        tiltyard: build_worker(workspace, options.smoke)?,
+        tiltyard: program("examples/bench"),
+        ducklake: needs_ducklake.then(install_ducklake).transpose()?,
         python: python::interpreter(workspace)?,
         script: workspace.root.join("xtask/python/bench_worker.py"),
     };
@@ -70,6 +93,9 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     // A row that breaks must not cost the figures before it.
     let outcome = rows.into_iter().try_for_each(|row| measure(&mut rig, row, options).map(|row| measured.push(row)));
     println!("{}", report::markdown(&measured));
+    if outcome.is_ok() && options.wants(soak::NAME) {
+        println!("{}", soak::run(&mut rig, &program("tiltyard"), options.smoke).context(soak::NAME)?);
+    }
     if options.smoke {
         println!("A smoke run: the sizes were not those named, and the figures mean nothing.");
     }
@@ -80,23 +106,24 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 fn select(options: &Options) -> Result<Vec<Row>> {
     let mut rows = rows::all(options.smoke);
     for word in &options.rows {
-        ensure!(rows.iter().any(|row| row.name.contains(word)), "no row is named like {word:?}: see --list");
+        let mut names = rows.iter().map(|row| row.name).chain([soak::NAME]);
+        ensure!(names.any(|name| name.contains(word)), "no row is named like {word:?}: see --list");
     }
-    rows.retain(|row| options.rows.is_empty() || options.rows.iter().any(|word| row.name.contains(word)));
+    rows.retain(|row| options.wants(row.name));
     Ok(rows)
 }
 
-fn build_worker(workspace: &Workspace, debug: bool) -> Result<PathBuf> {
+/// Builds Tiltyard's worker and the command, and returns where they are.
+fn build(workspace: &Workspace, debug: bool) -> Result<PathBuf> {
     let mut cargo = workspace.cargo();
-    cargo.args(["build", "--example=bench"]).args(EVERYTHING).args((!debug).then_some("--release")).run()?;
-    let examples = workspace.target.join(if debug { "debug" } else { "release" }).join("examples");
-    Ok(examples.join(format!("bench{}", std::env::consts::EXE_SUFFIX)))
+    cargo.args(["build", "--example=bench", "--bin=tiltyard"]).args(EVERYTHING);
+    cargo.args((!debug).then_some("--release")).run()?;
+    Ok(workspace.target.join(if debug { "debug" } else { "release" }))
 }
 
 /// The sides take turns, so that a slow spell of the machine falls on all of them.
 fn measure(rig: &mut Rig, row: Row, options: &Options) -> Result<Measured> {
-    let sides = row.sides().into_iter().filter(|side| !(options.no_pylance && *side == Side::Pylance));
-    let mut spent: Vec<_> = sides.map(|side| (side, Duration::ZERO)).collect();
+    let mut spent: Vec<_> = options.sides(&row).into_iter().map(|side| (side, Duration::ZERO)).collect();
     let mut trials = Vec::new();
     for _ in 0..options.runs {
         for (side, spent) in spent.iter_mut().filter(|(_, spent)| *spent <= Duration::from_secs(options.budget)) {

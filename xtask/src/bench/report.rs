@@ -19,7 +19,19 @@ pub(super) fn markdown(measured: &[Measured]) -> String {
         vec![it.row.label.clone(), pylance, ours]
     });
     let speed_headings = ["Work", "pylance", "Tiltyard", "Faster by", "Tiltyard, synced", "From the floor"];
-    [table(&speed_headings, speed), table(&["Work", "pylance", "Tiltyard"], tails)].join("\n")
+    let mut tables = vec![table(&speed_headings, speed), table(&["Work", "pylance", "Tiltyard"], tails)];
+    let mut beside_ducklake = measured.iter().filter(|it| it.of(Side::DuckLake).next().is_some()).peekable();
+    if beside_ducklake.peek().is_some() {
+        let cells = |it: &Measured| {
+            let sides = [Side::DuckLake, Side::DuckLakeInlining, Side::Tiltyard];
+            [it.row.label.clone()]
+                .into_iter()
+                .chain(sides.map(|side| format!("{}; {}", it.figure(side), it.tail(side))))
+                .collect()
+        };
+        tables.push(table(&["Work", "DuckLake", "DuckLake, inlining", "Tiltyard"], beside_ducklake.map(cells)));
+    }
+    tables.join("\n")
 }
 
 /// One run in one line.
@@ -108,24 +120,24 @@ impl Spread {
     }
 }
 
-fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+pub(super) fn table(headings: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let body: String = rows.map(|cells| format!("| {} |\n", cells.join(" | "))).collect();
     format!("| {} |\n|{}\n{body}", headings.join(" | "), "-|".repeat(headings.len()))
 }
 
-fn duration(seconds: f64) -> String {
+pub(super) fn duration(seconds: f64) -> String {
     if seconds < 1.0 { format!("{} ms", rounded(seconds * 1000.0)) } else { format!("{} s", rounded(seconds)) }
 }
 
-fn rate(seconds_each: f64) -> String {
+pub(super) fn rate(seconds_each: f64) -> String {
     format!("{}/s", rounded(1.0 / seconds_each))
 }
 
-fn times(ratio: f64) -> String {
+pub(super) fn times(ratio: f64) -> String {
     format!("{}x", rounded(ratio))
 }
 
-fn rounded(value: f64) -> String {
+pub(super) fn rounded(value: f64) -> String {
     let decimals = [100.0, 10.0].into_iter().filter(|limit| value < *limit).count();
     format!("{value:.decimals$}")
 }

@@ -27,6 +27,15 @@ pub(super) enum Side {
     Tiltyard,
     TiltyardSynced,
     Pylance,
+    DuckLake,
+    /// It keeps small writes in its database, and writes no file.
+    DuckLakeInlining,
+}
+
+impl Side {
+    pub(super) fn is_ducklake(self) -> bool {
+        matches!(self, Self::DuckLake | Self::DuckLakeInlining)
+    }
 }
 
 /// The table that pylance writes before each run.
@@ -38,7 +47,11 @@ pub(super) struct Seed {
     one_file: bool,
 }
 
-/// What one worker process does. Both workers read this as JSON.
+impl Seed {
+    pub(super) const SMALL: Self = Self { fragments: 1, rows_per_fragment: 10, one_file: false };
+}
+
+/// What one worker process does. All workers read this as JSON.
 #[derive(Clone, Copy, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(super) enum Work {
@@ -60,7 +73,7 @@ pub(super) enum Work {
         times: u64,
         rows: u64,
     },
-    /// Tiltyard's tasks send their appends to a server. pylance's make them themselves, and fewer.
+    /// Tiltyard's tasks send their appends to a server. The others' make them themselves, and fewer.
     Send {
         tasks: u64,
         times: u64,
@@ -95,7 +108,7 @@ impl Row {
             name,
             label: format!("{prefix}, {label}"),
             place,
-            seed: Seed { fragments: 1, rows_per_fragment: 10, one_file: false },
+            seed: Seed::SMALL,
             work,
             filter: None,
             processes: 1,
@@ -109,7 +122,9 @@ impl Row {
             Work::Append { .. } if self.place == Place::Local => {
                 vec![Side::Tiltyard, Side::Pylance, Side::TiltyardSynced]
             }
-            Work::Append { .. } | Work::Send { .. } | Work::Open { .. } | Work::Scan { .. } => {
+            Work::Send { .. } => vec![Side::Tiltyard, Side::Pylance, Side::DuckLake, Side::DuckLakeInlining],
+            Work::Transact { .. } => vec![Side::Tiltyard, Side::DuckLake, Side::DuckLakeInlining],
+            Work::Append { .. } | Work::Open { .. } | Work::Scan { .. } => {
                 vec![Side::Tiltyard, Side::Pylance]
             }
             _ => vec![Side::Tiltyard],

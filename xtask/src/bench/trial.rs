@@ -1,16 +1,20 @@
 //! One run of one row by one side: prepare a table, time the work, check the rows.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::delay::ROUND_TRIP;
 use super::floor::{self, Files};
 use super::minio::{BUCKET, Minio};
-use super::rows::{BUSY_APPENDERS, BUSY_WORK, Place, Row, Side, Work};
+use super::postgres::Postgres;
+use super::rows::{BUSY_APPENDERS, BUSY_WORK, Place, Row, Seed, Side, Work};
 use super::worker::{Programs, Report, Worker};
 
 /// Keeps the ids that different processes write apart.
@@ -35,26 +39,31 @@ pub(super) struct Rig {
     judge: Worker,
     disk: PathBuf,
     minio: Option<Minio>,
+    postgres: Option<Postgres>,
     tables: u64,
 }
 
-struct Table {
-    uri: String,
+#[derive(Default)]
+pub(super) struct Table {
+    pub(super) uri: String,
     direct: Value,
     delayed: Value,
     /// The URL of its server, if it has one.
-    server: String,
+    pub(super) server: String,
+    /// Where DuckLake keeps its catalog, and what its worker is to do.
+    ducklake: Value,
 }
 
 /// Workers that have prepared their job and wait for the signal.
-struct Team {
+pub(super) struct Team {
     workers: Vec<Worker>,
     idle_memory: Option<u64>,
 }
 
 impl Rig {
     pub(super) fn new(programs: Programs, disk: PathBuf, minio: Option<Minio>) -> Result<Self> {
-        let mut rig = Self { judge: programs.judge()?, programs, disk, minio, tables: 0 };
+        let postgres = programs.ducklake.as_ref().map(|_| Postgres::start()).transpose()?;
+        let mut rig = Self { judge: programs.judge()?, programs, disk, minio, postgres, tables: 0 };
         if let Some(options) = rig.minio.as_ref().map(Minio::direct) {
             rig.ask_judge(json!({ "do": "create_bucket", "bucket": BUCKET, "options": options }))?;
         }
@@ -62,31 +71,33 @@ impl Rig {
     }
 
     pub(super) fn run(&mut self, row: &Row, side: Side) -> Result<Trial> {
-        let directory = tempfile::tempdir_in(&self.disk).with_context(|| format!("in {}", self.disk.display()))?;
+        let directory = self.directory()?;
         let mut table = self.new_table(row.place, directory.path())?;
+        if let Some(postgres) = self.postgres.as_ref().filter(|_| side.is_ducklake()) {
+            let (schema, inlines) = (format!("lake_{}", self.tables), side == Side::DuckLakeInlining);
+            table.ducklake = json!({ "database": postgres.connection(), "schema": schema, "inlines": inlines });
+            self.ask_ducklake(&mut table, row.work, json!("create"))?;
+        }
         let is_served = matches!(row.work, Work::Send { .. });
-        table.uri.push_str(if is_served { "/events.lance" } else { "" });
+        table.uri.push_str(if is_served && !side.is_ducklake() { "/events.lance" } else { "" });
         // Transactions make their own tables, in a catalog at this location.
-        let seed = (!matches!(row.work, Work::Transact { .. })).then_some(row.seed);
+        let seed = (!matches!(row.work, Work::Transact { .. }) && !side.is_ducklake()).then_some(row.seed);
         if seed.is_some() {
             self.ask_judge(json!({ "do": "seed", "uri": table.uri, "options": table.direct, "seed": seed }))?;
         }
         let seeded = floor::files_below(directory.path())?;
 
-        let server = (is_served && side != Side::Pylance).then(|| self.serve(side, &table)).transpose()?;
+        let server = (is_served && side == Side::Tiltyard).then(|| self.serve(side, &table)).transpose()?;
         table.server = server.iter().map(|(_, url)| url.as_str()).collect();
 
         let rivals = if matches!(row.work, Work::Compact | Work::Index) { BUSY_APPENDERS } else { 0 };
-        let mut rivals = self.prepare(side, &table, BUSY_WORK, None, rivals)?;
-        let mut team = self.prepare(side, &table, row.work, row.filter.as_deref(), row.processes)?;
+        let mut rivals = self.prepare(side, &table, BUSY_WORK, None, 0..rivals)?;
+        let mut team = self.prepare(side, &table, row.work, row.filter.as_deref(), 0..row.processes)?;
         rivals.signal()?;
         if !rivals.workers.is_empty() {
             thread::sleep(HEAD_START);
         }
-        let started = Instant::now();
-        team.signal()?;
-        let mut report = team.reports()?;
-        let elapsed = started.elapsed().as_secs_f64();
+        let (mut report, elapsed) = team.time()?;
         rivals.signal()?;
 
         let done = report.seconds.len() as f64;
@@ -96,14 +107,10 @@ impl Rig {
         if seed.is_some() {
             report.written.entry(table.uri.clone()).or_default();
         }
-        self.ask_judge(json!({
-            "do": "check",
-            "written": report.written,
-            "options": table.direct,
-            "seed": seed,
-            "work": row.work,
-            "all_acknowledged": report.failures.is_empty(),
-        }))?;
+        match side.is_ducklake() {
+            true => self.ask_ducklake(&mut table, row.work, json!({ "check": report.written }))?,
+            false => self.check_rows(&table, &report, seed, row.work)?,
+        }
 
         let floor_seconds_each = match row.place {
             Place::S3 => row.round_trips.map(|trips| trips * ROUND_TRIP.as_secs_f64()),
@@ -123,10 +130,32 @@ impl Rig {
         })
     }
 
+    pub(super) fn directory(&self) -> Result<TempDir> {
+        tempfile::tempdir_in(&self.disk).with_context(|| format!("in {}", self.disk.display()))
+    }
+
+    pub(super) fn check_rows(&mut self, table: &Table, report: &Report, seed: Option<Seed>, work: Work) -> Result<()> {
+        self.ask_judge(json!({
+            "do": "check",
+            "written": report.written,
+            "options": table.direct,
+            "seed": seed,
+            "work": work,
+            "all_acknowledged": report.failures.is_empty(),
+        }))
+    }
+
+    /// pylance cannot read DuckLake's tables, so a worker of its own makes them and checks them.
+    fn ask_ducklake(&self, table: &mut Table, work: Work, step: Value) -> Result<()> {
+        table.ducklake["step"] = step;
+        self.prepare(Side::DuckLake, table, work, None, 0..1)?;
+        table.ducklake["step"] = json!("work");
+        Ok(())
+    }
+
     fn new_table(&mut self, place: Place, directory: &Path) -> Result<Table> {
         if place == Place::Local {
-            let uri = std::path::absolute(directory.join("table"))?.to_string_lossy().into_owned();
-            return Ok(Table { uri, direct: json!({}), delayed: json!({}), server: String::new() });
+            return Table::local(&directory.join("table"));
         }
         let minio = self.minio.as_ref().context("MinIO is not running")?;
         self.tables += 1;
@@ -134,15 +163,23 @@ impl Rig {
             uri: format!("s3://{BUCKET}/{}", self.tables),
             direct: minio.direct(),
             delayed: minio.delayed(),
-            server: String::new(),
+            ..Table::default()
         })
     }
 
-    fn prepare(&self, side: Side, table: &Table, work: Work, filter: Option<&str>, processes: u64) -> Result<Team> {
-        let mut workers = (0..processes).map(|_| self.programs.worker(side)).collect::<Result<Vec<_>>>()?;
+    /// Each of the `processes` writes the ids that go with its number.
+    pub(super) fn prepare(
+        &self,
+        side: Side,
+        table: &Table,
+        work: Work,
+        filter: Option<&str>,
+        processes: Range<u64>,
+    ) -> Result<Team> {
+        let mut workers = processes.clone().map(|_| self.programs.worker(side)).collect::<Result<Vec<_>>>()?;
         workers.iter_mut().try_for_each(Worker::wait)?;
         let idle_memory = workers.first().and_then(Worker::peak_memory);
-        for (process, worker) in (0..).zip(&mut workers) {
+        for (process, worker) in processes.zip(&mut workers) {
             worker.send(&table.job(side, process, work, filter))?;
         }
         workers.iter_mut().try_for_each(Worker::wait)?;
@@ -171,9 +208,13 @@ impl Rig {
         })
     }
 
-    fn ask_judge(&mut self, request: Value) -> Result<()> {
+    pub(super) fn ask<T: DeserializeOwned>(&mut self, request: Value) -> Result<T> {
         self.judge.send(&request)?;
-        match self.judge.receive::<Option<String>>()? {
+        self.judge.receive()
+    }
+
+    pub(super) fn ask_judge(&mut self, request: Value) -> Result<()> {
+        match self.ask::<Option<String>>(request)? {
             Some(complaint) => bail!("pylance says: {complaint}"),
             None => Ok(()),
         }
@@ -181,6 +222,11 @@ impl Rig {
 }
 
 impl Table {
+    pub(super) fn local(folder: &Path) -> Result<Self> {
+        let uri = std::path::absolute(folder)?.to_string_lossy().into_owned();
+        Ok(Self { uri, direct: json!({}), delayed: json!({}), ..Self::default() })
+    }
+
     fn job(&self, side: Side, process: u64, work: Work, filter: Option<&str>) -> Value {
         json!({
             "uri": self.uri,
@@ -190,11 +236,19 @@ impl Table {
             "work": work,
             "filter": filter,
             "server": self.server,
+            "ducklake": self.ducklake,
         })
     }
 }
 
 impl Team {
+    /// Has the work done, and tells how many seconds that took.
+    pub(super) fn time(&mut self) -> Result<(Report, f64)> {
+        let started = Instant::now();
+        self.signal()?;
+        Ok((self.reports()?, started.elapsed().as_secs_f64()))
+    }
+
     fn signal(&mut self) -> Result<()> {
         self.workers.iter_mut().try_for_each(|worker| worker.send(&Value::Null))
     }

@@ -1,6 +1,6 @@
-//! The processes that do the work: Tiltyard's `bench` example, and `bench_worker.py` for pylance.
+//! The processes that do the work: Tiltyard's `bench` example, `bench_worker.py` for pylance, and `bench_ducklake.py`.
 //!
-//! Both speak in lines of JSON. A worker warms up and says so, reads a job, prepares it and says so, waits for a line,
+//! All speak in lines of JSON. A worker warms up and says so, reads a job, prepares it and says so, waits for a line,
 //! does the job and answers with a [`Report`]. An endless job ends at one more line.
 
 use std::collections::BTreeMap;
@@ -22,6 +22,8 @@ pub(super) struct Programs {
     pub(super) tiltyard: PathBuf,
     pub(super) python: PathBuf,
     pub(super) script: PathBuf,
+    /// The interpreter that has DuckLake, if a row needs it.
+    pub(super) ducklake: Option<PathBuf>,
 }
 
 impl Programs {
@@ -29,6 +31,10 @@ impl Programs {
         match side {
             Side::Tiltyard | Side::TiltyardSynced => Worker::start(&mut Command::new(&self.tiltyard)),
             Side::Pylance => Worker::start(Command::new(&self.python).arg(&self.script)),
+            Side::DuckLake | Side::DuckLakeInlining => {
+                let python = self.ducklake.as_ref().context("DuckLake is not installed")?;
+                Worker::start(Command::new(python).arg(self.script.with_file_name("bench_ducklake.py")))
+            }
         }
     }
 
@@ -65,7 +71,7 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    fn start(command: &mut Command) -> Result<Self> {
+    pub(super) fn start(command: &mut Command) -> Result<Self> {
         let mut process = use_test_account(command).stdin(Stdio::piped()).stdout(Stdio::piped()).start()?;
         let (input, output) = process.0.stdin.take().zip(process.0.stdout.take()).context("no pipes to the worker")?;
         Ok(Self { process, input, output: BufReader::new(output) })

@@ -8,12 +8,14 @@ use futures::future::{Either, join_all, select};
 use super::Staging;
 use super::table_commit::TableCommit;
 use crate::head::Observed;
-use crate::{Backoff, Result, Storage};
+use crate::{Backoff, QueuePlace, Result, Storage};
 
 /// How long a writer waits for a turn that is not renewed, before it takes its holder for dead.
 const PATIENCE: Duration = Duration::from_secs(1);
 const RENEWAL: Duration = Duration::from_millis(250);
 const LOSSES_BEFORE_ASKING: u32 = 4;
+/// How long a writer stands in a disk's queue, before it races those ahead.
+const QUEUEING: Duration = Duration::from_millis(250);
 
 /// Whether this commit has a turn on its tables.
 pub(super) struct FairnessHint {
@@ -60,6 +62,22 @@ impl FairnessHint {
             }
         }
         Ok(())
+    }
+
+    /// Waits for the other processes' commits, on a disk where a lost race would cost a sync. Keeps `heads` fresh.
+    pub(super) async fn line_up(&self, parts: &[TableCommit], heads: &mut [Observed]) -> Result<Option<Box<dyn Send>>> {
+        let ([part], [observed], false) = (parts, heads, self.is_ours()) else { return Ok(None) };
+        let (storage, versions) = (part.storage(), part.storage().versions_dir());
+        let Some(disk) = storage.file_system() else { return Ok(None) };
+        let (place, has_waited) = match select(disk.line_up(&versions), storage.env().clock().sleep(QUEUEING)).await {
+            Either::Left((None, _)) => (None, false),
+            Either::Left((Some(QueuePlace { guard, has_waited }), _)) => (Some(guard), has_waited),
+            Either::Right(_) => (None, true),
+        };
+        if has_waited {
+            *observed = part.observe(observed.head.clone()).await?;
+        }
+        Ok(place)
     }
 
     /// Asks for a turn once the commit has lost for much longer than an attempt takes.

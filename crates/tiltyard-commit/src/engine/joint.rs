@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, try_join_all};
 use uuid::Uuid;
 
 use super::displaced::Displaced;
@@ -17,7 +17,8 @@ use super::{Job, Plan, ReadCheck, Staging, run};
 use crate::head::Observed;
 use crate::protocol::decide::Standing;
 use crate::retry::retry_transient;
-use crate::store::finish::{mark_final, place};
+use crate::storage::discard_together;
+use crate::store::finish::{finalize, place};
 use crate::{
     Attempt, ConditionalPut, CreateOnly, Error, Intent, Proposal, Record, Result, Snapshot, StoreHandler, Subject,
     Table, Transaction, commit_log,
@@ -132,13 +133,23 @@ pub(super) fn complete<'a>(table: &'a Table, record: &'a Record) -> BoxFuture<'a
     })
 }
 
-/// Lets the store's clients go on, with whatever manifest is in the record's slot.
-pub(super) async fn retire(table: &Table, record: &Record, own_size: u64) -> Result<()> {
-    let (store, storage) = (store_of(table)?, table.storage());
-    let path = record.slot(storage)?.path(storage);
-    let is_own = table.last_head().is_some_and(|head| (head.path(), head.size()) == (&path, own_size));
-    let size = if is_own { Some(own_size) } else { storage.head(&path).await.ok().flatten().map(|file| file.size) };
-    mark_final(&**store.store(), &store.table_ref(storage), record, Record::new(record.version, path, size)).await;
+async fn retire(table: &Table, record: &Record, own_size: u64) -> Result<()> {
+    retire_all(vec![(table, record, own_size)]).await
+}
+
+/// Lets the store's clients go on, with whatever manifest is in each record's slot.
+pub(super) async fn retire_all(records: Vec<(&Table, &Record, u64)>) -> Result<()> {
+    let finalized = records.into_iter().map(|(table, record, own_size)| async move {
+        let (store, storage) = (store_of(table)?, table.storage());
+        let path = record.slot(storage)?.path(storage);
+        let is_own = table.last_head().is_some_and(|head| (head.path(), head.size()) == (&path, own_size));
+        let size = if is_own { Some(own_size) } else { storage.head(&path).await.ok().flatten().map(|file| file.size) };
+        let placed = Record::new(record.version, path, size);
+        let is_final = finalize(&**store.store(), &store.table_ref(storage), record, placed).await;
+        Ok::<_, Error>(is_final.then(|| (storage, record.path.clone())))
+    });
+    let staged: Vec<_> = try_join_all(finalized).await?.into_iter().flatten().collect();
+    discard_together(&staged).await;
     Ok(())
 }
 

@@ -141,6 +141,7 @@ pub(super) async fn publish(candidates: &[Candidate<'_>], premises: &[Premise]) 
         let sendings = candidates.iter().zip(send(candidates).await?);
         let results = try_join_all(sendings.map(|(candidate, answer)| follow_up(candidate, answer, doubt.is_some())));
         let (answers, findings): (Vec<_>, Vec<_>) = results.await.map_err(unknown)?.into_iter().unzip();
+        retire_placed(candidates, &findings).await.map_err(unknown)?;
         let shut_out = is_no_final && answers.iter().all(|answer| matches!(answer, Ok(Attempt::Taken)));
         let (mut refusal, mut unanswered) = (None, false);
         for answer in answers {
@@ -194,7 +195,7 @@ async fn follow_up(
     if matches!(answer, Ok(Attempt::Landed { .. })) {
         let finding = check(&answer).await?;
         if finding.standing == Standing::Landed {
-            joint::retire(&candidate.table, &record, finding.snapshot.size()).await?;
+            candidate.proposal.claims().placed = Some(record);
             return Ok((answer, finding));
         }
         answer = Ok(Attempt::Taken);
@@ -211,6 +212,15 @@ async fn follow_up(
         Ok(Completion::Blocked(_)) | Err(_) => {}
     }
     check(&answer).await.map(|finding| (answer, finding))
+}
+
+async fn retire_placed(candidates: &[Candidate<'_>], findings: &[Finding]) -> Result<()> {
+    let records: Vec<_> = candidates.iter().map(|candidate| candidate.proposal.claims().placed.take()).collect();
+    let mut placed = Vec::new();
+    for ((candidate, finding), record) in candidates.iter().zip(findings).zip(&records) {
+        placed.extend(record.as_ref().map(|record| (&candidate.table, record, finding.snapshot.size())));
+    }
+    joint::retire_all(placed).await
 }
 
 /// One answer per candidate, from its own table's handler.

@@ -94,19 +94,22 @@ impl Commit {
         let tables: Vec<Table> = self.parts.iter().map(|part| part.table.clone()).collect();
         let Some(first) = tables.first() else { return Ok(Vec::new()) };
         let prepared = join_all(self.parts.iter().map(|part| part.prepare(part.transaction.intent)));
-        let (prepared, (_queues, heads)) = futures::join!(prepared, queue_and_observe(&tables, &self.parts));
+        let checks = join_all(self.reads.iter().map(|read| read.check.prepare(read.base.as_ref())));
+        let (prepared, _, (_queues, heads)) = futures::join!(prepared, checks, queue_and_observe(&tables, &self.parts));
         prepared.into_iter().collect::<Result<()>>()?;
         let (mut heads, env) = (heads?, first.storage().env());
 
         let mut backoff = first.retry_policy().start(env);
         loop {
             turn.yield_to_others(&self.parts, &mut heads, &backoff).await?;
+            let place = turn.line_up(&self.parts, &mut heads).await?;
             let started = env.moment();
             let span = tracing::debug_span!("attempt", number = backoff.failures() + 1);
             let findings = match self.attempt(&mut heads).instrument(span).await? {
                 Race::Won(committed) => return Ok(committed),
                 Race::Lost(findings) => findings,
             };
+            drop(place);
             self.parts
                 .iter_mut()
                 .zip(&findings)
@@ -230,17 +233,23 @@ async fn queue_and_observe<'a>(
     }
 
     let heads = parts.iter().map(|part| async move {
+        let Some(seen) = part.table.heads.last_seen().filter(|_| part.transaction.options.expected_version.is_none())
+        else {
+            return part.observe(None).await;
+        };
+        let (age, is_strict) = (part.storage().env().at_most_since(seen.at), part.table.is_strict());
+        let version = seen.head.as_ref().map_or(0, Snapshot::version);
+        let read_version = part.transaction.base.as_ref().map(Snapshot::version);
         // The commit ahead of us has just made the head. If someone was faster since, that costs one lost race.
-        let read_version = part.transaction.base.as_ref().map_or(1, Snapshot::version);
-        let fresh = part.table.heads.last_seen().filter(|seen| {
-            guard::may_reuse_head(part.storage().env().at_most_since(seen.at), part.table.is_strict())
-                && seen.head.as_ref().is_some_and(|head| head.version() > read_version)
-                && part.transaction.options.expected_version.is_none()
-        });
-        match fresh.filter(|_| waited) {
-            Some(seen) => Ok(seen),
-            None => part.observe(None).await,
-        }
+        let was_just_made = waited && version > read_version.unwrap_or(1) && guard::may_reuse_head(age, is_strict);
+        // With its predecessor in sight, a reader has examined the head as a writer would.
+        let store_checks = part.table.handler().store_handler().is_some_and(|handler| handler.store().checks_storage());
+        let was_just_read = parts.len() > 1
+            && store_checks
+            && Some(version) == read_version
+            && seen.previous.is_some()
+            && guard::may_leave_head_to_store(age, is_strict);
+        if was_just_made || was_just_read { Ok(seen) } else { part.observe(None).await }
     });
     (queues, try_join_all(heads).await)
 }

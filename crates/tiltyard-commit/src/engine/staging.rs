@@ -150,6 +150,9 @@ impl Staging {
 /// Something that a transaction has read, and rests on.
 #[async_trait]
 pub trait ReadCheck: Debug + Send + Sync {
+    /// Runs once, beside the commit's first requests, for what [`Self::holds`] can ask ahead of time.
+    async fn prepare(&self, _base: Option<&Snapshot>) {}
+
     /// Whether what was read in `base` is the same in `head`. `None` stands for there being no table.
     async fn holds(&self, base: Option<&Snapshot>, head: Option<&Snapshot>) -> Result<bool>;
 

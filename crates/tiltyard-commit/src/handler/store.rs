@@ -34,6 +34,8 @@ pub(crate) struct Claims {
     in_doubt: bool,
     /// A joint record that is the proposal's own or is in its way. Only the engine can finish those.
     pub(crate) unfinished: Option<Record>,
+    /// Its own joint record, once the engine has found the manifest in the table's history.
+    pub(crate) placed: Option<Record>,
     /// The other tables that the commit rests on. Of several proposals, one has them all.
     pub(crate) reads: Vec<ReadClaim>,
 }

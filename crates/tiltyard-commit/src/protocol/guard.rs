@@ -27,6 +27,11 @@ pub(crate) fn may_reuse_head(age: Duration, is_strict: bool) -> bool {
     !is_strict && age < WINDOW / 2
 }
 
+/// Whether a commit may build on a head that was seen `age` ago, if its store looks again before the commit point.
+pub(crate) fn may_leave_head_to_store(age: Duration, is_strict: bool) -> bool {
+    !is_strict && is_fresh(age)
+}
+
 /// What the slot alone proves, `age` after it was seen to be the next one. `None` if the head must be read again.
 pub(crate) fn standing_by_slot(slot: InSlot, age: Duration, may_skip: bool) -> Option<Standing> {
     match slot {

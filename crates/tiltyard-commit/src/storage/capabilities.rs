@@ -25,6 +25,25 @@ pub struct Capabilities {
     pub aliases: bool,
 }
 
+/// The front of a directory's [queue](FileSystem::line_up).
+pub struct QueuePlace {
+    pub(crate) guard: Box<dyn Send>,
+    pub(crate) has_waited: bool,
+}
+
+impl QueuePlace {
+    /// A place that ends with `guard`, and whether another writer was ahead.
+    pub fn new(guard: impl Send + 'static, has_waited: bool) -> Self {
+        Self { guard: Box::new(guard), has_waited }
+    }
+}
+
+impl std::fmt::Debug for QueuePlace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("QueuePlace").field("has_waited", &self.has_waited).finish_non_exhaustive()
+    }
+}
+
 /// The calls of a file system that an object store has no need of. `tiltyard-local` implements it.
 #[async_trait]
 pub trait FileSystem: Send + Sync {
@@ -65,6 +84,12 @@ pub trait FileSystem: Send + Sync {
     /// Takes the exclusive lock on `directory`, until the result is dropped.
     async fn lock(&self, _directory: &Path) -> Result<Box<dyn Send>> {
         Err(Error::unsupported("this file system has no locks"))
+    }
+
+    /// Waits for the writers that came earlier to make their conditional puts in `directory`. The next one goes on when
+    /// the place is dropped, or sooner. This only spares losers their work: the put still picks the winner.
+    async fn line_up(&self, _directory: &Path) -> Option<QueuePlace> {
+        None
     }
 
     /// Gives the directory `from` the name `to`, in one atomic step. It is [`Error::AlreadyExists`] if `to` holds a file.

@@ -20,12 +20,12 @@ use object_store::path::Path;
 use tokio::sync::OnceCell;
 use url::Url;
 
-pub use capabilities::{Capabilities, FileSystem};
+pub use capabilities::{Capabilities, FileSystem, QueuePlace};
 pub use delivery::Delivery;
 pub use probe::CreateOnly;
 pub use removal::ConditionalDelete;
 pub(crate) use removal::is_same_file;
-pub(crate) use requests::{PARALLEL_READS, relative, side_by_side};
+pub(crate) use requests::{PARALLEL_READS, discard_together, relative, side_by_side};
 
 use crate::env::Moment;
 use crate::protocol::guard;

@@ -1,10 +1,11 @@
 //! The requests that a [`Storage`] sends. All but conditional puts are repeated after passing errors.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::{BoxFuture, join_all, try_join_all};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
@@ -245,6 +246,20 @@ impl Storage {
         let files = self.list_some(directory, limit).await?;
         Ok(files.iter().filter_map(|file| relative(&file.location, directory).map(str::to_owned)).collect())
     }
+}
+
+/// [Discards](Storage::discard) files of several tables. Neighbours in one bucket share a request.
+pub(crate) async fn discard_together(files: &[(&Storage, Path)]) {
+    let mut requests: Vec<(&Storage, Vec<Path>)> = Vec::new();
+    for (storage, path) in files {
+        match requests.last_mut() {
+            Some((first, paths)) if Arc::ptr_eq(&first.store, &storage.store) && first.file_system.is_none() => {
+                paths.push(path.clone());
+            }
+            _ => requests.push((storage, vec![path.clone()])),
+        }
+    }
+    join_all(requests.iter().map(|(storage, paths)| storage.discard(paths))).await;
 }
 
 /// What follows `directory` in `path`.

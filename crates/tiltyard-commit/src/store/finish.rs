@@ -114,10 +114,16 @@ async fn take_back(storage: &Storage, path: &Path, bytes: &Bytes) -> Result<()> 
     Ok(())
 }
 
-/// The commit stands whether or not this works: the next client would do it again.
-pub(crate) async fn mark_final(store: &dyn ManifestStore, table: &TableRef, staged: &Record, placed: Record) {
-    match retry_transient(table.storage.env(), || store.finalize(table, staged, &placed)).await {
-        Ok(()) => table.storage.discard(slice::from_ref(&staged.path)).await,
-        Err(error) => tracing::warn!(%error, version = placed.version, "the record still names the staged manifest"),
+async fn mark_final(store: &dyn ManifestStore, table: &TableRef, staged: &Record, placed: Record) {
+    if finalize(store, table, staged, placed).await {
+        table.storage.discard(slice::from_ref(&staged.path)).await;
     }
+}
+
+/// Whether the staged manifest may go. The commit stands either way: the next client would do this again.
+pub(crate) async fn finalize(store: &dyn ManifestStore, table: &TableRef, staged: &Record, placed: Record) -> bool {
+    let answer = retry_transient(table.storage.env(), || store.finalize(table, staged, &placed)).await;
+    answer
+        .inspect_err(|error| tracing::warn!(%error, placed.version, "the record still names the staged manifest"))
+        .is_ok()
 }

@@ -48,6 +48,48 @@ async fn commits_tags_and_drops_need_no_hard_links() {
     }
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn racing_writers_sync_no_manifest_but_those_that_land() {
+    let mut fewest = usize::MAX;
+    // On a busy machine, a writer may give up waiting.
+    for _ in 0..5 {
+        let (folder, syncs) = (tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
+        let open = || {
+            let syncs = syncs.clone();
+            let count = move |call, path: &std::path::Path| {
+                if call == Call::SyncFile && path.iter().any(|part| part == "_versions") {
+                    syncs.fetch_add(1, SeqCst);
+                    std::thread::sleep(std::time::Duration::from_millis(10));
+                }
+                Ok(())
+            };
+            table(&folder, LocalStore::new().with_fault(count))
+        };
+        create(&open(), "first").await.unwrap();
+        try_join_all(["a", "b", "c"].map(async |name| append(&open(), name).await)).await.unwrap();
+        assert_eq!(rows(&open()).await.len(), 4);
+        fewest = fewest.min(syncs.load(SeqCst));
+    }
+    assert_eq!(fewest, 4);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_writer_that_stalls_at_the_front_of_the_queue_stops_no_other() {
+    let folder = tempdir().unwrap();
+    let writer = table(&folder, LocalStore::new());
+    create(&writer, "first").await.unwrap();
+    let stalled = std::fs::File::open(folder.path().join("t/_versions")).unwrap();
+    stalled.lock().unwrap();
+    for name in ["second", "third"] {
+        append(&writer, name).await.unwrap();
+    }
+    drop(stalled);
+    append(&writer, "fourth").await.unwrap();
+    assert_eq!(rows(&writer).await.len(), 4);
+}
+
 #[tokio::test]
 async fn a_read_only_directory_is_a_permission_error() {
     for kind in [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem] {

@@ -223,6 +223,13 @@ impl Job for Round {
 /// The round has read the names, and the state of the tables that its requests are about.
 #[async_trait]
 impl ReadCheck for Round {
+    /// The base is most likely the head, and that saves a round trip. An error comes again if it matters.
+    async fn prepare(&self, base: Option<&Snapshot>) {
+        if !self.manifest.table.storage().capabilities().cheap_requests {
+            self.decision(base).await.ok();
+        }
+    }
+
     async fn holds(&self, base: Option<&Snapshot>, head: Option<&Snapshot>) -> Result<bool> {
         let same_names =
             base.zip(head).map_or(base.is_none() == head.is_none(), |(base, head)| have_same_names(base, head));

@@ -45,6 +45,7 @@ pub(super) struct Terms {
     pub(super) cancel: bool,
     /// What it has read beforehand.
     pub(super) premises: Vec<Arc<Premise>>,
+    pub(super) way: Option<&'static str>,
 }
 
 impl Draft {
@@ -205,9 +206,9 @@ impl Client {
         let (edits, key) = (edits.collect(), terms.keyed.then(|| terms.replays.unwrap_or(call)));
         self.process.note(format_args!("begins call {call} with key {key:?}: {edits:?}"));
         let started = self.world.tick();
-        let (exact, resolutions) = (terms.exact, Vec::new());
+        let (exact, way, resolutions) = (terms.exact, terms.way, Vec::new());
         let lookups = terms.premises.iter().map(|premise| premise.lookup.clone()).collect();
-        let commit = Commit { started, edits, lookups, key, exact, stagings: 0, answer: None, resolutions };
+        let commit = Commit { started, edits, lookups, key, exact, way, stagings: 0, answer: None, resolutions };
         self.world.state().log.commits.push(commit);
         let options = match key {
             Some(key) if key % 2 == 0 => {

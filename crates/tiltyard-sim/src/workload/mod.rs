@@ -7,6 +7,7 @@ mod intruders;
 mod names;
 mod premises;
 mod roles;
+mod server;
 mod writer;
 
 use std::time::Duration;

@@ -10,7 +10,6 @@ use super::client::Client;
 use crate::Bug;
 use crate::log::{Tag, Tick};
 use crate::scenario::Role;
-use crate::world::State;
 
 impl Client {
     pub(super) async fn set_up(&self) {
@@ -34,24 +33,26 @@ impl Client {
             join_all((0..self.world.scenario.lanes).map(|_| self.write(number))).await;
             return;
         }
-        let cast = &self.world.scenario.roles;
-        let is_over = |state: &State| cast.iter().zip(&state.busy).all(|(role, busy)| !role.sets_the_pace() || !busy);
+        if self.process.role == Role::Server {
+            return self.serve().await;
+        }
         let mut seen = 0;
         loop {
-            self.world.until(|state| state.activity > seen || is_over(state)).await;
+            self.world.until(|state| state.activity > seen || state.writers_are_done()).await;
             self.think().await;
-            if is_over(&self.world.state()) {
+            if self.world.state().writers_are_done() {
                 return;
             }
             seen = self.world.state().activity;
             match self.process.role {
                 Role::Cleaner => self.clean(self.any_table()).await,
-                Role::Compactor => self.compact(self.any_table()).await,
+                Role::Compactor => self.compact(self.any_table(), None).await,
+                Role::Maintainer => self.maintain(self.any_table()).await,
                 Role::Tagger => self.tag(self.any_table()).await,
                 Role::ForeignCleaner => self.clean_as_lance(self.any_table()).await,
                 Role::Dropper => self.drop_table(self.any_table()).await,
                 Role::Renamer => self.rename(self.any_table()).await,
-                Role::Reader | Role::Guest | Role::Writer | Role::Outsider => self.read().await,
+                Role::Reader | Role::Guest | Role::Writer | Role::Outsider | Role::Server => self.read().await,
             }
         }
     }
@@ -108,6 +109,22 @@ impl Client {
             });
             self.call("prune the catalog of", table, pruned).await;
         }
+    }
+
+    /// A pass of maintenance, in the table layer's order.
+    async fn maintain(&self, table: usize) {
+        let Ok(known) = self.latest(table).await else { return };
+        let handle = self.table(table);
+        let policy = CleanupPolicy::older_than(Duration::ZERO).keep_last(self.world.scenario.keep_last);
+        let pass = async {
+            self.compact(table, Some("by a maintainer")).await;
+            let head = handle.latest_after(&known).await?;
+            if handle.is_cleanup_due(&head, policy).await? {
+                handle.cleanup_after(&head, policy).await?;
+            }
+            Ok(())
+        };
+        self.call("clean up", table, handle.as_sole_maintainer(pass)).await;
     }
 
     /// Tags a version, and mostly removes the tag again after a while.

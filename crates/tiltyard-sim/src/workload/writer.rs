@@ -31,6 +31,10 @@ impl Client {
         let scenario = &self.world.scenario;
         let mut tables = vec![self.any_table()];
         let is_outsider = self.process.role == Role::Outsider;
+        if scenario.has(Role::Server) && !is_outsider && self.world.percent(50) {
+            self.send_to_server(tables[0], self.some_keys()).await;
+            return Some(());
+        }
         if scenario.commits_together() && !is_outsider && self.world.percent(50) {
             tables.extend(self.all_tables().into_iter().filter(|other| *other != tables[0]).collect::<Vec<_>>());
             tables.truncate(self.world.draw(|rng| rng.between(2, 3)) as usize);
@@ -118,13 +122,17 @@ impl Client {
     }
 
     /// Rewrites the first few fragments as one.
-    pub(super) async fn compact(&self, table: usize) {
+    pub(super) async fn compact(&self, table: usize, way: Option<&'static str>) {
         let Ok(base) = self.latest(table).await else { return };
         let fragments = self.world.draw(|rng| rng.pick(&[2, 3, 16]));
         if base.manifest().fragments.len() >= 2
             && let Some(doomed) = self.scan(table, &base, fragments).await
         {
-            self.commit(vec![Draft { doomed, ..Draft::new(table, Some(base), Kind::Compact) }], Terms::default()).await;
+            self.commit(
+                vec![Draft { doomed, ..Draft::new(table, Some(base), Kind::Compact) }],
+                Terms { way, ..Terms::default() },
+            )
+            .await;
         }
     }
 

@@ -8,11 +8,12 @@ mod process;
 mod services;
 mod time;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use futures::channel::oneshot;
 use futures::future::AbortHandle;
 use object_store::path::Path;
 use tiltyard_commit::{ManifestStore, MemoryStore};
@@ -49,6 +50,8 @@ pub(crate) struct State {
     pub(crate) busy: Vec<bool>,
     /// Counts the moments at which writers gave the other clients something new to look at.
     pub(crate) activity: u64,
+    /// The appends that are on their way to the server. They outlast its crashes, and their senders'.
+    pub(crate) inbox: VecDeque<Parcel>,
     scenario: Arc<Scenario>,
     ticks: Tick,
     time: time::Timeline,
@@ -57,6 +60,15 @@ pub(crate) struct State {
     /// When each lock was taken, which tells its leases apart.
     locks: BTreeMap<String, Tick>,
     processes: Vec<AbortHandle>,
+}
+
+/// A request to append rows with these keys.
+pub(crate) struct Parcel {
+    pub(crate) table: usize,
+    pub(crate) keys: Vec<u32>,
+    /// Stands for its idempotency key, if it has one: the call that the first of its copies to arrive became.
+    pub(crate) first_call: Option<Arc<OnceLock<usize>>>,
+    pub(crate) reply: oneshot::Sender<()>,
 }
 
 impl World {
@@ -72,6 +84,7 @@ impl World {
             steps_left: vec![scenario.steps; scenario.roles.len()],
             busy: vec![true; scenario.roles.len()],
             activity: 0,
+            inbox: VecDeque::new(),
             scenario: scenario.clone(),
             ticks: 0,
             time: time::Timeline::default(),
@@ -127,6 +140,10 @@ impl State {
 
     pub(crate) fn now(&self) -> Duration {
         self.time.now
+    }
+
+    pub(crate) fn writers_are_done(&self) -> bool {
+        self.scenario.roles.iter().zip(&self.busy).all(|(role, busy)| !role.sets_the_pace() || !busy)
     }
 
     pub(crate) fn count(&mut self, fault: Fault) {

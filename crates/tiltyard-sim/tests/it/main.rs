@@ -19,7 +19,7 @@ fn the_fixed_set_passes_and_meets_every_backend_fault_and_ending() {
     assert!(tally.seeds.keys().eq(Backend::SAFE), "{tally}");
     assert_eq!(tally.faults.keys().copied().collect::<BTreeSet<_>>(), Fault::all().collect());
     assert_eq!(tally.commits.len(), 7, "{tally}");
-    assert_eq!(tally.ways.len(), 5, "{tally}");
+    assert_eq!(tally.ways.len(), 7, "{tally}");
 }
 
 #[test]

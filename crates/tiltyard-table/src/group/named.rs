@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use tiltyard_commit::{Catalog, CommitOptions, Conflict, Error, Job, Name, Plan, Result, Staging, Subject, Table};
+use tiltyard_commit::{
+    Catalog, CommitOptions, Conflict, Error, Job, Name, Plan, ReadCheck, Result, Snapshot, Staging, Subject, Table,
+};
 use tokio::sync::OnceCell;
 
 use super::GroupWriter;
@@ -90,7 +92,7 @@ fn is_same_place(one: &Table, other: &Table) -> bool {
     one.storage().url() == other.storage().url()
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct NameCheck {
     catalog: Arc<dyn Catalog>,
     name: Name,
@@ -106,20 +108,47 @@ pub(super) struct UnderName {
 #[async_trait]
 impl Job for UnderName {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
-        if let Some(NameCheck { catalog, name }) = &self.name {
-            let (table, base) = (tables[0].table(), tables[0].existing()?);
-            let (named, latest) = futures::try_join!(catalog.table(name), table.latest_after(base))?;
-            if !is_same_place(&named, table) {
-                return Err(Error::not_found(Subject::Table, name));
-            }
-            if latest.manifest().schema.fields != base.manifest().schema.fields {
-                return Err(Error::Conflict(Conflict::incompatible(name, latest.version(), "it changed the columns")));
-            }
-        }
-        self.staged.stage(tables).await
+        let plan = self.staged.stage(tables).await?;
+        let Some(name) = self.name.clone() else { return Ok(plan) };
+        Ok(plan.read(0, Arc::new(StillNamed { name, table: tables[0].table().clone(), answer: OnceCell::new() })))
     }
 
     fn can_stage_again(&self) -> bool {
         self.staged.can_stage_again()
+    }
+}
+
+#[derive(Debug)]
+struct StillNamed {
+    name: NameCheck,
+    table: Table,
+    answer: OnceCell<Result<()>>,
+}
+
+impl StillNamed {
+    async fn look_up(&self) -> Result<()> {
+        let NameCheck { catalog, name } = &self.name;
+        let ask = || async {
+            let has_it = is_same_place(&catalog.table(name).await?, &self.table);
+            if has_it { Ok(()) } else { Err(Error::not_found(Subject::Table, name)) }
+        };
+        self.answer.get_or_init(ask).await.clone()
+    }
+}
+
+#[async_trait]
+impl ReadCheck for StillNamed {
+    async fn prepare(&self, _: Option<&Snapshot>) {
+        self.look_up().await.ok();
+    }
+
+    async fn holds(&self, base: Option<&Snapshot>, head: Option<&Snapshot>) -> Result<bool> {
+        self.look_up().await?;
+        match base.zip(head).filter(|(base, head)| base.manifest().schema.fields != head.manifest().schema.fields) {
+            Some((_, head)) => {
+                Err(Error::Conflict(Conflict::incompatible(&self.name.name, head.version(), "it changed the columns")))
+            }
+            None => Ok(true),
+        }
     }
 }

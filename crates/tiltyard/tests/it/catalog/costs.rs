@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use tiltyard::{Catalog, Dataset};
 use tiltyard_testkit::{FaultyStore, Op};
 
-use super::{rows, with_two_tables};
+use super::{client, ids, rows, with_two_tables};
 
 async fn append(catalog: &Catalog, tables: &[Dataset]) -> tiltyard::Result<()> {
     tables.iter().fold(catalog.transaction(), |all, table| all.append(table, rows([1]))).await.map(drop)
@@ -32,6 +32,40 @@ async fn a_commit_neither_reads_nor_writes_the_rows_of_the_catalog() {
         assert_eq!((writes(&store), catalog_commits(&store)), (2 + 4 * count, 1));
         assert!(store.requests().iter().all(|request| !request.path.contains("__manifest/data")));
     }
+}
+
+#[tokio::test]
+async fn a_table_that_was_just_read_costs_a_joint_commit_one_listing_less() {
+    let (store, catalog) = with_two_tables().await;
+    let tables = catalog.snapshot(["a", "b"]).await.unwrap();
+    append(&catalog, &tables).await.unwrap();
+    let listings = async || {
+        store.clear_log();
+        append(&catalog, &tables).await.unwrap();
+        let mut requests = store.requests();
+        requests.retain(|request| !request.path.contains("__manifest"));
+        let count = |op| requests.iter().filter(|request| request.op == op).count();
+        assert_eq!((count(Op::Put), requests.len() - count(Op::List) - count(Op::Delete)), (8, 8), "{requests:#?}");
+        count(Op::List)
+    };
+    // On a busy machine, "just" may be over.
+    let mut fewest = usize::MAX;
+    for _ in 0..10 {
+        fewest = fewest.min(listings().await);
+    }
+    assert_eq!(fewest, 4);
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    assert_eq!(listings().await, 6);
+}
+
+#[tokio::test]
+async fn a_joint_commit_on_heads_that_have_just_been_superseded_is_rebased() {
+    let (store, catalog) = with_two_tables().await;
+    let tables = catalog.snapshot(["a", "b"]).await.unwrap();
+    append(&catalog, &tables).await.unwrap();
+    client(&store.sibling()).await.transaction().append("b", rows([2])).await.unwrap();
+    append(&catalog, &tables).await.unwrap();
+    assert_eq!((ids(&catalog, "a").await, ids(&catalog, "b").await), (vec![0, 1, 1], vec![0, 1, 1, 2]));
 }
 
 #[tokio::test]
