@@ -1,5 +1,6 @@
 """DuckLake's side of `cargo xtask bench`: its catalog is in PostgreSQL, and its files are in the bucket."""
 
+from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -41,6 +42,8 @@ def attach(job: Job) -> Any:
 
 def prepare(job: Job, report: Report) -> Tasks:
     lake, work = attach(job), job["work"]
+    # Racing writers make few commits a second, so they would take minutes for as many as Tiltyard's.
+    times = min(work["times"], 5)
 
     def tables_of(task: int) -> list[str]:
         return ["events"] if work["kind"] == "send" else [f"left_{task}", f"right_{task}"]
@@ -53,14 +56,19 @@ def prepare(job: Job, report: Report) -> Tasks:
         cursor.execute("COMMIT")
 
     def write(cursor: Any, task: int) -> None:
-        # As many as Tiltyard's would take minutes.
-        for number in range(2):
+        for number in range(times):
             first_id = job["first_id"] + task * IDS_PER_TASK + number * work["rows"]
             if report.time(partial(commit, cursor, tables_of(task), first_id)):
                 for table in tables_of(task):
                     report.written.setdefault(table, []).append((first_id, work["rows"]))
             else:
                 cursor = lake.cursor()
+
+    def warm_writer(task: int) -> Callable[[], None]:
+        cursor = lake.cursor()
+        # A connection's first transaction loads the catalog, which Tiltyard's tasks do when they open their tables.
+        cursor.execute(f"SELECT count(*) FROM lake.{tables_of(task)[0]}")
+        return partial(write, cursor, task)
 
     match job["ducklake"]["step"]:
         case "create":
@@ -69,7 +77,7 @@ def prepare(job: Job, report: Report) -> Tasks:
                 lake.execute(f"CREATE TABLE lake.{table} (id BIGINT, text VARCHAR)")
             lake.execute("COMMIT")
         case "work":
-            return [partial(write, lake.cursor(), task) for task in range(work["tasks"])]
+            return [warm_writer(task) for task in range(work["tasks"])]
         case {"check": written}:
             for table, appends in written.items():
                 found = [row[0] for row in lake.execute(f"SELECT id FROM lake.{table} ORDER BY id").fetchall()]

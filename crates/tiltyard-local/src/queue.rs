@@ -8,71 +8,66 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use tiltyard_commit::QueuePlace;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::pool::blocking;
 
-/// One store's places, by directory.
+/// A wait that is given up keeps its thread until the writer ahead goes on, and that one may have stalled.
+static WAITING_THREADS: Semaphore = Semaphore::const_new(64);
+
+/// The directories in whose queues one store is at the front.
 #[derive(Debug, Default)]
-pub(crate) struct Queues(Mutex<HashMap<PathBuf, Vec<Weak<Place>>>>);
+pub(crate) struct Queues(Mutex<HashMap<PathBuf, Weak<Front>>>);
 
+/// A directory that is locked.
 #[derive(Debug)]
-struct Place {
-    directory: File,
-    /// Whoever wants the place. A thread may wait on when that has gone.
-    owner: Weak<()>,
-}
+struct Front(File);
 
-impl Drop for Place {
+impl Drop for Front {
     fn drop(&mut self) {
         // Closing is not enough while a child process that is being started shares the descriptor.
-        _ = self.directory.unlock();
+        _ = self.0.unlock();
     }
 }
 
 impl Queues {
-    /// `None` where directories have no locks, and behind a writer that has stalled.
-    pub(crate) async fn join(self: Arc<Self>, directory: PathBuf) -> Option<QueuePlace> {
-        let (owner, (sender, front)) = (Arc::new(()), oneshot::channel());
-        let wanted = Arc::downgrade(&owner);
-        blocking(move || Ok(self.enter(directory, wanted, sender))).await.ok()??;
-        let (place, has_waited) = front.await.ok()?;
-        Some(QueuePlace::new((place, owner), has_waited))
-    }
-
-    fn enter(&self, directory: PathBuf, owner: Weak<()>, front: oneshot::Sender<(Arc<Place>, bool)>) -> Option<()> {
-        let place = Arc::new(Place { directory: File::open(&directory).ok()?, owner });
-        {
-            let mut all = self.places();
-            all.retain(|_, places| {
-                places.retain(|place| place.strong_count() > 0);
-                !places.is_empty()
-            });
-            let places = all.entry(directory).or_default();
-            // Each wait that was given up has left a thread behind.
-            if places.iter().filter_map(Weak::upgrade).any(|earlier| earlier.owner.strong_count() == 0) {
-                return None;
-            }
-            places.push(Arc::downgrade(&place));
-        }
-        match place.directory.try_lock() {
-            Ok(()) => front.send((place, false)).ok(),
-            // The wait gets a thread of its own, because a runtime cannot shut down while its pool is blocked.
-            Err(TryLockError::WouldBlock) => {
-                let wait = move || place.directory.lock().map(|()| drop(front.send((place, true))));
-                std::thread::Builder::new().name("tiltyard-queue".into()).spawn(wait).ok().map(drop)
-            }
-            Err(TryLockError::Error(_)) => None,
-        }
+    /// `None` where directories have no locks, and when too many wait already.
+    pub(crate) async fn join(&self, directory: PathBuf) -> Option<QueuePlace> {
+        let ((sender, arrival), path) = (oneshot::channel(), directory.clone());
+        let has_waited = blocking(move || Ok(enter(&path, sender))).await.ok()??;
+        let front = Arc::new(arrival.await.ok()?);
+        let mut fronts = self.fronts();
+        fronts.retain(|_, front| front.strong_count() > 0);
+        fronts.insert(directory, Arc::downgrade(&front));
+        Some(QueuePlace::new(front, has_waited))
     }
 
     /// A file has got its name in `directory`, so the next writer can sync its file while we sync the directory.
     pub(crate) fn let_next_in(&self, directory: &Path) {
-        let places = self.places().get(directory).cloned().unwrap_or_default();
-        places.iter().filter_map(Weak::upgrade).for_each(|place| _ = place.directory.unlock());
+        if let Some(front) = self.fronts().remove(directory).as_ref().and_then(Weak::upgrade) {
+            _ = front.0.unlock();
+        }
     }
 
-    fn places(&self) -> MutexGuard<'_, HashMap<PathBuf, Vec<Weak<Place>>>> {
+    fn fronts(&self) -> MutexGuard<'_, HashMap<PathBuf, Weak<Front>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Tells whether another writer is ahead.
+fn enter(directory: &Path, arrival: oneshot::Sender<Front>) -> Option<bool> {
+    let directory = File::open(directory).ok()?;
+    match directory.try_lock() {
+        Ok(()) => arrival.send(Front(directory)).ok().map(|()| false),
+        // The wait gets a thread of its own, because a runtime cannot shut down while its pool is blocked.
+        Err(TryLockError::WouldBlock) => {
+            let permit = WAITING_THREADS.try_acquire().ok()?;
+            let wait = move || {
+                _ = directory.lock().map(|()| arrival.send(Front(directory)));
+                drop(permit);
+            };
+            std::thread::Builder::new().name("tiltyard-queue".into()).spawn(wait).ok().map(|_| true)
+        }
+        Err(TryLockError::Error(_)) => None,
     }
 }

@@ -135,7 +135,7 @@ impl FileSystem for LocalStore {
 
     /// Without syncing, a lost race costs less than a wait.
     async fn line_up(&self, directory: &Path) -> Option<QueuePlace> {
-        if self.sync { self.queues.clone().join(paths::resolve(directory)).await } else { None }
+        if self.sync { self.queues.join(paths::resolve(directory)).await } else { None }
     }
 
     async fn rename_directory(&self, from: &Path, to: &Path, lock: Box<dyn Send>) -> Result<()> {

@@ -36,13 +36,26 @@ impl FairnessHint {
         self.asked || self.is_lent
     }
 
-    /// Waits while it is someone else's turn, keeping `heads` fresh. Half of the time left is kept for the commit.
-    pub(super) async fn yield_to_others(
+    /// Waits for other writers, keeping `heads` fresh. What it returns holds later ones back.
+    pub(super) async fn let_others_go_first(
         &self,
         parts: &[TableCommit],
         heads: &mut [Observed],
         backoff: &Backoff,
-    ) -> Result<()> {
+    ) -> Result<Option<Box<dyn Send>>> {
+        if heads.iter().all(|observed| observed.turn.is_none()) {
+            let place = self.line_up(parts, heads).await?;
+            // Someone may have taken a turn meanwhile.
+            if heads.iter().all(|observed| observed.turn.is_none()) {
+                return Ok(place);
+            }
+        }
+        self.wait_out_turns(parts, heads, backoff).await?;
+        self.line_up(parts, heads).await
+    }
+
+    /// Half of the time left is kept for the commit.
+    async fn wait_out_turns(&self, parts: &[TableCommit], heads: &mut [Observed], backoff: &Backoff) -> Result<()> {
         let reserve = backoff.remaining() / 2;
         for (part, observed) in
             parts.iter().zip(heads).filter(|(_, observed)| !self.is_ours() && observed.turn.is_some())
@@ -64,8 +77,8 @@ impl FairnessHint {
         Ok(())
     }
 
-    /// Waits for the other processes' commits, on a disk where a lost race would cost a sync. Keeps `heads` fresh.
-    pub(super) async fn line_up(&self, parts: &[TableCommit], heads: &mut [Observed]) -> Result<Option<Box<dyn Send>>> {
+    /// Waits for the other processes' commits, on a disk where a lost race would cost a sync.
+    async fn line_up(&self, parts: &[TableCommit], heads: &mut [Observed]) -> Result<Option<Box<dyn Send>>> {
         let ([part], [observed], false) = (parts, heads, self.is_ours()) else { return Ok(None) };
         let (storage, versions) = (part.storage(), part.storage().versions_dir());
         let Some(disk) = storage.file_system() else { return Ok(None) };

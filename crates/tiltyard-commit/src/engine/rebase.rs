@@ -101,8 +101,7 @@ impl Commit {
 
         let mut backoff = first.retry_policy().start(env);
         loop {
-            turn.yield_to_others(&self.parts, &mut heads, &backoff).await?;
-            let place = turn.line_up(&self.parts, &mut heads).await?;
+            let place = turn.let_others_go_first(&self.parts, &mut heads, &backoff).await?;
             let started = env.moment();
             let span = tracing::debug_span!("attempt", number = backoff.failures() + 1);
             let findings = match self.attempt(&mut heads).instrument(span).await? {

@@ -34,7 +34,7 @@ impl Client {
             return;
         }
         if self.process.role == Role::Server {
-            return self.serve().await;
+            return Box::pin(self.serve()).await;
         }
         let mut seen = 0;
         loop {
@@ -116,14 +116,15 @@ impl Client {
         let Ok(known) = self.latest(table).await else { return };
         let handle = self.table(table);
         let policy = CleanupPolicy::older_than(Duration::ZERO).keep_last(self.world.scenario.keep_last);
-        let pass = async {
+        // Boxed, since an unoptimised build copies a future onto the stack at each level that wraps it.
+        let pass = Box::pin(async {
             self.compact(table, Some("by a maintainer")).await;
             let head = handle.latest_after(&known).await?;
             if handle.is_cleanup_due(&head, policy).await? {
                 handle.cleanup_after(&head, policy).await?;
             }
             Ok(())
-        };
+        });
         self.call("clean up", table, handle.as_sole_maintainer(pass)).await;
     }
 
