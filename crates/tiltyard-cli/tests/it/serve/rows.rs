@@ -95,7 +95,7 @@ fn the_data_routes_do_what_those_of_pylances_own_namespace_do() {
             for step in steps:
                 step()
                 rows = lance.dataset(namespace_client=space, table_id=["t"]).to_table().sort_by("id").to_pylist()
-                yield rows, space.count_table_rows(ns.CountTableRowsRequest(predicate="id > 1", **t))
+                yield rows, space.count_table_rows(ns.CountTableRowsRequest(predicate="id > 1", **t)).count
 
         result = [list(states(space)) for space in (catalog, DirectoryNamespace(root=args["own"]))]
         "#,
