@@ -66,21 +66,20 @@ def acknowledged(append: Append) -> bool:
     return True
 
 
-def seconds_per_append(side: Side, threads: int, times: int, parent: str | None) -> float:
-    with tempfile.TemporaryDirectory(dir=parent) as name:
-        folder = Path(name)
-        appends = [side(folder) for _ in range(threads)]
-        with ThreadPoolExecutor(threads) as pool:
-            started = time.perf_counter()
-            done = sum(pool.map(lambda append: sum(acknowledged(append) for _ in range(times)), appends))
-            seconds = time.perf_counter() - started
-        rows = lance.dataset(next(folder.glob("t.lance"))).count_rows()
-        if rows != len(ROWS) * (1 + done):
-            raise RuntimeError(f"{rows} rows are in the table after {done} appends")
-        return seconds / done
+def seconds_per_append(side: Side, threads: int, times: int, parent: str) -> float:
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    appends = [side(folder) for _ in range(threads)]
+    with ThreadPoolExecutor(threads) as pool:
+        started = time.perf_counter()
+        done = sum(pool.map(lambda append: sum(acknowledged(append) for _ in range(times)), appends))
+        seconds = time.perf_counter() - started
+    rows = lance.dataset(next(folder.glob("t.lance"))).count_rows()
+    if rows != len(ROWS) * (1 + done):
+        raise RuntimeError(f"{rows} rows are in the table after {done} appends")
+    return seconds / done
 
 
-def compare(label: str, sides: list[Side], threads: int, times: int, parent: str | None) -> None:
+def compare(label: str, sides: list[Side], threads: int, times: int, parent: str) -> None:
     runs = [[seconds_per_append(side, threads, times, parent) for side in sides] for _ in range(RUNS)]
     theirs, ours, synced = (statistics.median(seconds) for seconds in zip(*runs, strict=True))
 
@@ -90,7 +89,7 @@ def compare(label: str, sides: list[Side], threads: int, times: int, parent: str
     print(f"| {label} | {show(theirs)} | {show(ours)} | {theirs / ours:.3g}x | {show(synced)} |", flush=True)
 
 
-def main(parent: str | None = None) -> None:
+def main(parent: str) -> None:
     print("| Work | Theirs | Tiltyard | Faster by | Tiltyard, synced |\n|-|-|-|-|-|")
     compare("1,000 appends in a row", [pylance, by_path(False), by_path(True)], 1, 1000, parent)
     compare("8 threads, group commit", [pylance, grouped(False), grouped(True)], 8, 125, parent)
@@ -99,4 +98,6 @@ def main(parent: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    # Nothing is deleted before the end: ext4 is slow to create files where some have just been deleted.
+    with tempfile.TemporaryDirectory(dir=sys.argv[1] if len(sys.argv) > 1 else None) as tables:
+        main(tables)

@@ -23,12 +23,11 @@ pub(super) fn files_below(directory: &Path) -> io::Result<Files> {
 }
 
 /// The time to write new files of these sizes, one after another and without syncing.
-pub(super) fn write(files: &Files, disk: &Path) -> io::Result<Duration> {
-    let directory = tempfile::tempdir_in(disk)?;
+pub(super) fn write(files: &Files, directory: &Path) -> io::Result<Duration> {
     let bytes = vec![1; files.values().max().map_or(0, |size| *size as usize)];
     let started = Instant::now();
     for (number, size) in files.values().enumerate() {
-        File::create_new(directory.path().join(number.to_string()))?.write_all(&bytes[..*size as usize])?;
+        File::create_new(directory.join(number.to_string()))?.write_all(&bytes[..*size as usize])?;
     }
     Ok(started.elapsed())
 }

@@ -86,7 +86,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let needs_s3 = rows.iter().any(|row| row.place == Place::S3);
     let minio = needs_s3.then(|| Minio::start(workspace, &options.ram_disk)).transpose()?;
     let disk = options.disk.clone().map_or_else(|| workspace.scratch("bench"), Ok)?;
-    let mut rig = Rig::new(programs, disk, minio)?;
+    let mut rig = Rig::new(programs, &disk, minio)?;
 
     let started = Instant::now();
     let mut measured = Vec::new();

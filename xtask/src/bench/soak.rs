@@ -34,13 +34,13 @@ struct Survey {
 pub(super) fn run(rig: &mut Rig, command: &Path, smoke: bool) -> Result<String> {
     let (stages, each) = if smoke { (2, 2) } else { (10, 157) };
     let directory = rig.directory()?;
-    let place = |name: &str| Table::local(&directory.path().join(name));
+    let place = |name: &str| Table::local(&directory.join(name));
     let (mut events, copy) = (place("lake/events.lance")?, place("copy")?);
     rig.ask_judge(json!({ "do": "seed", "uri": events.uri, "options": {}, "seed": Seed::SMALL }))?;
 
     let mut serve = Command::new(command);
     serve.args(["serve", "--json", "--maintain", "--allow-unauthenticated", "--listen=127.0.0.1:0", "--catalog"]);
-    let mut server = Worker::start(serve.arg(directory.path().join("lake")))?;
+    let mut server = Worker::start(serve.arg(directory.join("lake")))?;
     events.server = server.receive::<Serving>()?.url;
 
     let (work, mut all, mut paces) =

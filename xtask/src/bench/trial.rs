@@ -37,7 +37,8 @@ pub(super) struct Trial {
 pub(super) struct Rig {
     programs: Programs,
     judge: Worker,
-    disk: PathBuf,
+    /// Nothing is deleted before the end: ext4 is slow to create files where some have just been deleted.
+    disk: TempDir,
     minio: Option<Minio>,
     postgres: Option<Postgres>,
     tables: u64,
@@ -61,7 +62,8 @@ pub(super) struct Team {
 }
 
 impl Rig {
-    pub(super) fn new(programs: Programs, disk: PathBuf, minio: Option<Minio>) -> Result<Self> {
+    pub(super) fn new(programs: Programs, disk: &Path, minio: Option<Minio>) -> Result<Self> {
+        let disk = tempfile::tempdir_in(disk).with_context(|| format!("in {}", disk.display()))?;
         let postgres = programs.ducklake.as_ref().map(|_| Postgres::start()).transpose()?;
         let mut rig = Self { judge: programs.judge()?, programs, disk, minio, postgres, tables: 0 };
         if let Some(options) = rig.minio.as_ref().map(Minio::direct) {
@@ -72,7 +74,7 @@ impl Rig {
 
     pub(super) fn run(&mut self, row: &Row, side: Side) -> Result<Trial> {
         let directory = self.directory()?;
-        let mut table = self.new_table(row.place, directory.path())?;
+        let mut table = self.new_table(row.place, &directory)?;
         if let Some(postgres) = self.postgres.as_ref().filter(|_| side.is_ducklake()) {
             let (schema, inlines) = (format!("lake_{}", self.tables), side == Side::DuckLakeInlining);
             table.ducklake = json!({ "database": postgres.connection(), "schema": schema, "inlines": inlines });
@@ -85,7 +87,7 @@ impl Rig {
         if seed.is_some() {
             self.ask_judge(json!({ "do": "seed", "uri": table.uri, "options": table.direct, "seed": seed }))?;
         }
-        let seeded = floor::files_below(directory.path())?;
+        let seeded = floor::files_below(&directory)?;
 
         let server = (is_served && side == Side::Tiltyard).then(|| self.serve(side, &table)).transpose()?;
         table.server = server.iter().map(|(_, url)| url.as_str()).collect();
@@ -114,7 +116,7 @@ impl Rig {
 
         let floor_seconds_each = match row.place {
             Place::S3 => row.round_trips.map(|trips| trips * ROUND_TRIP.as_secs_f64()),
-            Place::Local if side == Side::Tiltyard => self.disk_floor(row.work, directory.path(), &seeded, done)?,
+            Place::Local if side == Side::Tiltyard => self.disk_floor(row.work, &directory, &seeded, done)?,
             Place::Local => None,
         };
         let manifest_bytes = newest_manifest(&seeded).into_values().next();
@@ -130,8 +132,8 @@ impl Rig {
         })
     }
 
-    pub(super) fn directory(&self) -> Result<TempDir> {
-        tempfile::tempdir_in(&self.disk).with_context(|| format!("in {}", self.disk.display()))
+    pub(super) fn directory(&self) -> Result<PathBuf> {
+        Ok(tempfile::tempdir_in(&self.disk)?.keep())
     }
 
     pub(super) fn check_rows(&mut self, table: &Table, report: &Report, seed: Option<Seed>, work: Work) -> Result<()> {
@@ -200,7 +202,7 @@ impl Rig {
             Work::Append { .. } => {
                 let mut added = floor::files_below(directory)?;
                 added.retain(|path, _| !seeded.contains_key(path));
-                Some(floor::write(&added, &self.disk)?.as_secs_f64() / operations)
+                Some(floor::write(&added, &self.directory()?)?.as_secs_f64() / operations)
             }
             Work::Open { .. } => Some(floor::read(&newest_manifest(seeded))?.as_secs_f64()),
             Work::Scan { .. } => Some(floor::read(&with_extension(seeded, "lance"))?.as_secs_f64()),
