@@ -16,6 +16,8 @@ pub(super) struct Creation {
     met: Option<Snapshot>,
     /// The files that its version 1 names, once it has proposed that.
     pub(super) proposed: BTreeSet<Path>,
+    /// Whether its version 1 has lost a race. A copy of that request can still win after the winner's drop.
+    pub(super) has_lost: bool,
     /// Whether a drop may have taken its version 1 for a table.
     pub(super) may_have_been_dropped: bool,
 }

@@ -96,7 +96,7 @@ async fn stage_until_committed(job: &mut dyn Job, tables: &mut Vec<Staging>) -> 
         if let Error::NotFound { what: Subject::File, name } = &error
             && last_missing.replace(name.clone()).as_ref() != Some(name)
         {
-            error = blame_cleanup(tables, error).await;
+            error = blame_cleanup(tables, name).await;
         }
         let (Error::Conflict(conflict), Some(first)) = (&error, tables.first()) else { return Err(error) };
         let took = env.since(started);
@@ -141,8 +141,13 @@ async fn attempt(job: &mut dyn Job, tables: &mut Vec<Staging>, env: &Env) -> Res
 }
 
 /// A file that is missing from a superseded version was most likely cleaned up, which is a conflict.
-async fn blame_cleanup(tables: &[Staging], missing: Error) -> Error {
-    for (table, base) in tables.iter().filter_map(|staging| Some((&staging.table, staging.base()?))) {
+async fn blame_cleanup(tables: &[Staging], file: &str) -> Error {
+    let missing = Error::not_found(Subject::File, file);
+    let holders = tables.iter().filter(|staging| file.starts_with(&format!("{}/", staging.table.storage())));
+    let innermost = holders.max_by_key(|staging| staging.table.storage().root().parts().count());
+    // A store's own errors name a file in their own way, and then it may be any table's.
+    for staging in innermost.map_or(tables, std::slice::from_ref) {
+        let (table, Some(base)) = (&staging.table, staging.base()) else { continue };
         match table.latest_after(base).await {
             Ok(latest) if latest.version() > base.version() => {
                 let reason = format!("version {} has been superseded, and {missing}", base.version());

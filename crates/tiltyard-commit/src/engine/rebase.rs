@@ -85,6 +85,10 @@ impl Commit {
             _ => self.contend(&mut turn).await,
         };
         turn.end().await;
+        let result = match (result, self.parts.as_mut_slice()) {
+            (Err(error), [part]) => part.give_up(error).await.map(|committed| vec![committed]),
+            (result, _) => result,
+        };
         let landed = self.parts.iter().zip(result.iter().flatten()).filter(|(_, committed)| !committed.already_applied);
         landed.for_each(|(part, _)| part.hand_files_over());
         result
@@ -109,11 +113,7 @@ impl Commit {
                 Race::Lost(findings) => findings,
             };
             drop(place);
-            self.parts
-                .iter_mut()
-                .zip(&findings)
-                .filter(|(_, found)| found.is_exposed)
-                .for_each(|(part, _)| part.expose());
+            self.parts.iter_mut().zip(&findings).for_each(|(part, found)| part.lose(found));
 
             // The more often we lose, the more writers there must be, and the longer it takes to give each a go.
             let took = env.since(started);

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tiltyard_commit::{
-    Attempt, CommitHandler, CommitOptions, Error, Job, MemoryStore, Operation, Overlap, Plan, Proposal, ReadCheck,
-    Result, RetryPolicy, Snapshot, Staging, Storage, StoreHandler, Table, Transaction, commit_together, run,
+    Attempt, CommitHandler, CommitOptions, Conflict, Error, Job, MemoryStore, Operation, Overlap, Plan, Proposal,
+    ReadCheck, Result, RetryPolicy, Snapshot, Staging, Storage, StoreHandler, Subject, Table, Transaction,
+    commit_together, run,
 };
 use tiltyard_testkit::{Fault, Gate, Op, When};
 use tokio::time::Instant;
@@ -251,4 +252,28 @@ async fn a_wrapper_sees_every_table_of_a_commit_and_can_refuse_the_whole() {
     for table in &tables {
         assert_eq!(rows(table).await, ["first", "second"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_file_is_blamed_on_the_cleanup_of_its_own_table() {
+    struct Missing(String);
+    #[async_trait]
+    impl Job for Missing {
+        async fn stage(&mut self, _: &mut [Staging]) -> Result<Plan> {
+            Err(Error::not_found(Subject::File, &self.0))
+        }
+
+        fn retries(&self, _: &Conflict) -> bool {
+            false
+        }
+    }
+
+    let (first, _, second) = on_one_store().await;
+    let mut superseded = Vec::new();
+    for client in [&first, &second] {
+        superseded.push(Staging::new(client.table.clone()).at(Some(client.latest().await.unwrap())));
+        append(client, "later").await.unwrap();
+    }
+    let error = run(&mut Missing(format!("{}/data/gone.lance", second.storage())), superseded).await.unwrap_err();
+    assert!(matches!(&error, Error::Conflict(conflict) if conflict.table == second.storage().to_string()), "{error}");
 }

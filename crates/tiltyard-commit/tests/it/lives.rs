@@ -176,6 +176,36 @@ async fn a_creation_whose_late_copy_wins_after_a_drop_is_not_applied_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_creation_that_fails_after_its_late_copy_has_won_is_committed() {
+    let client = Client::new();
+    let (gate, creating) =
+        lose_with_a_copy_on_its_way(&client, When::op(Op::List).path("_tiltyard/drops").once()).await;
+    client.other().drop_table().await.unwrap();
+    assert!(client.store.land_delayed().await[0].is_ok());
+    append(&client.other(), "on-top").await.unwrap();
+
+    client.store.inject(When::op(Op::List).path("_versions").once(), Fault::PermissionDenied);
+    gate.open();
+    assert_eq!(creating.await.unwrap().unwrap().version, 1);
+    assert_eq!(rows(&client).await, ["late-first", "on-top"]);
+    assert_eq!(files(&client, "data").await.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_creation_that_cannot_disown_its_late_copy_has_an_unknown_outcome() {
+    let client = Client::new();
+    let (gate, creating) =
+        lose_with_a_copy_on_its_way(&client, When::op(Op::List).path("_tiltyard/drops").once()).await;
+    client.store.inject(When::op(Op::Delete), Fault::FailBefore);
+    gate.open();
+    assert!(creating.await.unwrap().unwrap_err().may_have_committed());
+
+    client.other().drop_table().await.unwrap();
+    assert!(client.store.land_delayed().await[0].is_ok());
+    assert_eq!(rows(&client.other()).await, ["late-first"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_late_creation_whose_file_a_drop_is_about_to_remove_is_no_table() {
     let client = Client::new();
     let (_never, _creating) = lose_with_a_copy_on_its_way(&client, manifest_write().once()).await;
@@ -188,6 +218,35 @@ async fn a_late_creation_whose_file_a_drop_is_about_to_remove_is_no_table() {
     gates[1].open();
     dropping.await.unwrap().unwrap();
     assert_eq!(rows(&next).await, ["new"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drop_that_finishes_another_leaves_no_file_for_version_1_to_come_back_with() {
+    let client = Client::new();
+    let first = create(&client, "old-first").await.unwrap().snapshot;
+    client.commit(overwriting(&client, &first, "second")).await.unwrap();
+    let (stalled, gate) = (client.other(), Gate::new());
+    stalled.store.inject(manifest_deletion(), Fault::PauseAfter(gate.clone()));
+    let _dropping = tokio::spawn(async move { stalled.drop_table().await });
+    gate.reached().await;
+
+    client.other().drop_table().await.unwrap();
+    assert_eq!(client.storage().list(client.storage().root()).await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drop_removes_the_staged_manifest_of_a_creation_that_has_given_up() {
+    let client = Client::new();
+    let first = create(&client, "late-first").await.unwrap().snapshot;
+    let (storage, staged) = (client.storage(), format!("{}-{}", first.path(), uuid::Uuid::nil()));
+    let manifest = storage.read(first.path()).await.unwrap();
+    client.drop_table().await.unwrap();
+    create(&client.other(), "winner").await.unwrap();
+    storage.write(&storage.data_path("late-first.lance"), "rows").await.unwrap();
+    storage.write(&staged.into(), manifest).await.unwrap();
+
+    client.other().drop_table().await.unwrap();
+    assert_eq!(files(&client, "_versions").await, []);
 }
 
 #[tokio::test(start_paused = true)]

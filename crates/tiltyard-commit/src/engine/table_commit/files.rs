@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use futures::TryFutureExt;
 use object_store::path::Path;
 use tiltyard_format::names::transaction_file_name;
 use uuid::Uuid;
 
 use super::TableCommit;
 use crate::conflict::deletions::Deletions;
-use crate::engine::{exposed, sweep};
+use crate::engine::verify::Finding;
+use crate::engine::{exposed, publish, sweep};
 use crate::head::{Observed, check_first_files};
 use crate::storage::layout::FIRST_FILE_SUFFIX;
-use crate::{Committed, Result, Snapshot, Storage, commit_log};
+use crate::{Committed, Error, Result, Snapshot, Storage, commit_log};
 
 impl TableCommit {
     /// Makes sure that no drop or cleanup has taken the files that the commit brings, or is about to.
@@ -28,9 +30,8 @@ impl TableCommit {
             self.written = sweep::named_by(&storage, &self.transaction.operation.0)?;
             self.deletions = Deletions::new(self.transaction.files.clone());
         }
-        // Our version 1 may yet arrive. Without its record, it is known to have given its files to another table.
-        if head.is_some() && self.creation.proposed.contains(&self.record_path) {
-            storage.delete(&self.record_path).await?;
+        if head.is_some() {
+            self.disown_creation().await?;
         }
         // A drop spares a creation's record, so that one could not give a stray away.
         if is_exposed || is_creation && head.is_some() {
@@ -44,8 +45,36 @@ impl TableCommit {
         Ok(())
     }
 
+    /// Our version 1 may yet arrive. Without its record, it is known to have given up its files.
+    async fn disown_creation(&self) -> Result<()> {
+        if self.creation.proposed.contains(&self.record_path) {
+            self.storage().delete(&self.record_path).await?;
+        }
+        Ok(())
+    }
+
+    /// The last proposal was sent, and has lost.
+    pub(in crate::engine) fn lose(&mut self, found: &Finding) {
+        self.creation.has_lost = !self.creation.proposed.is_empty();
+        if found.is_exposed {
+            self.expose();
+        }
+    }
+
+    /// Ends the commit with `error`, provided that no late copy of its version 1 has made a table, or can.
+    pub(in crate::engine) async fn give_up(&mut self, error: Error) -> Result<Committed> {
+        if !self.creation.has_lost || error.may_have_committed() {
+            return Err(error);
+        }
+        self.table = self.table.clone().without_deadline();
+        match self.disown_creation().and_then(|()| self.observe(None)).await {
+            Ok(seen) => self.landed_late(&seen).ok_or(error),
+            Err(_) => Err(publish::outcome_unknown(&self.table, self.id, 1, error)),
+        }
+    }
+
     /// The last proposal has been where a drop or another program's cleanup may have seen it.
-    pub(in crate::engine) fn expose(&mut self) {
+    fn expose(&mut self) {
         // A segment that only moves to other field ids is safe in the versions that have it.
         let older = self.transaction.base.iter().flat_map(|base| &base.manifest().indices);
         let older: Vec<Path> = older.filter_map(|segment| sweep::directory_of(self.storage(), segment).ok()).collect();

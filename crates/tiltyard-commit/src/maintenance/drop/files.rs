@@ -62,13 +62,14 @@ impl Table {
             let records = Records::read(storage, late.collect()).await?;
             spared.retain(|name| !records.claim(name));
         }
-        // A creation that has ended up in this table must not come back by a late claim, without its files.
+        // A creation that has ended up in this table, or has given up, must not come back by a late claim.
         for (name, file) in files.iter().filter(|(name, _)| is_within(name, &[VERSIONS_DIR])) {
             let first = Slot { version: 1, naming: Naming::V2 };
+            let is_removed = |data: Path| !relative(&data, storage.root()).is_some_and(|data| spared.contains(data));
             if spared.contains(name)
                 && let Ok(Some(staged)) = Snapshot::read_from(storage, first, file.location.clone()).await
-                && let Some(data) = staged.first_data_file(storage)?
-                && !relative(&data, storage.root()).is_some_and(|data| spared.contains(data))
+                && (staged.first_data_file(storage)?.is_some_and(is_removed)
+                    || storage.first_missing(&staged.witnesses(storage)?).await?.is_some())
             {
                 spared.remove(name);
             }

@@ -29,6 +29,14 @@ struct Doomed {
     head: Result<Snapshot>,
 }
 
+impl Doomed {
+    /// The note which says that the drop has come to this version as the last one. With 0, it has come to none yet.
+    fn note(&self, storage: &Storage, last_version: u64) -> Path {
+        let id = self.head.as_ref().ok().and_then(|head| commit_log::table_id(head.manifest())).unwrap_or("unknown");
+        storage.join([OWN_DIR, DROPS, &format!("{id}-{last_version}")])
+    }
+}
+
 impl Table {
     /// Removes the table: its versions, tags, branches and files, and its records in the manifest store. Files that
     /// are not a Lance table's stay, and so do those of a creation that may be under way. Calling it again finishes a
@@ -78,6 +86,10 @@ impl Table {
         let own = files.iter().map(|(name, _)| name.as_str()).filter(|name| is_of_a_creation(name));
         let own = own.collect::<Vec<_>>().join("\n");
         if let Some(doomed) = &doomed {
+            // Only older versions may show whose these files are, and another drop may have to finish this one.
+            if !own.is_empty() && doomed.head.as_ref().is_ok_and(|head| head.version() > 1) {
+                storage.write(&doomed.note(storage, 0), own.clone()).await?;
+            }
             self.remove_versions(doomed, &own, &mut notes).await?;
             // A commit that skips the check after its put is answered within this time.
             if self.may_skip_check(doomed.head.as_ref().ok()) {
@@ -154,7 +166,6 @@ impl Table {
     /// which has the `files` of a creation that are this table's own. The notes are added to `notes`.
     async fn remove_versions(&self, doomed: &Doomed, files: &str, notes: &mut Vec<Path>) -> Result<()> {
         let storage = self.storage();
-        let id = doomed.head.as_ref().ok().and_then(|head| commit_log::table_id(head.manifest())).unwrap_or("unknown");
         let mut backoff = RetryPolicy::TRANSIENT.start(storage.env());
         loop {
             let version_of =
@@ -173,7 +184,7 @@ impl Table {
             }
             // The newest goes last, so that an older one never takes its place.
             if older.is_empty() {
-                let note = storage.join([OWN_DIR, DROPS, &format!("{id}-{version}")]);
+                let note = doomed.note(storage, version);
                 storage.write(&note, files.to_owned()).await?;
                 notes.push(note);
                 self.forget_records(Some(doomed)).await?;
