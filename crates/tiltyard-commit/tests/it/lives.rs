@@ -188,7 +188,22 @@ async fn a_creation_that_fails_after_its_late_copy_has_won_is_committed() {
     gate.open();
     assert_eq!(creating.await.unwrap().unwrap().version, 1);
     assert_eq!(rows(&client).await, ["late-first", "on-top"]);
-    assert_eq!(files(&client, "data").await.len(), 2);
+    assert_eq!((files(&client, "data").await.len(), files(&client, "_transactions").await.len()), (2, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_creation_whose_late_copy_is_beyond_the_commit_log_keeps_its_files() {
+    let client = Client::new();
+    let (gate, creating) =
+        lose_with_a_copy_on_its_way(&client, When::op(Op::List).path("_tiltyard/drops").once()).await;
+    client.other().drop_table().await.unwrap();
+    assert!(client.store.land_delayed().await[0].is_ok());
+    add_versions(&client.other(), 200).await;
+
+    client.store.inject(When::op(Op::List).path("_versions").once(), Fault::PermissionDenied);
+    gate.open();
+    assert!(creating.await.unwrap().unwrap_err().may_have_committed());
+    assert_eq!(files(&client, "data").await.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

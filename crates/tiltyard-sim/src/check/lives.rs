@@ -105,7 +105,7 @@ fn replay(log: &Log, table: usize) -> Verdict<Vec<Life>> {
         match (manifest::version_at(path), &change.contents) {
             (None, Some(bytes)) => {
                 files.insert(path, bytes);
-                let note = path.strip_prefix("_tiltyard/drops/").filter(|note| !note.ends_with("-0"));
+                let note = path.strip_prefix("_tiltyard/drops/").filter(|note| !note.contains("-files-"));
                 if let Some(life) = current.filter(|life| note.is_some_and(|note| note.starts_with(&life.id))) {
                     life.noted = life.noted.min(change.at);
                 }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use futures::TryFutureExt;
 use object_store::path::Path;
 use tiltyard_format::names::transaction_file_name;
 use uuid::Uuid;
 
 use super::TableCommit;
 use crate::conflict::deletions::Deletions;
-use crate::engine::verify::Finding;
+use crate::engine::verify::{Finding, untraceable};
 use crate::engine::{exposed, publish, sweep};
 use crate::head::{Observed, check_first_files};
 use crate::storage::layout::FIRST_FILE_SUFFIX;
@@ -67,10 +66,25 @@ impl TableCommit {
             return Err(error);
         }
         self.table = self.table.clone().without_deadline();
-        match self.disown_creation().and_then(|()| self.observe(None)).await {
-            Ok(seen) => self.landed_late(&seen).ok_or(error),
+        match self.settle_creation().await {
+            Ok(landed) => landed.ok_or(error),
             Err(_) => Err(publish::outcome_unknown(&self.table, self.id, 1, error)),
         }
+    }
+
+    async fn settle_creation(&self) -> Result<Option<Committed>> {
+        self.disown_creation().await?;
+        let (seen, proposed) = (self.observe(None).await?, &self.creation.proposed);
+        let Some(landed) = self.landed_late(&seen) else {
+            // The commit log may no longer reach back to version 1.
+            let first_file = seen.head.map(|head| head.first_data_file(self.storage())).transpose()?.flatten();
+            return if first_file.is_some_and(|file| proposed.contains(&file)) { Err(untraceable()) } else { Ok(None) };
+        };
+        // Without its record, it could still be taken for a stray.
+        if let Some(record) = self.record.clone().filter(|_| proposed.contains(&self.record_path)) {
+            self.storage().write(&self.record_path, record).await?;
+        }
+        Ok(Some(landed))
     }
 
     /// The last proposal has been where a drop or another program's cleanup may have seen it.

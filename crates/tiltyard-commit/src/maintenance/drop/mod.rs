@@ -6,6 +6,7 @@
 mod files;
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use object_store::ObjectMeta;
 use object_store::path::Path;
@@ -30,10 +31,9 @@ struct Doomed {
 }
 
 impl Doomed {
-    /// The note which says that the drop has come to this version as the last one. With 0, it has come to none yet.
-    fn note(&self, storage: &Storage, last_version: u64) -> Path {
+    fn note(&self, storage: &Storage, subject: impl Display) -> Path {
         let id = self.head.as_ref().ok().and_then(|head| commit_log::table_id(head.manifest())).unwrap_or("unknown");
-        storage.join([OWN_DIR, DROPS, &format!("{id}-{last_version}")])
+        storage.join([OWN_DIR, DROPS, &format!("{id}-{subject}")])
     }
 }
 
@@ -88,7 +88,8 @@ impl Table {
         if let Some(doomed) = &doomed {
             // Only older versions may show whose these files are, and another drop may have to finish this one.
             if !own.is_empty() && doomed.head.as_ref().is_ok_and(|head| head.version() > 1) {
-                storage.write(&doomed.note(storage, 0), own.clone()).await?;
+                let note = doomed.note(storage, format!("files-{}", storage.env().uuid()));
+                storage.write(&note, own.clone()).await?;
             }
             self.remove_versions(doomed, &own, &mut notes).await?;
             // A commit that skips the check after its put is answered within this time.
