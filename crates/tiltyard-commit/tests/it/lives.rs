@@ -25,6 +25,10 @@ fn note_write() -> When<Request> {
     When::op(Op::Put).path("_tiltyard/drops").once()
 }
 
+fn note_listing() -> When<Request> {
+    When::op(Op::List).path("_tiltyard/drops").once()
+}
+
 fn manifest_deletion() -> When<Request> {
     When::op(Op::Delete).matching(|request| request.path.ends_with(".manifest")).once()
 }
@@ -162,13 +166,18 @@ async fn lose_with_a_copy_on_its_way(client: &Client, then: When<Request>) -> (G
     (gate, creating)
 }
 
+/// Holds up a creation that has lost its race, while the winner is dropped and its late copy takes the slot.
+async fn win_late_after_a_drop(client: &Client) -> (Gate, JoinHandle<Result<Committed>>) {
+    let held_up = lose_with_a_copy_on_its_way(client, note_listing()).await;
+    client.other().drop_table().await.unwrap();
+    assert!(client.store.land_delayed().await[0].is_ok());
+    held_up
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_creation_whose_late_copy_wins_after_a_drop_is_not_applied_again() {
     let client = Client::new();
-    let (gate, creating) =
-        lose_with_a_copy_on_its_way(&client, When::op(Op::List).path("_tiltyard/drops").once()).await;
-    client.other().drop_table().await.unwrap();
-    assert!(client.store.land_delayed().await[0].is_ok());
+    let (gate, creating) = win_late_after_a_drop(&client).await;
 
     gate.open();
     assert_eq!(creating.await.unwrap().unwrap().version, 1);
@@ -178,10 +187,7 @@ async fn a_creation_whose_late_copy_wins_after_a_drop_is_not_applied_again() {
 #[tokio::test(start_paused = true)]
 async fn a_creation_that_fails_after_its_late_copy_has_won_is_committed() {
     let client = Client::new();
-    let (gate, creating) =
-        lose_with_a_copy_on_its_way(&client, When::op(Op::List).path("_tiltyard/drops").once()).await;
-    client.other().drop_table().await.unwrap();
-    assert!(client.store.land_delayed().await[0].is_ok());
+    let (gate, creating) = win_late_after_a_drop(&client).await;
     append(&client.other(), "on-top").await.unwrap();
 
     client.store.inject(When::op(Op::List).path("_versions").once(), Fault::PermissionDenied);
@@ -194,10 +200,7 @@ async fn a_creation_that_fails_after_its_late_copy_has_won_is_committed() {
 #[tokio::test(start_paused = true)]
 async fn a_creation_whose_late_copy_is_beyond_the_commit_log_keeps_its_files() {
     let client = Client::new();
-    let (gate, creating) =
-        lose_with_a_copy_on_its_way(&client, When::op(Op::List).path("_tiltyard/drops").once()).await;
-    client.other().drop_table().await.unwrap();
-    assert!(client.store.land_delayed().await[0].is_ok());
+    let (gate, creating) = win_late_after_a_drop(&client).await;
     add_versions(&client.other(), 200).await;
 
     client.store.inject(When::op(Op::List).path("_versions").once(), Fault::PermissionDenied);
@@ -209,8 +212,7 @@ async fn a_creation_whose_late_copy_is_beyond_the_commit_log_keeps_its_files() {
 #[tokio::test(start_paused = true)]
 async fn a_creation_that_cannot_disown_its_late_copy_has_an_unknown_outcome() {
     let client = Client::new();
-    let (gate, creating) =
-        lose_with_a_copy_on_its_way(&client, When::op(Op::List).path("_tiltyard/drops").once()).await;
+    let (gate, creating) = lose_with_a_copy_on_its_way(&client, note_listing()).await;
     client.store.inject(When::op(Op::Delete), Fault::FailBefore);
     gate.open();
     assert!(creating.await.unwrap().unwrap_err().may_have_committed());
