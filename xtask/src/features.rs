@@ -24,6 +24,7 @@ const BANS: &[Ban] = &[
     Ban { package: "tiltyard-rest", all_features: true, families: &[ARROW, AWS_SDK] },
     Ban { package: "tiltyard-table", all_features: true, families: &[AWS_SDK, QUERY_ENGINE] },
     Ban { package: "tiltyard-index", all_features: true, families: &[AWS_SDK, &["lance-file", "tiltyard-table"]] },
+    Ban { package: "tiltyard-partition", all_features: true, families: &[AWS_SDK, &["lance-file", "tiltyard-table"]] },
     Ban { package: "tiltyard-input", all_features: true, families: &[&["tiltyard"]] },
     Ban { package: "tiltyard-python", all_features: true, families: &[&["tiltyard-input"]] },
     Ban { package: "tiltyard", all_features: false, families: &[AWS_SDK] },

@@ -160,7 +160,7 @@ impl Context {
         if let Some(catalog) = self.catalog_for(argument).await? {
             return Ok(catalog.table(name(argument)?).await?);
         }
-        let table = self.options.table(argument).await?;
+        let table = self.options.find(argument).await?;
         let storage = table.storage();
         if storage.file_system().is_some() && storage.head(storage.root()).await?.is_some() {
             bail!(
@@ -223,14 +223,16 @@ impl Context {
     }
 
     /// The place for a table that is about to be created. Some catalogs take its name at once.
-    pub(crate) async fn plan(&self, argument: &OsStr) -> Result<Table> {
+    pub(crate) async fn plan(&self, argument: &OsStr, is_partitioned: bool) -> Result<Table> {
         match self.catalog_for(argument).await? {
+            Some(catalog) if is_partitioned => Ok(catalog.plan_partitioned(name(argument)?).await?),
             Some(catalog) => Ok(catalog.plan_table(name(argument)?).await?),
             None if is_like_a_name(argument) => Err(Usage::new(format_args!(
                 "{0} looks like a name in a catalog: give --catalog, or for a folder of that name write ./{0}",
                 argument.display()
             ))
             .into()),
+            None if is_partitioned => Ok(self.options.partitioned(argument).await?),
             None => self.table(argument).await,
         }
     }

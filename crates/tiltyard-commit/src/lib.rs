@@ -34,6 +34,8 @@
 #![warn(clippy::disallowed_methods)]
 
 mod author;
+#[doc(hidden)]
+pub mod bounded;
 mod catalog;
 mod commit_log;
 mod conflict;
@@ -47,11 +49,14 @@ mod fragments;
 mod group;
 mod handler;
 mod head;
+mod json_schema;
 mod keys;
 mod maintenance;
 mod name;
 mod operation_kind;
 mod options;
+#[doc(hidden)]
+pub mod partitioned;
 mod patience;
 mod protocol;
 mod retry;
@@ -67,8 +72,8 @@ pub use catalog::{
     Restored, TableEntry,
 };
 pub use engine::{
-    Job, Plan, ReadCheck, StagedFiles, Staging, already_applied, commit_together, publish_checked, publish_prepared,
-    run,
+    Job, PartitionedWrite, Plan, ReadCheck, StagedFiles, Staging, already_applied, commit_together, publish_checked,
+    publish_prepared, run,
 };
 pub use env::{Clock, Entropy, Env};
 pub use error::{Cause, Conflict, Error, Overlap, Result, Subject};
@@ -77,6 +82,7 @@ pub use handler::{
     CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, Intent, LockHandler, Proposal,
     RenameIfAbsent, StoreHandler, UnsafePut,
 };
+pub use json_schema::json_schema;
 pub use keys::REMEMBERED_KEYS;
 pub use maintenance::{CleanupPolicy, CleanupReport, MaintenancePolicy};
 pub use name::Name;
@@ -93,6 +99,7 @@ pub use store::{Claim, ManifestStore, MemoryStore, Note, ReadClaim, Record, Rese
 pub use table::Table;
 pub use table::ancestry::Resolution;
 pub use table::history::HistoryEntry;
+pub use table::partitions::{CatalogRows, Partitions};
 pub use table::tags::Tag;
 pub use table::together::snapshot_together;
 pub use transaction::operation::{ConfigUpdate, IndexUpdate, Operation, RowsByFragment};

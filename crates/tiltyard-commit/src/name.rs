@@ -40,6 +40,10 @@ impl Name {
         names.into_iter().find(|name| *name == self).or_else(|| alike.next().filter(|_| alike.next().is_none()))
     }
 
+    pub(crate) fn child(&self, last: &str) -> Self {
+        Self([&self.0[..], &[last.to_owned()]].concat())
+    }
+
     /// The enclosing namespace and the last part. The root has neither.
     pub fn split_last(&self) -> Option<(Self, &str)> {
         self.0.split_last().map(|(last, parent)| (Self(parent.to_vec()), last.as_str()))
@@ -49,9 +53,9 @@ impl Name {
 impl FromStr for Name {
     type Err = Error;
 
-    /// Splits at the dots outside quotes. The empty string is the root.
+    /// Splits at the dots outside quotes. The empty string is the root, and so is a single dot.
     fn from_str(dotted: &str) -> Result<Self> {
-        let (mut parts, mut rest) = (Vec::new(), Some(dotted).filter(|dotted| !dotted.is_empty()));
+        let (mut parts, mut rest) = (Vec::new(), Some(dotted).filter(|dotted| !matches!(*dotted, "" | ".")));
         while let Some(text) = rest {
             let (part, after) = split_quoted(text).unwrap_or_else(|| {
                 let (part, after) = text.split_at(text.find('.').unwrap_or(text.len()));

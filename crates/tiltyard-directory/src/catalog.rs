@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use object_store::path::Path;
 use tiltyard_commit::{
     Catalog, CatalogHistory, Error, ManifestStore, Name, Page, Properties, Result, Snapshot, Storage, StoreHandler,
-    Subject, Table, TableEntry,
+    Subject, Table, TableEntry, partitioned,
 };
 
 use crate::builder::{Builder, Tuning};
@@ -30,7 +30,7 @@ const MAX_HANDLES: usize = 256;
 pub struct DirectoryCatalog {
     pub(crate) manifest: ManifestTable,
     store: Arc<dyn ManifestStore>,
-    tuning: Tuning,
+    pub(crate) tuning: Tuning,
     /// Writers that share a handle queue instead of racing.
     handles: Mutex<BTreeMap<HandleKey, Table>>,
 }
@@ -53,7 +53,7 @@ impl DirectoryCatalog {
         &self.store
     }
 
-    async fn handle(&self, name: &Name, location: String) -> Result<Table> {
+    pub(crate) async fn handle(&self, name: &Name, location: String) -> Result<Table> {
         let folder = self.manifest.places.open(&location)?;
         let next_move = watch::next_move(&self.manifest, &location).await?;
         let mut handles = lock(&self.handles);
@@ -63,7 +63,9 @@ impl DirectoryCatalog {
         }
         let open = || {
             let handler = StoreHandler::new(self.store.clone()).named(name.clone());
-            let Some(next_move) = next_move else { return self.tuning.table(folder, Arc::new(handler)) };
+            let Some(next_move) = next_move else {
+                return self.tuning.table(self.equip_anchor(name, &location, folder), Arc::new(handler));
+            };
             let watch = Watch { manifest: self.manifest.clone(), location, folder, next_move, handler };
             let (storage, handler) = watch.into_parts();
             self.tuning.table(storage, handler)
@@ -73,6 +75,41 @@ impl DirectoryCatalog {
 
     fn entry(&self, location: &str, properties: Properties) -> Result<TableEntry> {
         Ok(TableEntry::new(self.manifest.places.url(location)?, properties))
+    }
+
+    /// Drops a table without any partitions that it has, and if there is a `meant` version no other than that one's.
+    pub(crate) async fn drop_one(&self, name: &Name, meant: Option<Snapshot>) -> Result<TableEntry> {
+        let open = async |location| self.handle(name, location).await.map(Table::without_partitions);
+        // The name stays if the files are out of reach, or are those of two tables.
+        let table = open(self.manifest.expect_row_or_folder(name).await?.location).await?;
+        table.versions().await?;
+        // However long this call is held up, it is for the table that has the name now. A damaged one can be dropped too.
+        let version_of = async |table: &Table| Table::new(table.storage().clone()).latest().await.ok();
+        let meant = if meant.is_some() { meant } else { version_of(&table).await };
+        let (location, entry) = self.remove(name, meant.as_ref()).await?;
+        let table = open(location.clone()).await?;
+        let meant = if meant.is_some() { meant } else { version_of(&table).await };
+        let has_successor = async || Ok::<_, Error>(self.manifest.current().await?.owner(&location).is_some());
+        let dropped = match &meant {
+            _ if has_successor().await? => return Ok(entry),
+            Some(meant) => table.drop_table_of(meant).await,
+            None => table.drop_table().await,
+        };
+        match dropped {
+            // Someone else has finished the drop, and a new table is in its place.
+            Err(Error::Conflict(_)) => {}
+            Err(error) if error.is_not_found(Subject::Table) && has_successor().await? => {}
+            Err(error) if error.is_not_found(Subject::Table) => {
+                folder::unhide(table.storage()).await.and(Owner::remove(table.storage()).await)?;
+                table.storage().remove_empty_directories(table.storage().root()).await?;
+            }
+            Err(error) => {
+                tracing::warn!(table = %table.storage(), "the name is gone, but not the files: drop them by path");
+                return Err(error);
+            }
+            Ok(()) => {}
+        }
+        Ok(entry)
     }
 
     /// Takes away a table's name. Returns its location and its entry.
@@ -222,6 +259,7 @@ impl Catalog for DirectoryCatalog {
 
     async fn rename_table(&self, from: &Name, to: &Name) -> Result<()> {
         naming::check_new(to)?;
+        self.refuse_partitioned(from, "renamed").await?;
         let prepare = || async {
             self.manifest.await_move_of(from).await?;
             let location = self.manifest.expect(from).await?.location;
@@ -257,6 +295,7 @@ impl Catalog for DirectoryCatalog {
     }
 
     async fn deregister_table(&self, name: &Name) -> Result<TableEntry> {
+        self.refuse_partitioned(name, "deregistered").await?;
         self.manifest.expect(name).await?;
         let (location, entry) = self.remove(name, None).await?;
         if let Ok(table) = self.handle(name, location).await {
@@ -268,44 +307,33 @@ impl Catalog for DirectoryCatalog {
     }
 
     async fn drop_table(&self, name: &Name) -> Result<TableEntry> {
-        // The name stays if the files are out of reach, or are those of two tables.
-        let table = self.handle(name, self.manifest.expect_row_or_folder(name).await?.location).await?;
-        table.versions().await?;
-        // However long this call is held up, it is for the table that has the name now. A damaged one can be dropped too.
-        let version_of = async |table: &Table| Table::new(table.storage().clone()).latest().await.ok();
-        let meant = version_of(&table).await;
-        let (location, entry) = self.remove(name, meant.as_ref()).await?;
-        let table = self.handle(name, location.clone()).await?;
-        let meant = if meant.is_some() { meant } else { version_of(&table).await };
-        let has_successor = async || Ok::<_, Error>(self.manifest.current().await?.owner(&location).is_some());
-        let dropped = match &meant {
-            _ if has_successor().await? => return Ok(entry),
-            Some(meant) => table.drop_table_of(meant).await,
-            None => table.drop_table().await,
-        };
-        match dropped {
-            // Someone else has finished the drop, and a new table is in its place.
-            Err(Error::Conflict(_)) => {}
-            Err(error) if error.is_not_found(Subject::Table) && has_successor().await? => {}
-            Err(error) if error.is_not_found(Subject::Table) => {
-                folder::unhide(table.storage()).await.and(Owner::remove(table.storage()).await)?;
-                table.storage().remove_empty_directories(table.storage().root()).await?;
-            }
-            Err(error) => {
-                tracing::warn!(table = %table.storage(), "the name is gone, but not the files: drop them by path");
-                return Err(error);
-            }
-            Ok(()) => {}
+        let table = partitioned::user_name(name.clone());
+        match self.manifest.expect_row_or_folder(&partitioned::anchor_of(&table)).await {
+            Err(error) if error.is_not_found(Subject::Table) => self.drop_one(name, None).await,
+            anchor => self.drop_partitioned(&table, anchor?.location).await,
         }
-        Ok(entry)
     }
 
     async fn table(&self, name: &Name) -> Result<Table> {
-        self.handle(name, self.manifest.expect(name).await?.location).await
+        let found = if *name == Name::ROOT { None } else { self.manifest.find(name).await? };
+        match found {
+            Some(found) => self.handle(name, found.location).await,
+            None => self.anchor(name).await?.ok_or_else(|| Error::not_found(Subject::Table, name)),
+        }
     }
 
     async fn plan_table(&self, name: &Name) -> Result<Table> {
-        self.handle(name, self.manifest.find_or_place(name).await?.0).await
+        if let Some(table) = partitioned::table_of(name) {
+            return self.plan_anchor(&table).await;
+        }
+        match self.manifest.find_or_place(name).await {
+            Err(error)
+                if *name == Name::ROOT || matches!(error, Error::AlreadyExists { what: Subject::Namespace, .. }) =>
+            {
+                self.anchor(name).await?.ok_or(error)
+            }
+            placed => self.handle(name, placed?.0).await,
+        }
     }
 
     async fn exists(&self) -> Result<bool> {

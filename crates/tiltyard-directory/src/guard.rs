@@ -14,7 +14,7 @@ use url::Url;
 use crate::builder::Builder;
 use crate::folder::{OWNER, Owner};
 use crate::lock;
-use crate::manifest_table::ManifestTable;
+use crate::manifest_table::{ManifestTable, specs_in};
 use crate::naming::folded;
 use crate::places::MANIFEST;
 
@@ -129,6 +129,17 @@ async fn check_not_the_catalogs_own(table: &Storage, intent: Intent) -> Result<(
     Err(Error::invalid_input(format!("{table} holds a catalog's names: {rule}")))
 }
 
+/// A table in the same folder would hide a partitioned one.
+async fn check_not_partitioned(folder: &Storage) -> Result<()> {
+    match Builder::new(folder.clone()).into_manifest_table()?.0.head().await {
+        Ok(head) if specs_in(head.as_ref()).next().is_some() => Err(Error::invalid_input(format!(
+            "{folder} holds a partitioned table: get at it with `Options::find` or `Options::open`"
+        ))),
+        Ok(_) | Err(Error::Denied(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
 /// Tells whether a disk takes two spellings for one folder.
 async fn is_same_folder(one: &Storage, other: &Storage) -> Result<bool> {
     let Some(version) = other.latest_version().await? else { return Ok(false) };
@@ -149,6 +160,9 @@ impl CommitHandler for PathGuard {
     }
 
     async fn publish(&self, table: &Storage, proposal: &Proposal) -> Result<Attempt> {
+        if proposal.version == 1 {
+            check_not_partitioned(table).boxed().await?;
+        }
         self.inner.publish(table, proposal).await
     }
 

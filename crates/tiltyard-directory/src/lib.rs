@@ -41,6 +41,7 @@ mod lookup;
 mod manifest_table;
 mod names;
 mod naming;
+mod partitioned;
 mod places;
 mod rows;
 mod store;
@@ -59,7 +60,7 @@ pub use manifest_table::Background;
 pub use rows::{Row, RowCodec, RowEdit};
 
 /// How many tables are looked at side by side.
-const PARALLEL_CHECKS: usize = 128;
+const PARALLEL_CHECKS: usize = 64;
 
 /// The results come in the order given.
 async fn side_by_side<F: Future>(work: Vec<F>) -> Vec<F::Output> {

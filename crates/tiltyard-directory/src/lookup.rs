@@ -74,11 +74,16 @@ impl ManifestTable {
 
     /// Where the table is, or where it is to be made, and whether it exists.
     pub(crate) async fn find_or_place(&self, name: &Name) -> Result<(String, bool)> {
+        self.find_or_place_within(name, None).await
+    }
+
+    /// The same for what may be part of a `partitioned` table, whose commit creates the namespaces that it needs.
+    pub(crate) async fn find_or_place_within(&self, name: &Name, partitioned: Option<&Name>) -> Result<(String, bool)> {
         self.await_move_of(name).await?;
         if let Some(found) = self.find(name).await? {
             return Ok((found.location, true));
         }
-        naming::check_new(name)?;
+        partitioned.map_or_else(|| naming::check_new(name), |table| naming::check_new_part(name, table))?;
         self.release(&self.current().await?.in_the_way_of(name)?).await?;
         for folder in naming::folders(name) {
             let storage = self.places.home().child(&folder)?;
@@ -89,7 +94,10 @@ impl ManifestTable {
             if let Some(found) = in_rows(&names, name)? {
                 return Ok((found.location, true));
             }
-            names.check_free(name, None)?;
+            match names.check_free(name, None) {
+                Err(error) if partitioned.is_some() && error.is_not_found(Subject::Namespace) => {}
+                checked => checked?,
+            }
             if names.overlapping(&location).is_some() {
                 continue;
             } else if contents.is_vacant() {

@@ -1,6 +1,7 @@
 //! Which names a catalog creates, and what their rows and folders are called.
 
 use sha2::{Digest, Sha256};
+use tiltyard_commit::partitioned::{ANCHOR, spec_id};
 use tiltyard_commit::{Error, Name, Result};
 
 /// Joins the parts of a name in a row's id.
@@ -64,6 +65,23 @@ pub(crate) fn check_new(name: &Name) -> Result<()> {
     }
 }
 
+/// The same for the anchor or a partition of the partitioned `table`.
+pub(crate) fn check_new_part(name: &Name, table: &Name) -> Result<()> {
+    if table.parts().iter().any(|part| spec_id(part).is_some()) {
+        return Err(bad(table, "names like v1 are those of partition specs"));
+    }
+    if *table != Name::ROOT {
+        check_new(table)?;
+    }
+    if name.parts().join("$").len() > MAX_ID_BYTES {
+        return Err(bad(
+            table,
+            "it leaves no room for the names of its partitions: shorten it, or partition by fewer fields",
+        ));
+    }
+    Ok(())
+}
+
 fn bad(name: &Name, reason: impl std::fmt::Display) -> Error {
     Error::invalid_input(format!("bad name {:?}: {reason}", name.to_string()))
 }
@@ -100,7 +118,8 @@ pub(crate) fn is_plain_folder_of(location: &str, name: &Name) -> bool {
 pub(crate) fn folders(name: &Name) -> impl Iterator<Item = String> + Send + use<> {
     let id = name.parts().join("$");
     let is_portable = |character: char| character.is_alphanumeric() || " _-=$".contains(character);
-    let plain = plain_folder(name).filter(|_| id.chars().all(is_portable) && !is_windows_device(&id));
+    // pylance and LanceDB would list an anchor that had a plain folder.
+    let plain = plain_folder(name).filter(|_| id.chars().all(is_portable) && !is_windows_device(&id) && id != ANCHOR);
     let readable = id.replace(|character| !is_portable(character), "_");
     let prefixed = (0u32..).map(move |attempt| {
         let digest = Sha256::digest(format!("{attempt} {id}"));

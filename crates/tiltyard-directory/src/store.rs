@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tiltyard_commit::{Claim, ManifestStore, ReadClaim, Record, Reservation, Result, TableRef};
+use tiltyard_commit::{Claim, Error, ManifestStore, ReadClaim, Record, Reservation, Result, TableRef};
 
 use crate::manifest_table::{ManifestTable, Request};
 
@@ -23,7 +23,13 @@ impl External {
         let bounded = self.manifest.on_behalf_of(&first.table.storage);
         // A row that is there may be vacant, and about to be released. The commit makes whoever does that look again.
         let creates = claims.iter().any(|claim| claim.record.version == 1);
-        if creates || enrol()?.0.edits_rows(&*bounded.current().await?) {
+        let is_outdated = async {
+            let (head, names) = bounded.read_and_recover().await?;
+            let has_news =
+                self.manifest.locate(claims)?.iter().any(|one| !one.new_root_properties(head.as_ref()).is_empty());
+            Ok::<_, Error>(has_news || enrol()?.0.edits_rows(&names))
+        };
+        if creates || is_outdated.await? {
             bounded.submit_until_granted(|| std::future::ready(enrol())).await?;
         }
         Ok(())

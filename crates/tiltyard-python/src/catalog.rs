@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde_json::json;
+use tiltyard::commit::partitioned::user_name;
 use tiltyard::rest::server::{InProcess, Server};
 use tiltyard::{CatalogCommit, CatalogTag, CatalogTransaction, Dataset, Error, Name, Result, Target};
 
@@ -43,6 +44,10 @@ impl Catalog {
             if may_be_free { catalog.plan_table(&name).await } else { catalog.table(&name).await }
         };
         self.call(py, find).map(Place::from)
+    }
+
+    fn partitioned_place(&self, py: Python<'_>, name: String) -> PyResult<Place> {
+        self.call(py, async move |catalog| catalog.plan_partitioned(&name).await).map(Place::from)
     }
 
     fn snapshot(&self, py: Python<'_>, names: Vec<String>) -> PyResult<Vec<Table>> {
@@ -94,7 +99,7 @@ impl Catalog {
         let tables =
             self.call(py, async move |catalog| catalog.snapshot_at(past.into_past()?, &as_strs(&names)).await)?;
         let named = |(then, dataset): (Name, Dataset)| {
-            (then.to_string(), dataset.table().name().unwrap_or(then).to_string(), dataset.into())
+            (then.to_string(), dataset.table().name().map_or(then, user_name).to_string(), dataset.into())
         };
         Ok(tables.into_iter().map(named).collect())
     }
@@ -136,6 +141,10 @@ impl Catalog {
         };
         let pins = pinned.map(|tables| tables.iter().map(pin).collect::<PyResult<Vec<_>>>()).transpose()?;
         Ok(pins.into_iter().fold(namespace, InProcess::pinned).into())
+    }
+
+    fn all_tables(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.call(py, async move |catalog| catalog.all_tables().await.map(dotted))
     }
 
     fn list_tables(&self, py: Python<'_>, namespace: String) -> PyResult<Vec<String>> {

@@ -79,6 +79,16 @@ impl Change {
     }
 
     #[staticmethod]
+    fn replace_partitions(rows: Source<'_>) -> PyResult<Self> {
+        Ok(tiltyard::Change::replace_partitions(rows.into_rows()?).into())
+    }
+
+    #[staticmethod]
+    fn partition_by(terms: Vec<String>) -> Self {
+        tiltyard::Change::partition_by(terms).into()
+    }
+
+    #[staticmethod]
     fn merge(rows: Source<'_>, keys: Vec<String>, rules: &str) -> PyResult<Self> {
         let Rules { latest_by, delete_when, update_when, insert_when, set, delete_missing, evolve } =
             parse(rules).or_raise()?;

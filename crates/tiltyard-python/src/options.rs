@@ -62,9 +62,12 @@ impl Options {
         Ok(Self(Owned::new(options.or_raise()?)))
     }
 
-    fn place(&self, py: Python<'_>, location: String) -> PyResult<Place> {
+    fn place(&self, py: Python<'_>, location: String, is_partitioned: bool) -> PyResult<Place> {
         let options = self.get()?;
-        run(py, async move { options.table(location).await }).map(Place::from)
+        let find = async move {
+            if is_partitioned { options.partitioned(location).await } else { options.find(location).await }
+        };
+        run(py, find).map(Place::from)
     }
 
     fn catalog(&self, py: Python<'_>, location: String, warehouse: Option<String>) -> PyResult<Catalog> {

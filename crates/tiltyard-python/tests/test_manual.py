@@ -16,6 +16,7 @@ REPOSITORY = Path(__file__).parents[3]
         "docs/lancedb.md",
         "docs/indices.md",
         "docs/loading.md",
+        "docs/partitions.md",
     ],
 )
 def test_the_examples_of_a_page_run_one_after_another(page, tmp_path):

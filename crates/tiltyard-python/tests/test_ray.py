@@ -42,6 +42,10 @@ JOB = """
     points = lake.create_table("points", pa.table({"v": vectors}), max_rows_per_file=50)
     assert create_index(points, "v", kind="ivf-pq", workers=2).segments_added == 2
     assert points.scan().nearest("v", [9, 9], approximate=True) == points.scan().nearest("v", [9, 9])
+    split = lake.create_table("split", table.schema, partition_by="bucket(5, id)")
+    numbers.write_datasink(TableSink(split))
+    assert (split.version, split.count(), len(split.partitions())) == (2, 1000, 5)
+    assert create_index(split, "id").segments_added == 5
     numbers.limit(3).write_datasink(TableSink(table, "overwrite"))
     print("rows:", lake.table("all").count())
     ray.shutdown()

@@ -9,6 +9,7 @@ use quick_cache::Weighter;
 use roaring::RoaringBitmap;
 
 use crate::fragment::DataFileReader;
+use crate::partitioned::{Bases, LastListing};
 
 /// Roughly the most bytes that each kind of entry takes.
 const BUDGET_BYTES: u64 = 64 << 20;
@@ -18,6 +19,8 @@ pub(crate) struct Cache {
     pub(crate) data_files: quick_cache::sync::Cache<Path, DataFileReader, Size>,
     pub(crate) deletions: quick_cache::sync::Cache<Path, Arc<RoaringBitmap>, Size>,
     pub(crate) indices: crate::index::Cache,
+    pub(crate) bases: Bases,
+    pub(crate) listing: LastListing,
 }
 
 impl Default for Cache {
@@ -26,6 +29,8 @@ impl Default for Cache {
             data_files: quick_cache::sync::Cache::with_weighter(EXPECTED_ENTRIES, BUDGET_BYTES, Size),
             deletions: quick_cache::sync::Cache::with_weighter(EXPECTED_ENTRIES, BUDGET_BYTES, Size),
             indices: crate::index::Cache::default(),
+            bases: Bases::default(),
+            listing: LastListing::default(),
         }
     }
 }

@@ -279,7 +279,8 @@ impl Dataset {
 
     /// Reads every row and checks every file of the handle's version, and fails with the first problem it finds.
     pub async fn validate(&self) -> Result<()> {
-        crate::verify::validate(self.table(), &self.snapshot()).await
+        crate::verify::validate(self.table(), &self.snapshot()).await?;
+        crate::verify::validate_partitions(self).await
     }
 
     pub(crate) fn view(&self) -> View {

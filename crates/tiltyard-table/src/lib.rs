@@ -25,6 +25,7 @@
 //! | open or create a table | [`Dataset`] |
 //! | read, count, find nearest neighbours | [`Scan`] |
 //! | change rows, columns or config | [`Change`], [`Write`] |
+//! | split a table into partitions | [`Change::partition_by`] |
 //! | apply a change log | [`Merge`] |
 //! | put values into a filter or an assignment | [`Params`] |
 //! | write from many workers and commit once | [`FragmentSet`] |
@@ -45,6 +46,7 @@ mod fragment;
 mod group;
 mod index;
 mod maintain;
+mod partitioned;
 mod progress;
 mod reads;
 mod scan;
@@ -67,8 +69,9 @@ pub use index::{
     BTree, IndexJob, IndexKind, IndexSearch, IndexSummary, Indexed, NewIndex, Segment, SegmentSummary, VectorModel,
 };
 pub use maintain::{Due, Maintained};
+pub use partitioned::{MAX_PARTITIONS_PER_WRITE, Partition};
 pub use progress::Progress;
-pub use scan::{Approximate, Explanation, RowStream, Scan};
+pub use scan::{Approximate, Explanation, Pruning, RowStream, Scan};
 #[doc(hidden)]
 pub use sql::coverage as sql_coverage;
 pub use sql::{MAX_SQL_BYTES, Param, Params};

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use serde::Serialize;
 use tiltyard_commit::{CleanupReport, MaintenancePolicy, Result};
 
+use crate::partitioned::Layout;
 use crate::write::check_writable;
 use crate::{Compaction, Dataset, index};
 
@@ -62,10 +63,34 @@ pub struct Maintained {
 impl Dataset {
     /// What is due at the handle's version, by the table's [policy](MaintenancePolicy). Nothing is written.
     pub async fn maintenance_due(&self) -> Result<Due> {
-        let (version, view) = self.current();
-        let (policy, mut due) = (MaintenancePolicy::of(&version)?, Due::default());
+        let policy = MaintenancePolicy::of(&self.snapshot())?;
+        let mut due = self.due_by(&policy).await?;
+        if !self.is_partitioned() {
+            return Ok(due);
+        }
+        let (layout, policy) = (&Layout::of(self.snapshot().manifest())?, &policy);
+        let of_one = |partition: Self| async move {
+            let mut due = partition.due_by(policy).await?;
+            if policy.update_indices {
+                due.indices.extend(index::lacking(&partition, layout).await?.into_iter().map(|(name, _)| name));
+            }
+            Ok(due)
+        };
+        for own in self.on_each_partition(|partition| of_one(partition).boxed()).await? {
+            due.fragments += own.fragments;
+            due.indices.extend(own.indices);
+            due.cleanup |= own.cleanup;
+        }
+        due.indices.sort();
+        due.indices.dedup();
+        Ok(due)
+    }
+
+    /// In this table's own files.
+    async fn due_by(&self, policy: &MaintenancePolicy) -> Result<Due> {
+        let ((version, view), mut due) = (self.current(), Due::default());
         if policy.compact {
-            due.fragments = self.compaction_by(&policy).fragments_due().await?;
+            due.fragments = self.compaction_by(policy).fragments_due().await?;
         }
         if policy.update_indices {
             due.indices = index::behind(&view).await?;
@@ -84,18 +109,19 @@ impl Dataset {
         async move {
             let latest = self.fork();
             latest.catch_up().await?;
-            if !latest.maintenance_due().await?.any() {
+            let due = latest.maintenance_due().await?;
+            if !due.any() {
                 return Ok(Maintained::default());
             }
             check_writable(self.table().storage(), &latest.snapshot())?;
-            let done = self.table().as_sole_maintainer(latest.do_what_is_due(self)).await?;
+            let done = self.table().as_sole_maintainer(latest.do_what_is_due(self, &due)).await?;
             Ok(done.unwrap_or(Maintained { left_to_another: true, ..Maintained::default() }))
         }
         .boxed()
     }
 
     /// `asker` moves along with each commit.
-    async fn do_what_is_due(&self, asker: &Self) -> Result<Maintained> {
+    async fn do_what_is_due(&self, asker: &Self, due: &Due) -> Result<Maintained> {
         // The last holder of the lease may have done it all.
         self.catch_up().await?;
         let (policy, mut done) = (MaintenancePolicy::of(&self.snapshot())?, Maintained::default());
@@ -109,14 +135,18 @@ impl Dataset {
             done.fragments_added += compacted.fragments_added;
             done.rows_rewritten += compacted.rows;
         }
-        if policy.update_indices && !index::behind(&self.view()).await?.is_empty() {
+        // What is due in a partitioned table is not seen in its anchor.
+        let in_partitions = |is_due| self.is_partitioned() && is_due;
+        if policy.update_indices
+            && (in_partitions(!due.indices.is_empty()) || !index::behind(&self.view()).await?.is_empty())
+        {
             done.segments_added = self.update_indices_in_tiers().await?.segments_added;
             asker.advance(&self.snapshot());
         }
         // All that may have taken long, and the policy may keep more by now.
         self.catch_up().await?;
         if let Some(cleanup) = MaintenancePolicy::of(&self.snapshot())?.cleanup
-            && self.table().is_cleanup_due(&self.snapshot(), cleanup).await?
+            && (in_partitions(due.cleanup) || self.table().is_cleanup_due(&self.snapshot(), cleanup).await?)
         {
             done.cleanup = self.table().cleanup_after(&self.snapshot(), cleanup).await?;
         }

@@ -8,13 +8,15 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use roaring::RoaringBitmap;
+use tiltyard_commit::partitioned::is_anchor;
 use tiltyard_commit::{Error, Result, RowsByFragment, Snapshot, Storage};
-use tiltyard_format::{Fragment, Manifest, pb};
+use tiltyard_format::{Fragment, Fragments, Manifest, pb};
 use tokio::sync::OnceCell;
 
 use crate::cache::Cache;
 use crate::codec::{FileVersion, load_dictionaries};
 use crate::fragment::{recorded_live_rows, row_counts};
+use crate::partitioned::Reached;
 use crate::schema::TableSchema;
 
 const PARALLEL_COUNTS: usize = 32;
@@ -29,6 +31,8 @@ struct Inner {
     schema: TableSchema,
     cache: Arc<Cache>,
     legacy_dictionaries: OnceCell<TableSchema>,
+    /// Of a partitioned table, whose other partitions are missing from the content.
+    reached: Option<Arc<Reached>>,
 }
 
 enum Content {
@@ -48,11 +52,25 @@ pub(crate) struct Uncommitted {
 impl View {
     pub(crate) fn new(storage: &Storage, snapshot: &Snapshot, cache: Arc<Cache>) -> Result<Self> {
         let schema = TableSchema::from_manifest(&snapshot.manifest().schema)?;
-        Ok(Self::assemble(storage, Content::Committed(snapshot.clone()), schema, cache))
+        Ok(Self::committed(storage, snapshot, schema, cache))
     }
 
     pub(crate) fn staged(storage: &Storage, staging: Uncommitted, schema: &TableSchema, cache: &Arc<Cache>) -> Self {
-        Self::assemble(storage, Content::Staged(Box::new(staging)), schema.clone(), cache.clone())
+        Self::assemble(storage, Content::Staged(Box::new(staging)), schema.clone(), cache.clone(), None)
+    }
+
+    /// Other content of the same table, from the same partitions.
+    pub(crate) fn restaged(&self, staging: Uncommitted, schema: &TableSchema) -> Self {
+        let content = Content::Staged(Box::new(staging));
+        Self::assemble(self.storage(), content, schema.clone(), self.cache().clone(), self.0.reached.clone())
+    }
+
+    pub(crate) fn with_fragments(&self, fragments: Fragments, reached: Reached) -> Self {
+        let (deleted, unsent) = self.staging().map(|it| (it.deleted.clone(), it.unsent.clone())).unwrap_or_default();
+        let mut manifest = self.manifest().clone();
+        manifest.fragments = fragments;
+        let content = Content::Staged(Box::new(Uncommitted { manifest, deleted, unsent }));
+        Self::assemble(self.storage(), content, self.schema().clone(), self.cache().clone(), Some(Arc::new(reached)))
     }
 
     /// A table that has no rows yet.
@@ -71,14 +89,24 @@ impl View {
         if snapshot.manifest().schema != self.manifest().schema {
             return Self::new(self.storage(), snapshot, self.0.cache.clone());
         }
-        let content = Content::Committed(snapshot.clone());
-        Ok(Self::assemble(self.storage(), content, self.schema().clone(), self.0.cache.clone()))
+        Ok(Self::committed(self.storage(), snapshot, self.schema().clone(), self.0.cache.clone()))
     }
 
-    fn assemble(storage: &Storage, content: Content, schema: TableSchema, cache: Arc<Cache>) -> Self {
+    fn committed(storage: &Storage, snapshot: &Snapshot, schema: TableSchema, cache: Arc<Cache>) -> Self {
+        let reached = is_anchor(snapshot.manifest()).then(|| Arc::new(Reached::nothing(snapshot)));
+        Self::assemble(storage, Content::Committed(snapshot.clone()), schema, cache, reached)
+    }
+
+    fn assemble(
+        storage: &Storage,
+        content: Content,
+        schema: TableSchema,
+        cache: Arc<Cache>,
+        reached: Option<Arc<Reached>>,
+    ) -> Self {
         // The cache keeps the files that a commit opens through this.
         let storage = storage.clone().without_deadline();
-        Self(Arc::new(Inner { storage, content, schema, cache, legacy_dictionaries: OnceCell::new() }))
+        Self(Arc::new(Inner { storage, content, schema, cache, legacy_dictionaries: OnceCell::new(), reached }))
     }
 
     pub(crate) fn storage(&self) -> &Storage {
@@ -98,6 +126,18 @@ impl View {
 
     pub(crate) fn cache(&self) -> &Arc<Cache> {
         &self.0.cache
+    }
+
+    pub(crate) fn reached(&self) -> Option<&Reached> {
+        self.0.reached.as_deref()
+    }
+
+    pub(crate) fn is_partitioned(&self) -> bool {
+        self.0.reached.is_some()
+    }
+
+    pub(crate) fn is_committed(&self) -> bool {
+        self.staging().is_none()
     }
 
     /// The version in which the table's data files are written.

@@ -4,6 +4,7 @@
 //! |-|-|
 //! | get at a table by path or URL | [`open`], [`table`], or [`Options`] for credentials, handlers and limits |
 //! | read and change rows | [`Dataset`], [`Scan`], [`Change`] |
+//! | split a table into partitions | [`Options::partitioned`], [`Change::partition_by`] |
 //! | see history, tag, clean up, drop | [`Table`] |
 //! | name tables, commit to several at once, read them at one moment | [`Catalog`], [`CatalogTransaction`] |
 //! | read, decide and write, serializably | [`Catalog::run`], [`Dataset::run`] |
@@ -20,6 +21,7 @@ mod doctor;
 mod location;
 mod mode;
 mod options;
+mod partitioned;
 
 use std::ffi::OsStr;
 

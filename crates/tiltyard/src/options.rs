@@ -140,9 +140,9 @@ impl Options {
             .with_author(self.author.as_deref()))
     }
 
-    /// Opens the latest version of the table at a path or URL.
+    /// Opens the latest version of the table at a path or URL, which may be partitioned.
     pub async fn open(&self, location: impl AsRef<OsStr>) -> Result<Dataset> {
-        Dataset::open(self.table(location).await?).await
+        Dataset::open(self.find(location).await?).await
     }
 
     /// The files at a path or URL, with no way to commit attached. Sends no request.

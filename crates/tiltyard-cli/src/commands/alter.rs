@@ -58,6 +58,10 @@ struct Changes {
     /// Rename a column, or with a.b a field of a struct
     #[arg(long, value_name = "OLD=NEW", value_parser = assignment)]
     rename_column: Vec<(String, String)>,
+    /// Partition the new rows of a partitioned table in another way, as for `tiltyard write`
+    #[arg(long, value_name = "TERM")]
+    partition_by: Vec<String>,
+
     /// Set a key of the config, which writers act on
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     set_config: Vec<(String, String)>,
@@ -91,6 +95,7 @@ impl Changes {
             .chain(self.require_column.into_iter().map(|name| Change::set_nullable(name, false)))
             .chain(self.drop_column.into_iter().map(Change::drop_column))
             .chain(self.rename_column.into_iter().map(|(from, to)| Change::rename_column(from, to)))
+            .chain((!self.partition_by.is_empty()).then(|| Change::partition_by(self.partition_by)))
             .chain(self.remove_config.into_iter().map(Change::remove_config))
             .chain(self.set_config.into_iter().map(|(key, value)| Change::set_config(key, value)))
             .chain(self.remove_metadata.into_iter().map(Change::remove_metadata))

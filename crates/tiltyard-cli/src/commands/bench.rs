@@ -110,7 +110,7 @@ impl Bench {
         if let Some(dataset) = context.existing(&self.table).await? {
             return Ok(dataset);
         }
-        match Dataset::create(context.plan(&self.table).await?, Rows::empty(marked)).await {
+        match Dataset::create(context.plan(&self.table, false).await?, Rows::empty(marked)).await {
             Err(Error::AlreadyExists { .. }) => context.open(&self.table, At::Latest).await,
             created => Ok(created?),
         }

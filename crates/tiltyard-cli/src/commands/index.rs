@@ -127,7 +127,7 @@ impl Index {
         let job = match self {
             Self::Build(command) => return command.run(context).await,
             Self::List { table, version } => {
-                return list(context, &context.open(&table, version.at()).await?.indices()?);
+                return list(context, &context.open(&table, version.at()).await?.list_indices().await?);
             }
             Self::Train { table, index } => {
                 let model =

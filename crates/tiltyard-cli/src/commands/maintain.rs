@@ -159,7 +159,7 @@ impl DropTable {
             None => {
                 let table = context.table(&self.table).await?;
                 table.drop_table().await?;
-                table.storage().to_string()
+                table.location().to_string()
             }
         };
         context.print.done(&json!({ "dropped": location }), format_args!("dropped {location}"));

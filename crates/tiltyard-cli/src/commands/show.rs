@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
-use tiltyard::{At, Dataset, Due};
+use tiltyard::{At, Dataset, Due, Partition};
 use tiltyard_input::type_name;
 
 use crate::context::{Context, TableArg};
@@ -35,7 +35,11 @@ struct Description<'a> {
     fragment_ids: Vec<u32>,
     file_version: String,
     columns: Vec<Column<'a>>,
-    indices: BTreeSet<&'a str>,
+    indices: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    partitioned_by: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partitions: Option<Vec<Partition>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     maintenance_due: Option<Due>,
     config: &'a BTreeMap<String, String>,
@@ -55,22 +59,34 @@ impl Show {
         let dataset = context.open(&self.table, self.version.at()).await?;
         let (snapshot, schema) = (dataset.snapshot(), dataset.schema());
         let manifest = snapshot.manifest();
-        let rows = dataset.count().await?;
+        let (mut fragments, mut partitions) = (manifest.fragments.len(), None);
+        let own = manifest.indices.iter().filter(|index| !index.is_system());
+        let mut indices: BTreeSet<String> = own.map(|index| index.name().into()).collect();
+        let rows = if dataset.is_partitioned() {
+            let all = partitions.insert(dataset.partitions().await?);
+            fragments = all.iter().map(|partition| partition.fragments).sum();
+            indices.extend(dataset.list_indices().await?.into_iter().map(|index| index.name));
+            all.iter().map(|partition| partition.rows).sum()
+        } else {
+            dataset.count().await?
+        };
         let columns = schema.fields().iter().map(|field| Column {
             name: field.name(),
             data_type: type_name(field.data_type()),
             nullable: field.is_nullable(),
         });
         let description = Description {
-            location: dataset.table().storage().to_string(),
+            location: dataset.table().location().to_string(),
             version: manifest.version,
             timestamp: manifest.timestamp.and_then(timestamp),
             rows,
-            fragments: manifest.fragments.len(),
+            fragments,
             fragment_ids: dataset.fragment_ids(),
             file_version: manifest.file_version()?,
             columns: columns.collect(),
-            indices: manifest.indices.iter().filter(|index| !index.is_system()).map(|index| index.name()).collect(),
+            indices,
+            partitioned_by: dataset.partitioned_by()?,
+            partitions,
             maintenance_due: if self.version.at() == At::Latest { due(&dataset).await } else { None },
             config: &manifest.config,
             metadata: &manifest.table_metadata,
@@ -93,6 +109,9 @@ impl fmt::Display for Description<'_> {
         self.timestamp.iter().try_for_each(|time| line("committed", time))?;
         line("rows", &self.rows)?;
         line("fragments", &self.fragments)?;
+        if let Some(partitions) = &self.partitions {
+            line("partitions", &format_args!("{}, by {}", partitions.len(), self.partitioned_by.join(", ")))?;
+        }
         line("file version", &self.file_version)?;
         self.indices.iter().try_for_each(|name| line("index", name))?;
         self.maintenance_due.iter().try_for_each(|due| line("due", &format_args!("{due}: run `tiltyard maintain`")))?;

@@ -38,6 +38,7 @@ enum Mode {
   tiltyard write s3://lake/events day-1.parquet day-2.parquet --key days-1-2
   tiltyard write prices.lance export.csv --mode overwrite --decimal comma --type sku=string
   tiltyard write sales.lance s3://drop/sales/day=2025-01-02 --replace-where \"day = '2025-01-02'\" --evolve
+  tiltyard write events events.parquet --partition-by 'day(ts)' --partition-by 'bucket(16, id)'
   produce-rows | tiltyard write events.lance -")]
 pub(crate) struct Write {
     #[command(flatten)]
@@ -51,8 +52,16 @@ pub(crate) struct Write {
     /// Replace the rows that match this filter, which all the new ones must match too
     #[arg(long, value_name = "SQL", allow_hyphen_values = true, value_parser = filter)]
     replace_where: Option<String>,
+    /// Replace the partitions that the rows belong to, and leave the others
+    #[arg(long, conflicts_with = "replace_where")]
+    replace_partitions: bool,
+
+    /// Partition new rows by a column, year(c), month(c), day(c), hour(c), bucket(N, c) or truncate(W, c); repeat it for more
+    #[arg(long, value_name = "TERM")]
+    partition_by: Vec<String>,
+
     /// Send a few rows to the server in --catalog, which commits them with others; needs no access to storage
-    #[arg(long, conflicts_with_all = ["mode", "replace_where", "evolve", "expect_version"])]
+    #[arg(long, conflicts_with_all = ["mode", "replace_where", "replace_partitions", "partition_by", "evolve", "expect_version"])]
     group: bool,
     #[command(flatten)]
     commit: CommitFlags,
@@ -80,13 +89,16 @@ impl Write {
         if self.group {
             return self.run_in_group(context).await;
         }
-        if self.replace_where.is_some() && self.mode == Mode::Create {
-            return Err(Usage::new("--replace-where does not go with --mode create").into());
+        let unfiltered = if self.replace_partitions { Replaced::Partitions } else { Replaced::Nothing };
+        let replaced = self.replace_where.map_or(unfiltered, Replaced::Where);
+        let replaces = replaced != Replaced::Nothing;
+        if replaces && self.mode == Mode::Create {
+            return Err(Usage::new("--replace-where and --replace-partitions do not go with --mode create").into());
         }
-        let mode = if self.replace_where.is_some() { Mode::Append } else { self.mode };
+        let mode = if replaces { Mode::Append } else { self.mode };
         let existing = context.existing(&self.table).await?;
         let schema = existing.as_ref().filter(|_| mode == Mode::Append).map(Dataset::schema);
-        let removes_rows = mode == Mode::Overwrite || self.replace_where.is_some();
+        let removes_rows = mode == Mode::Overwrite || replaces;
         let inputs = Inputs {
             context,
             flags: &self.input,
@@ -98,13 +110,28 @@ impl Write {
         };
         let expected = reader.expected_rows();
         let change = match mode {
-            Mode::Append => append(reader, self.replace_where, &self.input),
+            Mode::Append => append(reader, replaced, &self.input),
             Mode::Create => vec![Change::create(Rows::from_reader(reader))],
             Mode::Overwrite => vec![Change::overwrite(Rows::from_reader(reader))],
         };
+        let is_partitioned = !self.partition_by.is_empty();
+        let change = is_partitioned.then(|| Change::partition_by(self.partition_by)).into_iter().chain(change);
         let outcome = match existing {
-            Some(dataset) => commit(dataset.apply(change), self.commit, expected).await?,
-            None => commit(Dataset::write(context.plan(&self.table).await?, change), self.commit, expected).await?.1,
+            Some(dataset) => {
+                let before = dataset.partitioned_by()?;
+                let outcome = commit(dataset.apply(change), self.commit, expected).await?;
+                if is_partitioned && dataset.partitioned_by().is_ok_and(|now| now != before) {
+                    output::message(
+                        "note",
+                        format_args!("the table was partitioned by {} until now", before.join(", ")),
+                    );
+                }
+                outcome
+            }
+            None => {
+                let table = context.plan(&self.table, is_partitioned).await?;
+                commit(Dataset::write(table, change), self.commit, expected).await?.1
+            }
         };
         report(context, outcome);
         Ok(())
@@ -125,12 +152,20 @@ fn read_whole(reader: Reader) -> Result<RecordBatch> {
     Ok(concat_batches(&schema, &batches)?)
 }
 
-/// Adds the rows, perhaps in the place of those that match a filter.
-pub(super) fn append(reader: Reader, replace_where: Option<String>, flags: &InputFlags) -> Vec<Change> {
+/// The rows that new ones take the place of.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Replaced {
+    Nothing,
+    Where(String),
+    Partitions,
+}
+
+pub(super) fn append(reader: Reader, replaced: Replaced, flags: &InputFlags) -> Vec<Change> {
     let (evolve, rows) = (flags.evolve.then(|| Change::evolve(reader.schema())), Rows::from_reader(reader));
-    let change = match replace_where {
-        Some(filter) => Change::replace_where(filter, rows),
-        None => Change::append(rows),
+    let change = match replaced {
+        Replaced::Nothing => Change::append(rows),
+        Replaced::Where(filter) => Change::replace_where(filter, rows),
+        Replaced::Partitions => Change::replace_partitions(rows),
     };
     evolve.into_iter().chain(change).collect()
 }

@@ -21,6 +21,8 @@ mod manual;
 #[cfg(target_os = "linux")]
 mod mounted_buckets;
 mod names;
+#[cfg(unix)]
+mod partitions;
 mod process;
 mod races;
 mod releases;

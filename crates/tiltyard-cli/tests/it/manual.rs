@@ -59,3 +59,8 @@ fn the_recipes_run_as_written() {
 fn the_input_page_is_true() {
     run_page("input.md");
 }
+
+#[test]
+fn the_partitions_page_is_true() {
+    run_page("partitions.md");
+}

@@ -1,6 +1,6 @@
 //! One state of a whole catalog, which cleanup leaves alone while it is being tagged or copied.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::FutureExt;
 use object_store::path::Path;
@@ -85,7 +85,15 @@ impl dyn Catalog + '_ {
             }
         };
         let wanted = BTreeSet::from_iter(if names.is_empty() { self.all_names().await?.1 } else { names.to_vec() });
-        Ok(side_by_side(wanted.into_iter().map(open).collect()).await?.into_iter().flatten().collect())
+        let found = side_by_side(wanted.into_iter().map(open).collect()).await?;
+        let mut found: BTreeMap<Name, Table> = found.into_iter().flatten().collect();
+        for anchor in Vec::from_iter(found.values().filter(|_| !names.is_empty()).cloned()) {
+            let partitions = anchor.all_partitions().await?;
+            let heads = side_by_side(partitions.iter().map(Table::latest_if_exists).collect()).await?;
+            let existing = partitions.into_iter().zip(heads).filter(|(_, head)| head.is_some());
+            found.extend(existing.filter_map(|(table, _)| Some((table.name()?, table))));
+        }
+        Ok(found.into_iter().collect())
     }
 
     /// `None` if a table has come or gone meanwhile, or cleanup was first.

@@ -16,7 +16,7 @@ pub use self::copy::Copied;
 pub use self::held::Held;
 pub use self::history::{CatalogCommit, CatalogHistory, CatalogTag, NameChange, Past, PastTable};
 pub use self::restore::Restored;
-use crate::{CleanupReport, Error, Name, Result, Subject, Table};
+use crate::{CleanupReport, Error, Name, Result, Subject, Table, partitioned};
 
 /// Notes on a namespace or a table in a catalog.
 pub type Properties = BTreeMap<String, String>;
@@ -148,6 +148,15 @@ impl dyn Catalog + '_ {
             next += 1;
         }
         Ok((namespaces.split_off(1), tables))
+    }
+
+    /// The namespaces and the tables directly in `namespace`. Of a partitioned table that is only the anchor.
+    pub async fn contents(&self, namespace: &Name) -> Result<(Vec<Name>, Vec<Name>)> {
+        let (mut inner, tables) = futures::try_join!(self.namespaces_in(namespace), self.tables_in(namespace))?;
+        if tables.contains(&partitioned::anchor_of(namespace)) {
+            inner.retain(|name| name.parts().last().and_then(|last| partitioned::spec_id(last)).is_none());
+        }
+        Ok((inner, tables))
     }
 
     /// Makes a call on the table that a dotted name stands for, with its quotes or, as LanceDB shows `docs.v3`, without.

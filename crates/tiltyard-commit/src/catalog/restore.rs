@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::{Catalog, Past};
 use crate::{
-    CommitOptions, Conflict, Job, Name, Operation, Plan, ReadCheck, Result, Snapshot, Staging, Transaction, run,
+    CommitOptions, Conflict, Job, Name, Operation, Plan, ReadCheck, Result, Snapshot, Staging, Transaction,
+    partitioned, run,
 };
 
 /// One table's part in the restore of a catalog.
@@ -37,6 +38,7 @@ impl dyn Catalog + '_ {
         let mut state = self.checkout(past, names).await?;
         state.sort_by(|one, other| one.0.now.cmp(&other.0.now));
         state.dedup_by(|one, other| one.0.now == other.0.now);
+        partitioned::leave_out_partitions(&mut state, |(then, ..)| &then.now);
         let tables = state.iter().map(|(_, table, _)| Staging::new(table.clone())).collect();
         let versions = state.iter().map(|(.., version)| version.clone()).collect();
         let mut job = Restore { versions, options, is_changed: Vec::new() };
@@ -72,6 +74,7 @@ impl Job for Restore {
                 return Err(Conflict::incompatible(table.storage(), 1, "it was dropped and created again").into());
             }
             let restore = Transaction::new(Some(base), Operation::restore(version.version()));
+            let restore = staging.restoring(restore, version.version()).await?;
             plan =
                 plan.write(position, restore.with_options(self.options.clone()).with_table_files(table.files.clone()));
         }

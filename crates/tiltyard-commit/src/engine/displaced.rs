@@ -1,6 +1,7 @@
 //! Works out from a staged manifest what its commit does, so that another client can make it again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use roaring::RoaringBitmap;
@@ -16,7 +17,7 @@ use crate::fragments::{by_id, gained_files};
 use crate::transaction::operation::{Change, Edits, IfExists};
 use crate::{
     Alteration, CommitOptions, ConfigUpdate, Conflict, Error, Operation, OperationKind, Record, Result, RowsByFragment,
-    Snapshot, Storage, Subject, Table, Transaction, keys,
+    Snapshot, Storage, Subject, Table, Transaction, keys, partitioned,
 };
 
 /// What a commit over several tables rests on that its record would not show. It is a property of the transaction.
@@ -170,7 +171,8 @@ impl Displaced {
             return Err(Error::not_found(Subject::File, file));
         }
         let transaction = Transaction::new(self.base.as_ref(), operation).with_options(self.terms(record)?);
-        Ok(Transaction { unique: terms.only_once, ..transaction })
+        let books: Edits = partitioned::entries(staged).map(|(key, value)| (key, Some(value))).collect();
+        Ok(Transaction { unique: terms.only_once, ..transaction.with_bookkeeper(Arc::new(books)) })
     }
 
     /// The table as the commit would have left it, with the rows that have been appended since, and the versions that

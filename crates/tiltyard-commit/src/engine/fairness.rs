@@ -3,10 +3,11 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::future::{Either, join_all, select};
+use futures::future::{Either, select};
 
 use super::Staging;
 use super::table_commit::TableCommit;
+use crate::bounded::join_all;
 use crate::head::Observed;
 use crate::{Backoff, QueuePlace, Result, Storage};
 

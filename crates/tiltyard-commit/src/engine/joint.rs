@@ -7,13 +7,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::BoxFuture;
 use uuid::Uuid;
 
 use super::displaced::Displaced;
 use super::publish::Candidate;
 use super::verify::{untraceable, verify};
 use super::{Job, Plan, ReadCheck, Staging, run};
+use crate::bounded::try_join_all;
 use crate::head::Observed;
 use crate::protocol::decide::Standing;
 use crate::retry::retry_transient;

@@ -6,6 +6,7 @@
 //! | rebase the plan onto the heads, and again after a lost race | [`rebase`], with [`table_commit`], [`creation`] and [`manifest`] |
 //! | send the manifests until it is known whether they landed | [`publish`], with [`verify`] |
 //! | finish a commit over several tables, whoever began it | [`joint`], with [`displaced`] |
+//! | take the partitions of a partitioned table along | [`partitions`] |
 //! | delete the staged files that no version names | [`sweep`] |
 
 mod creation;
@@ -15,6 +16,7 @@ mod fairness;
 mod foreign;
 mod joint;
 mod manifest;
+mod partitions;
 mod prepared;
 mod publish;
 mod rebase;
@@ -25,14 +27,16 @@ mod table_commit;
 mod verify;
 
 use async_trait::async_trait;
-use futures::future::{BoxFuture, join_all, try_join_all};
+use futures::future::BoxFuture;
 pub(crate) use manifest::upgrade::upgraded;
+pub use partitions::PartitionedWrite;
 pub use prepared::{publish_checked, publish_prepared};
 pub(crate) use publish::check_together;
 pub use replay::already_applied;
 pub use staging::{Plan, ReadCheck, Staging};
 pub use sweep::StagedFiles;
 
+use crate::bounded::{join_all, try_join_all};
 use crate::{Committed, Conflict, Env, Error, Overlap, Result, Subject, Table, Transaction};
 
 /// A whole transaction, which the engine stages as often as it takes.
@@ -106,7 +110,7 @@ async fn stage_until_committed(job: &mut dyn Job, tables: &mut Vec<Staging>) -> 
             return Err(error);
         }
         fairness::take_turn(tables, backoff, took).await;
-        let mut has_moved = gathers;
+        let mut has_moved = gathers || partitions::may_have_moved(tables, conflict);
         for refreshed in join_all(tables.iter_mut().filter(|_| !gathers).map(Staging::refresh)).await {
             has_moved |= matches!(&refreshed, Err(Error::Conflict(recreated)) if job.retries(recreated)) || refreshed?;
         }
@@ -145,6 +149,11 @@ async fn blame_cleanup(tables: &[Staging], file: &str) -> Error {
     let missing = Error::not_found(Subject::File, file);
     let holders = tables.iter().filter(|staging| file.starts_with(&format!("{}/", staging.table.storage())));
     let innermost = holders.max_by_key(|staging| staging.table.storage().root().parts().count());
+    if innermost.is_none()
+        && let Some(conflict) = partitions::blame_cleanup(tables, &missing)
+    {
+        return conflict;
+    }
     // A store's own errors name a file in their own way, and then it may be any table's.
     for staging in innermost.map_or(tables, std::slice::from_ref) {
         let (table, Some(base)) = (&staging.table, staging.base()) else { continue };

@@ -1,10 +1,10 @@
 //! Publishes manifests that another writer has built, as a catalog server must.
 
-use futures::future::try_join_all;
 use tiltyard_format::names::is_detached;
 
 use super::foreign;
 use super::publish::{self, Candidate, Premise, Race};
+use crate::bounded::try_join_all;
 use crate::snapshot::Slot;
 use crate::{Committed, Conflict, Error, Intent, Note, Overlap, Proposal, Result, Snapshot, Table};
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::future::{join_all, try_join_all};
 use uuid::Uuid;
 
 use super::joint::{self, Completion};
 use super::verify::{Finding, untraceable, verify};
+use crate::bounded::{join_all, try_join_all};
 use crate::env::Moment;
 use crate::fragments::share_a_file;
 use crate::handler::together;

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{join_all, try_join_all};
 use tokio::sync::MutexGuard;
 use tracing::Instrument;
 use uuid::Uuid;
@@ -16,10 +15,11 @@ use super::fairness::FairnessHint;
 use super::publish::{self, Candidate, Premise, Race};
 use super::table_commit::TableCommit;
 use super::verify::predecessor_stands;
-use super::{Plan, ReadCheck, Staging, replay};
+use super::{Plan, ReadCheck, Staging, partitions, replay};
+use crate::bounded::{join_all, try_join_all};
 use crate::head::Observed;
 use crate::protocol::guard;
-use crate::{Committed, Conflict, Error, Result, Snapshot, Subject, Table};
+use crate::{Committed, Conflict, Error, Result, Snapshot, Subject, Table, Transaction};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
@@ -27,6 +27,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 struct Commit {
     id: Uuid,
     parts: Vec<TableCommit>,
+    /// How many of them are the job's own tables. The others are partitions, which have no keys and get no result.
+    own: usize,
+    /// For each, the position of its anchor.
+    anchors: Vec<Option<usize>>,
     reads: Vec<Read>,
     /// The tables that are read and not written.
     only_read: Vec<Table>,
@@ -46,7 +50,14 @@ pub(super) async fn commit(Plan { writes, reads }: Plan, tables: &[Staging]) -> 
     let staging = |position: usize| {
         tables.get(position).ok_or_else(|| Error::invalid_input("the plan names a table that the job lacks"))
     };
-    let written: Vec<&Table> = writes.keys().map(|position| Ok(&staging(*position)?.table)).collect::<Result<_>>()?;
+    let mut partitions = Vec::new();
+    for (position, transaction) in &writes {
+        partitions.extend(staging(*position)?.take_partitions(transaction));
+    }
+    let (partitions, their_writes): (Vec<Staging>, Vec<Transaction>) = partitions.into_iter().unzip();
+    let stagings: Vec<&Staging> = writes.keys().map(|position| staging(*position)).collect::<Result<_>>()?;
+    let (own, stagings) = (stagings.len(), Vec::from_iter(stagings.into_iter().chain(&partitions)));
+    let written: Vec<&Table> = stagings.iter().map(|staging| &staging.table).collect();
     let Some(storage) = written.first().map(|first| first.storage()) else { return Ok(Vec::new()) };
     let others: BTreeSet<usize> = reads.iter().map(|read| read.0).filter(|read| !writes.contains_key(read)).collect();
     let only_read: Vec<&Table> = others.iter().map(|position| Ok(&staging(*position)?.table)).collect::<Result<_>>()?;
@@ -54,16 +65,19 @@ pub(super) async fn commit(Plan { writes, reads }: Plan, tables: &[Staging]) -> 
     let id = storage.env().uuid();
     let span = tracing::info_span!("commit", transaction = %id, table = %storage, tables = written.len());
 
-    let places: BTreeMap<usize, usize> = writes.keys().chain(&others).copied().zip(0..).collect();
+    let places: BTreeMap<usize, usize> =
+        writes.keys().copied().zip(0..).chain(others.iter().copied().zip(written.len()..)).collect();
     let read = |(position, check)| {
         let (table, base) = staging(position).map(|staging| (staging.table.clone(), staging.base().cloned()))?;
         Ok(Read { table, base, place: places[&position], check })
     };
     let reads = reads.into_iter().map(read).collect::<Result<_>>()?;
-    let part = |(position, transaction)| TableCommit::new(staging(position)?, transaction, id, written.len() > 1);
-    let (parts, proposed) = (writes.into_iter().map(part), Arc::new(AtomicU64::new(0)));
+    let part = |(staging, transaction)| TableCommit::new(staging, transaction, id, written.len() > 1);
+    let parts =
+        stagings.iter().copied().zip(writes.into_values().chain(their_writes)).map(part).collect::<Result<_>>()?;
+    let (anchors, proposed) = (partitions::anchors_among(&written), Arc::new(AtomicU64::new(0)));
     let only_read = only_read.into_iter().cloned().collect();
-    let commit = Commit { id, reads, only_read, parts: parts.collect::<Result<_>>()?, proposed: proposed.clone() };
+    let commit = Commit { id, parts, own, anchors, reads, only_read, proposed: proposed.clone() };
     let is_detached = commit.parts.iter().any(|part| part.transaction.options.detached);
     let commit = commit.run().instrument(span);
     let ([table], false) = (written.as_slice(), is_detached) else { return commit.await };
@@ -89,9 +103,18 @@ impl Commit {
             (Err(error), [part]) => part.give_up(error).await.map(|committed| vec![committed]),
             (result, _) => result,
         };
-        let landed = self.parts.iter().zip(result.iter().flatten()).filter(|(_, committed)| !committed.already_applied);
-        landed.for_each(|(part, _)| part.hand_files_over());
-        result
+        let mut committed = result?;
+        committed.truncate(self.own);
+        for (position, part) in self.parts.iter().enumerate() {
+            let result = committed.get(position).or(committed.get(self.anchors[position].unwrap_or(0)));
+            if result.is_some_and(|result| !result.already_applied) {
+                part.hand_files_over();
+            }
+        }
+        if let Some(anchor) = self.anchors.iter().flatten().next() {
+            partitions::tidy(&self.parts[*anchor].table, self.anchors.iter().flatten().count()).await;
+        }
+        Ok(committed)
     }
 
     async fn contend(&mut self, turn: &mut FairnessHint) -> Result<Vec<Committed>> {
@@ -149,7 +172,9 @@ impl Commit {
             return Ok(Race::Won(Vec::new()));
         }
         checked?;
-        let proposals = self.parts.iter_mut().zip(&*heads).map(|(part, seen)| part.propose(seen.head.as_ref()));
+        let next_of = |anchor: usize| heads[anchor].head.as_ref().map_or(0, Snapshot::version) + 1;
+        let parts = self.parts.iter_mut().zip(&*heads).zip(&self.anchors);
+        let proposals = parts.map(|((part, seen), anchor)| part.propose(seen.head.as_ref(), anchor.map(next_of)));
         let (proposals, mut candidates) = (join_all(proposals).await, Vec::new());
         for ((part, seen), proposal) in self.parts.iter().zip(&*heads).zip(proposals) {
             match proposal {
@@ -192,7 +217,8 @@ impl Commit {
     }
 
     async fn terms<'a>(&'a self, heads: &'a [Observed]) -> Result<Vec<replay::Terms<'a>>> {
-        try_join_all(self.parts.iter().zip(heads).map(|(part, seen)| part.terms_on(seen.head.as_ref()))).await
+        let terms = try_join_all(self.parts.iter().zip(heads).map(|(part, seen)| part.terms_on(seen.head.as_ref())));
+        Ok(terms.await?.into_iter().take(self.own).collect())
     }
 }
 

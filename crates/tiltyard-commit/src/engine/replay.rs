@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::{join_all, try_join_all};
 use uuid::Uuid;
 
 use super::Staging;
+use crate::bounded::{join_all, try_join_all};
 use crate::protocol::decide::{self, Applied, Replay};
 use crate::{CommitOptions, Committed, Conflict, Error, Intent, Overlap, Result, Snapshot, Table, commit_log, keys};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -25,6 +25,8 @@ pub struct Staging {
     /// A version that has none of the keys and sequence numbers of `options`.
     pub(super) lacks_keys: OnceLock<Snapshot>,
     pub(super) is_only_read: bool,
+    /// What the last staging does to the partitions, if this is an anchor.
+    pub(super) partitions: Mutex<Vec<(Table, Transaction)>>,
 }
 
 impl Staging {
@@ -39,6 +41,7 @@ impl Staging {
             reserved: 0..0,
             lacks_keys: OnceLock::new(),
             is_only_read: false,
+            partitions: Mutex::default(),
         }
     }
 

@@ -7,7 +7,9 @@ use std::time::SystemTime;
 use object_store::path::Path;
 use tiltyard_format::names::{INDICES_DIR, data_file_name};
 use tiltyard_format::{Fragment, Index};
+use url::Url;
 
+use crate::bounded::join_all;
 use crate::storage::layout::FIRST_FILE_SUFFIX;
 use crate::transaction::operation::Change;
 use crate::{Alteration, Error, Result, Storage};
@@ -22,6 +24,8 @@ pub struct StagedFiles {
     exposed: Arc<Mutex<BTreeSet<Path>>>,
     /// Whether the job began without a table.
     pub(super) may_create: bool,
+    /// Those in the partitions, if the table is an anchor.
+    partitions: Arc<Mutex<BTreeMap<Url, Self>>>,
 }
 
 impl StagedFiles {
@@ -32,12 +36,20 @@ impl StagedFiles {
             files: Arc::default(),
             exposed: Arc::default(),
             may_create: false,
+            partitions: Arc::default(),
         }
     }
 
     /// The table.
     pub fn storage(&self) -> &Storage {
         &self.storage
+    }
+
+    /// Where to register the files in one of the table's partitions, which are swept with these.
+    pub fn of_partition(&self, partition: &Storage) -> Self {
+        let mut partitions = self.partitions.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || Self { may_create: self.may_create, ..Self::new(partition) };
+        partitions.entry(partition.url().clone()).or_insert_with(new).clone()
     }
 
     /// Registers a file, before it is written.
@@ -77,13 +89,26 @@ impl StagedFiles {
         if failure.is_some_and(Error::may_have_committed) {
             return false;
         }
+        let partitions = std::mem::take(&mut *self.partitions.lock().unwrap_or_else(PoisonError::into_inner));
+        let sweeps = partitions.values().map(|partition| async move {
+            let has_files = !partition.lock().is_empty();
+            partition.delete_all().await;
+            if has_files && partition.storage.latest_version().await.is_ok_and(|version| version.is_none()) {
+                partition.storage.remove_empty_directories(partition.storage.root()).await.ok();
+            }
+        });
+        join_all(sweeps).await;
+        self.delete_all().await;
+        true
+    }
+
+    async fn delete_all(&self) {
         let (table, unused) = (&self.storage, Vec::from_iter(std::mem::take(&mut *self.lock()).into_keys()));
         table.discard(&unused).await;
         let indices = table.join([INDICES_DIR]);
         for segment in unused.iter().filter_map(Path::parent).filter(|up| up.parent().as_ref() == Some(&indices)) {
             table.remove_empty_directories(&segment).await.ok();
         }
-        true
     }
 
     pub(super) fn exposed(&self) -> MutexGuard<'_, BTreeSet<Path>> {

@@ -4,10 +4,10 @@ use std::slice;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::{join_all, try_join_all};
 use object_store::path::Path;
 
 use super::{CommitHandler, Proposal};
+use crate::bounded::{join_all, try_join_all};
 use crate::env::Moment;
 use crate::retry::{retry_transient, wait_for_store};
 use crate::snapshot::Slot;

@@ -28,8 +28,8 @@ use crate::{Error, Intent, Result, RetryPolicy, Snapshot, StoreHandler, Subject,
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CleanupPolicy {
     older_than: Duration,
-    keep_last: usize,
-    keep_from: u64,
+    pub(super) keep_last: usize,
+    pub(super) keep_from: u64,
     dry_run: bool,
 }
 
@@ -104,15 +104,15 @@ impl Table {
     /// Removes old versions and the files that no remaining version needs. A file that no version ever named stays for
     /// 7 days, since a commit in flight may be about to. If any version cannot be understood, nothing is removed.
     pub async fn cleanup(&self, policy: CleanupPolicy) -> Result<CleanupReport> {
-        self.clean_up(None, policy).await
+        self.clean_up_with_partitions(None, policy).await
     }
 
     /// Like [`Self::cleanup`], for the table that has the version `known`, and no later one in its place.
     pub async fn cleanup_after(&self, known: &Snapshot, policy: CleanupPolicy) -> Result<CleanupReport> {
-        self.clean_up(Some(known), policy).await
+        self.clean_up_with_partitions(Some(known), policy).await
     }
 
-    async fn clean_up(&self, known: Option<&Snapshot>, policy: CleanupPolicy) -> Result<CleanupReport> {
+    pub(super) async fn clean_up(&self, known: Option<&Snapshot>, policy: CleanupPolicy) -> Result<CleanupReport> {
         let (storage, env) = (self.storage(), self.storage().env());
         if !policy.dry_run {
             self.admit(Intent::Maintain).await?;

@@ -4,6 +4,7 @@ mod catalog;
 mod cleanup;
 mod drop;
 mod lease;
+mod partitions;
 mod policy;
 mod references;
 mod repair;

@@ -9,6 +9,7 @@ mod requests;
 mod retrying;
 mod watched;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,6 +44,8 @@ pub struct Storage {
     paged_listing: Option<Arc<dyn PaginatedListStore>>,
     conditional_delete: Option<Arc<dyn ConditionalDelete>>,
     probes: Arc<Probes>,
+    /// What a higher layer knows of this very directory.
+    pub(crate) attachment: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// Answers that hold for the whole store, and are asked for once.
@@ -71,6 +74,7 @@ impl Storage {
             paged_listing: None,
             conditional_delete: None,
             probes: Arc::default(),
+            attachment: None,
         }
     }
 
@@ -126,14 +130,14 @@ impl Storage {
             .map_err(|()| Error::invalid_input(format!("{self} has no directories")))?
             .pop_if_empty()
             .extend(relative.split('/').filter(|part| !part.is_empty()));
-        Ok(Self { root: self.path(relative)?, url: Arc::new(url), ..self.clone() })
+        Ok(Self { root: self.path(relative)?, url: Arc::new(url), attachment: None, ..self.clone() })
     }
 
     /// The directory that this one is in, unless it is the top of its store.
     pub fn parent(&self) -> Option<Self> {
         let mut url = Url::clone(&self.url);
         url.path_segments_mut().ok()?.pop_if_empty().pop();
-        Some(Self { root: self.root.parent()?, url: Arc::new(url), ..self.clone() })
+        Some(Self { root: self.root.parent()?, url: Arc::new(url), attachment: None, ..self.clone() })
     }
 
     /// The key of a file within this directory. `relative` is taken literally, and cannot lead out of it.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures::future::{BoxFuture, join_all, try_join_all};
+use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
@@ -19,11 +19,10 @@ use super::Storage;
 use super::delivery::FailedWrite;
 use super::watched::{DELETION, LISTING, READ, WRITE};
 use crate::retry::retry_request;
-use crate::{Error, Heartbeat, Result, Stalled, Subject};
+use crate::{Error, Heartbeat, Result, Stalled, Subject, bounded};
 
 /// How many files are read side by side.
 pub(crate) const PARALLEL_READS: usize = 16;
-const PARALLEL_TABLES: usize = 64;
 /// As many keys as S3 deletes in one request.
 const DELETE_BATCH: usize = 1000;
 
@@ -259,7 +258,7 @@ pub(crate) async fn discard_together(files: &[(&Storage, Path)]) {
             _ => requests.push((storage, vec![path.clone()])),
         }
     }
-    join_all(requests.iter().map(|(storage, paths)| storage.discard(paths))).await;
+    bounded::join_all(requests.iter().map(|(storage, paths)| storage.discard(paths))).await;
 }
 
 /// What follows `directory` in `path`.
@@ -270,5 +269,5 @@ pub(crate) fn relative<'a>(path: &'a Path, directory: &Path) -> Option<&'a str> 
 
 /// Does one piece of work for each table, and gives the results in order. All run to their end even if one fails.
 pub(crate) async fn side_by_side<T>(work: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    stream::iter(work).buffered(PARALLEL_TABLES).collect::<Vec<_>>().await.into_iter().collect()
+    bounded::join_all(work).await.into_iter().collect()
 }

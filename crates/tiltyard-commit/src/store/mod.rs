@@ -18,7 +18,7 @@ use crate::author::AUTHOR;
 use crate::head::{Basis, check_first_files};
 use crate::snapshot::Slot;
 use crate::storage::relative;
-use crate::{Error, Name, Result, Snapshot, Storage};
+use crate::{Error, Name, Result, Snapshot, Storage, partitioned};
 
 /// The kind of UUID in the staging names of a commit over several tables. Every store keeps the name, and so the mark.
 const JOINT: uuid::Version = uuid::Version::Custom;
@@ -196,6 +196,9 @@ pub struct Note {
     pub message: Option<String>,
     /// The time in its manifest.
     pub timestamp: Option<SystemTime>,
+    /// What a catalog is to say of it, if it is part of a partitioned table.
+    #[doc(hidden)]
+    pub rows: Vec<BTreeMap<String, String>>,
 }
 
 impl Note {
@@ -204,6 +207,12 @@ impl Note {
             author: properties.get(AUTHOR).cloned(),
             message: Some(label.to_owned()).filter(|label| !label.is_empty()),
             timestamp: version.manifest().timestamp,
+            rows: version
+                .manifest()
+                .table_metadata
+                .get(partitioned::ROWS)
+                .map(|json| partitioned::rows(json))
+                .unwrap_or_default(),
         }
     }
 }

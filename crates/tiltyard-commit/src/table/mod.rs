@@ -3,6 +3,7 @@
 pub(crate) mod ancestry;
 pub(crate) mod history;
 pub(crate) mod intervening;
+pub(crate) mod partitions;
 pub(crate) mod retention;
 pub(crate) mod tags;
 pub(crate) mod together;
@@ -105,6 +106,11 @@ impl Table {
     /// What picks the winner of each version.
     pub fn handler(&self) -> &Arc<dyn CommitHandler> {
         &self.handler
+    }
+
+    /// The most tables that one commit with this one can cover.
+    pub fn max_tables(&self) -> usize {
+        self.handler.store_handler().map_or(1, |handler| handler.store().max_tables())
     }
 
     /// How long commits keep trying.

@@ -48,6 +48,16 @@ struct Lineage {
 impl Table {
     /// Gives `version` a name of letters, digits, `.`, `-` and `_`. An existing tag is not moved.
     pub async fn create_tag(&self, name: &str, version: u64) -> Result<()> {
+        self.create_tag_after(self.tag_partitions(version), name, version).await
+    }
+
+    /// `prepare` runs once the version is pinned.
+    pub(super) async fn create_tag_after(
+        &self,
+        prepare: impl Future<Output = Result<()>>,
+        name: &str,
+        version: u64,
+    ) -> Result<()> {
         Tag::check_name(name, MAX_NAME_BYTES)?;
         self.admit(Intent::Maintain).await?;
         // Some disks fold case, and some stores ignore the condition of a write.
@@ -55,7 +65,11 @@ impl Table {
             return Err(taken(name));
         }
         let (snapshot, pin) = retention::pin(self, version).await?;
-        let written = self.write_tag(name, &snapshot).await;
+        let written = async {
+            prepare.await?;
+            self.write_tag(name, &snapshot).await
+        };
+        let written = written.await;
         // A write that timed out may still arrive.
         if written.as_ref().err().is_none_or(Error::is_refusal) {
             self.storage().discard(&[pin]).await;
@@ -97,6 +111,15 @@ impl Table {
 
     /// Removes a tag, which leaves its version to cleanup.
     pub async fn delete_tag(&self, name: &str) -> Result<()> {
+        if self.storage().partitions().is_none() {
+            return self.delete_own_tag(name).await;
+        }
+        let tag: Option<Tag> = read_ref(self.storage(), &tag_path(self.storage(), name)?).await?;
+        self.delete_own_tag(name).await?;
+        self.untag_partitions(tag.map_or(0, |tag| tag.version)).await
+    }
+
+    pub(super) async fn delete_own_tag(&self, name: &str) -> Result<()> {
         let path = tag_path(self.storage(), name)?;
         self.admit(Intent::Maintain).await?;
         self.storage().head(&path).await?.ok_or_else(|| self.no_tag(name))?;

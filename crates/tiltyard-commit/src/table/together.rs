@@ -7,8 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::try_join_all;
-
+use crate::bounded::try_join_all;
 use crate::commit_log::{self, LogEntry};
 use crate::snapshot::Slot;
 use crate::storage::side_by_side;

@@ -30,6 +30,14 @@ pub trait Bookkeeper: Debug + Send + Sync {
     async fn entries(&self, head: Option<&Snapshot>) -> Result<BTreeMap<String, Option<String>>>;
 }
 
+/// The same entries on any head.
+#[async_trait]
+impl Bookkeeper for BTreeMap<String, Option<String>> {
+    async fn entries(&self, _: Option<&Snapshot>) -> Result<Self> {
+        Ok(self.clone())
+    }
+}
+
 /// One change to one table, ready for [`Table::commit`](crate::Table::commit).
 #[derive(Clone, Debug)]
 pub struct Transaction {

@@ -5,6 +5,7 @@ mod tags;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
+use tiltyard_commit::partitioned::anchor_of;
 use tiltyard_commit::{CatalogCommit, CatalogHistory, CatalogTag, Error, Name, Past, PastTable, Result, Subject};
 
 use crate::DirectoryCatalog;
@@ -91,10 +92,9 @@ fn choose<'a, T>(known: &'a [Known<T>], names: &[Name], past: &Past) -> Result<V
     let find = |wanted: &Name| {
         let then = wanted.among(known.iter().map(|table| &table.name));
         let now = wanted.among(known.iter().filter_map(|table| table.now.as_ref())).filter(|_| then.is_none());
-        let found = known.iter().find(|table| Some(&table.name) == then || now.is_some() && table.now.as_ref() == now);
-        found.ok_or_else(|| not_yet(wanted, past))
+        known.iter().find(|table| Some(&table.name) == then || now.is_some() && table.now.as_ref() == now)
     };
-    names.iter().map(find).collect()
+    names.iter().map(|name| find(name).or_else(|| find(&anchor_of(name))).ok_or_else(|| not_yet(name, past))).collect()
 }
 
 fn not_yet(name: &Name, past: &Past) -> Error {

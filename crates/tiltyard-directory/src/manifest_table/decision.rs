@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tiltyard_commit::{Error, Name, Properties, Result, Snapshot, Subject};
+use tiltyard_commit::{Error, Name, Properties, Result, Snapshot, Subject, partitioned};
 
 use super::page::{Entry, Page};
 use super::pending::Pending;
 use super::request::Located;
-use super::{ManifestTable, READER_FLAGS, Request, WRITER_FLAGS, vacancy};
+use super::{ManifestTable, READER_FLAGS, Request, WRITER_FLAGS, properties, vacancy};
 use crate::names::Names;
 use crate::naming;
 use crate::rows::{NAMESPACE, Row, RowEdit, TABLE};
@@ -64,6 +64,12 @@ impl ManifestTable {
             }
             decision.answers.push(answer);
         }
+        if !decision.edit.is_empty() {
+            let new = decision.entries.iter().filter(|(key, _)| key.starts_with(partitioned::SPEC_PROPERTY));
+            let specs =
+                properties::specs_in(head).map(|(_, json)| json).chain(new.filter_map(|(_, json)| json.as_ref()));
+            decision.edit.partition_specs = specs.cloned().collect();
+        }
         if self.keeps_log() {
             decision.entries.extend([page.into_metadata()]);
         }
@@ -92,14 +98,14 @@ impl Decision {
     fn grant(&mut self, request: &Request, head: Option<&Snapshot>) -> Result<bool> {
         match request {
             Request::Record(claims, _) => {
-                self.enrol_all(claims)?;
+                self.enrol_all(claims, head)?;
                 let decided_in = head.map_or(0, Snapshot::version) + 1;
                 for Located { claim, location } in claims {
                     self.entries.insert(Pending::key(location), Some(Pending::value(&claim.record, decided_in)));
                 }
             }
             Request::Enrol(claims) => {
-                self.enrol_all(claims)?;
+                self.enrol_all(claims, head)?;
                 let creations = claims.iter().filter(|one| one.claim.record.version == 1);
                 self.entries.extend(creations.map(|one| (vacancy::mark(&one.location), Some("1".into()))));
             }
@@ -134,6 +140,9 @@ impl Decision {
                 let Some(row) = self.table_at(name, location)? else { return Ok(false) };
                 self.remove(&row.id);
                 self.entries.insert(Pending::key(location), None);
+                let root = head.filter(|_| *name == partitioned::anchor_of(&Name::ROOT)).map(Snapshot::manifest);
+                let keys = root.into_iter().flat_map(|root| root.table_metadata.keys());
+                self.entries.extend(keys.filter(|key| properties::is_of_anchor(key)).map(|key| (key.clone(), None)));
             }
             Request::Release { location } => {
                 self.remove_owner(location);
@@ -185,15 +194,23 @@ impl Decision {
         })
     }
 
-    fn enrol_all(&mut self, claims: &[Located]) -> Result<()> {
+    fn enrol_all(&mut self, claims: &[Located], head: Option<&Snapshot>) -> Result<()> {
         let before = self.edit.added.len();
         let result = claims.iter().try_for_each(|one| self.enrol(one));
         if result.is_err() {
             for row in self.edit.added.split_off(before) {
                 Arc::make_mut(&mut self.names).remove(&row.id);
             }
+            return result;
         }
-        result
+        for one in claims {
+            if let Some(row) = one.new_namespace_row(&self.names) {
+                self.remove(&row.id);
+                self.add(row);
+            }
+            self.entries.extend(one.new_root_properties(head).into_iter().map(|(key, value)| (key, Some(value))));
+        }
+        Ok(())
     }
 
     /// Gives a row to a table that the claim creates, or that has been a plain folder so far.
@@ -204,6 +221,13 @@ impl Decision {
         }
         let belongs = |name: &&Name| claim.record.version == 1 || naming::is_plain_folder_of(location, name);
         let name = claim.table.name.as_ref().filter(belongs).ok_or_else(|| one.not_in_catalog())?;
+        let (namespaces, properties) = one.described()?;
+        for (namespace, properties) in namespaces {
+            if self.names.namespace(&namespace).is_err() {
+                self.names.check_free(&namespace, None)?;
+                self.add(Row::new(self.names.id(&namespace)?, NAMESPACE, None, properties));
+            }
+        }
         self.names.check_free(name, None).map_err(|error| match error {
             // A handle cannot move to another folder, so trying again would not help, as "already exists" suggests.
             Error::AlreadyExists { what: Subject::Table, .. } => {
@@ -215,7 +239,7 @@ impl Decision {
             let other = self.names.name(other);
             return Err(Error::invalid_input(format!("the folder {location} of {name} clashes with that of {other}")));
         }
-        self.add(Row::new(self.names.id(name)?, TABLE, Some(location.clone()), &Properties::new()));
+        self.add(Row::new(self.names.id(name)?, TABLE, Some(location.clone()), &properties));
         Ok(())
     }
 

@@ -8,18 +8,19 @@ use std::slice;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tiltyard_commit::bounded::join_all;
 use tiltyard_commit::{
     Claim, Error, ManifestStore, ReadClaim, Record, Reservation, Result, Snapshot, Storage, StoreHandler, Table,
     TableRef, format::names,
 };
 
 use super::{ManifestTable, Request};
-use crate::{lock, side_by_side};
+use crate::lock;
 
 const PREFIX: &str = "tiltyard.pending.";
 
 /// Forgetting that a record is settled only costs a request.
-const MAX_SETTLED: usize = 1 << 14;
+const MAX_SETTLED: usize = 1 << 16;
 
 pub(super) struct Pending<'a> {
     pub(super) location: &'a str,
@@ -121,7 +122,7 @@ impl ManifestTable {
         let now = head.map_or(0, Snapshot::version);
         let overdue = |pending: &Pending<'_>| now.saturating_sub(pending.decided_in) >= versions;
         let records: Vec<_> = Pending::all(head).filter(|one| overdue(one) && !self.is_settled(one)).collect();
-        let results = side_by_side(records.iter().map(|pending| self.settle(pending)).collect()).await;
+        let results = join_all(records.iter().map(|pending| self.settle(pending))).await;
         for error in results.into_iter().filter_map(Result::err) {
             tracing::debug!(%error, "a decided version was not put in place");
         }

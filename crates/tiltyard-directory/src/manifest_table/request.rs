@@ -1,12 +1,12 @@
 //! What callers ask of `__manifest`, and what storage has to say about it.
 
+use tiltyard_commit::bounded::join_all;
 use tiltyard_commit::{Claim, Conflict, Error, Name, Properties, ReadClaim, Result, Snapshot, Subject, Table};
 
 use super::pending::Pending;
 use super::{ManifestTable, Move};
 use crate::folder::{self, Contents, Owner};
 use crate::names::Names;
-use crate::side_by_side;
 
 /// One atomic change. It is granted, refused with an error, or *overtaken*: what it was based on has changed, and its
 /// sender has to look again.
@@ -111,7 +111,7 @@ impl Request {
     pub(crate) fn edits_rows(&self, names: &Names) -> bool {
         match self {
             Self::Record(claims, _) | Self::Enrol(claims) => {
-                claims.iter().any(|one| names.owner(&one.location).is_none())
+                claims.iter().any(|one| names.owner(&one.location).is_none() || one.new_namespace_row(names).is_some())
             }
             Self::Forget { .. } | Self::AddTag { .. } | Self::RemoveTag { .. } => false,
             _ => true,
@@ -162,7 +162,7 @@ impl ManifestTable {
                     futures::try_join!(self.prepare_row(one, names), is_free).map(|((), is_free)| is_free)
                 });
                 let reads = request.reads().iter().map(|read| self.still_holds(read, head, names));
-                let (checks, reads) = futures::join!(side_by_side(checks.collect()), side_by_side(reads.collect()));
+                let (checks, reads) = futures::join!(join_all(checks), join_all(reads));
                 checks.into_iter().chain(reads).try_fold(true, |all, one| Ok(one? && all))
             }
             Request::RenameTable { location, .. } if names.owner(location).is_none() => {

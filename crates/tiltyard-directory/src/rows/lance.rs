@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tiltyard_commit::partitioned::spec_id;
 use tiltyard_commit::{Error, Result, Snapshot, Staging, Table, Transaction};
+use tiltyard_partition::{catalog_column, catalog_fields};
 use tiltyard_table::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, new_null_array};
 use tiltyard_table::arrow::compute::filter_record_batch;
 use tiltyard_table::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use tiltyard_table::{Change, Dataset, Staged};
 
 use super::{Row, RowCodec, RowEdit};
+use crate::naming::DELIMITER;
 
 const ID: &str = "object_id";
 const KIND: &str = "object_type";
@@ -45,7 +48,7 @@ impl RowCodec for LanceRows {
     async fn stage(&self, table: &Table, staging: &Staging, edit: &RowEdit) -> Result<Transaction> {
         let change = match staging.base() {
             Some(base) => change(table, base, edit).await?,
-            None => Change::append(batch(table, first_schema(), &edit.added)?),
+            None => Change::append(with_partition_fields(table, batch(table, first_schema(), &edit.added)?, edit)?),
         };
         Staged::new(change).stage_on(staging).await
     }
@@ -58,17 +61,43 @@ impl RowCodec for LanceRows {
 /// Rows and columns that other programs added are carried along.
 async fn change(table: &Table, base: &Snapshot, edit: &RowEdit) -> Result<Change> {
     let dataset = Dataset::from_snapshot(table.clone(), base.clone())?;
-    let added = batch(table, dataset.schema(), &edit.added)?;
-    if edit.removed.is_empty() && base.manifest().fragments.len() < MAX_FRAGMENTS {
+    let added = with_partition_fields(table, batch(table, dataset.schema(), &edit.added)?, edit)?;
+    if edit.removed.is_empty()
+        && added.num_columns() == dataset.schema().fields().len()
+        && base.manifest().fragments.len() < MAX_FRAGMENTS
+    {
         return Ok(Change::append(added));
     }
     let mut batches = Vec::new();
     for batch in dataset.scan().collect().await? {
         let stays = BooleanArray::from_unary(text(table, &batch, ID)?, |id| !edit.removed.contains(id));
-        batches.push(filter_record_batch(&batch, &stays).map_err(|cause| corrupt(table, cause))?);
+        let kept = filter_record_batch(&batch, &stays).map_err(|cause| corrupt(table, cause))?;
+        batches.push(with_partition_fields(table, kept, edit)?);
     }
     batches.push(added);
     Ok(Change::overwrite(batches))
+}
+
+/// Adds the specification's typed columns, and fills in those that have no value at all from the rows' properties.
+fn with_partition_fields(table: &Table, rows: RecordBatch, edit: &RowEdit) -> Result<RecordBatch> {
+    let (mut fields, mut columns) = (rows.schema_ref().fields().to_vec(), rows.columns().to_vec());
+    for field in catalog_fields(&edit.partition_specs) {
+        let is_in_root = |id: Option<&str>| id.and_then(|id| spec_id(id.split_once(DELIMITER)?.0)).is_some();
+        let properties = text(table, &rows, ID)?.iter().zip(text(table, &rows, METADATA)?);
+        let values = || catalog_column(&field, properties.map(|(id, json)| json.filter(|_| is_in_root(id))));
+        match rows.schema_ref().column_with_name(field.name()) {
+            Some((at, own)) if own.data_type() == field.data_type() && columns[at].null_count() == rows.num_rows() => {
+                columns[at] = values();
+            }
+            Some(_) => {}
+            None => {
+                columns.push(values());
+                fields.push(field.into());
+            }
+        }
+    }
+    let schema = Schema::new_with_metadata(fields, rows.schema_ref().metadata().clone());
+    RecordBatch::try_new(schema.into(), columns).map_err(|cause| corrupt(table, cause))
 }
 
 fn first_schema() -> SchemaRef {

@@ -46,6 +46,8 @@ pub struct RowEdit {
     pub removed: BTreeSet<String>,
     /// The new rows.
     pub added: Vec<Row>,
+    /// The JSON of the root's partition specs, each field of which has a column.
+    pub partition_specs: Vec<String>,
 }
 
 impl RowEdit {

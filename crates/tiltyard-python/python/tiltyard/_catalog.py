@@ -92,17 +92,18 @@ class Catalog:
         rows: Rows,
         mode: Mode = "append",
         *,
+        partition_by: Names | None = None,
         evolve: bool = False,
         max_rows_per_file: int | None = None,
         file_version: str | None = None,
         **terms: Unpack[Terms],
     ) -> Table:
         """Writes rows to a table, which is created if it is missing, and returns it open."""
-        return write_to(_Named(self, name), rows, mode, terms, (max_rows_per_file, file_version), evolve)
+        return write_to(_Named(self, name), rows, mode, terms, (max_rows_per_file, file_version), evolve, partition_by)
 
-    def create_table(self, name: str, rows: Rows, **terms: Unpack[Terms]) -> Table:
+    def create_table(self, name: str, rows: Rows, *, partition_by: Names | None = None, **terms: Unpack[Terms]) -> Table:
         """Creates a table from rows or a schema, or raises `AlreadyExistsError`."""
-        return self.write(name, rows, "create", **terms)
+        return self.write(name, rows, "create", partition_by=partition_by, **terms)
 
     def append_grouped(self, name: str, rows: Rows, **terms: Unpack[Terms]) -> Outcome:
         """Adds a few rows to a table, which is created if it is missing. Appends at the same time share a version.
@@ -136,7 +137,7 @@ class Catalog:
         They are the latest, or those of a catalog `tag`, or those `at` a time.
         """
         if (tag, at) == (None, None) or names is not None and not (names := _changes.names(names)):
-            chosen = self._all_tables("") if names is None else _changes.names(names)
+            chosen = self._native().all_tables() if names is None else _changes.names(names)
             opened = zip(chosen, self._native().snapshot(chosen), strict=True)
             return Snapshot(self, {name: Table(_Named(self, name), table) for name, table in opened})
         found = self._native().snapshot_at(_past(tag, at), names or [])
@@ -235,10 +236,6 @@ class Catalog:
         """Like `Table.verify`, for a table that may be too damaged to open."""
         return Verification._of(json.loads(self._native().place(name, False).verify(repair)))
 
-    def _all_tables(self, namespace: str) -> list[str]:
-        nested = (name for inner in self.list_namespaces(namespace) for name in self._all_tables(inner))
-        return [*self.list_tables(namespace), *nested]
-
     def __repr__(self) -> str:
         return f"<tiltyard.Catalog {self._connection.location}>"
 
@@ -264,8 +261,9 @@ class _Named:
     catalog: Catalog
     name: str
 
-    def place(self) -> _native.Place:
-        return self.catalog._native().place(self.name, True)
+    def place(self, is_partitioned: bool = False) -> _native.Place:
+        catalog = self.catalog._native()
+        return catalog.partitioned_place(self.name) if is_partitioned else catalog.place(self.name, True)
 
     def schema(self) -> pa.Schema | None:
         try:

@@ -70,6 +70,14 @@ def replace_where(
     return _adding(partial(Change.replace_where, binder(params)(where)), rows, schema_of, take, evolve)
 
 
+def replace_partitions(rows: Rows, evolve: bool, schema_of: SchemaOf, take: Take = lambda rows: rows) -> list[Change]:
+    return _adding(Change.replace_partitions, rows, schema_of, take, evolve)
+
+
+def partition_by(terms: Names) -> list[Change]:
+    return [Change.partition_by(names(terms))]
+
+
 def _adding(
     make: Callable[[Source], Change], rows: object, schema_of: SchemaOf, take: Take, evolve: bool
 ) -> list[Change]:

@@ -10,7 +10,7 @@ from .errors import NotFoundError
 class Origin(Protocol):
     """Where a table came from. It can be pickled."""
 
-    def place(self) -> _native.Place: ...
+    def place(self, is_partitioned: bool = False) -> _native.Place: ...
 
 
 class Handle:

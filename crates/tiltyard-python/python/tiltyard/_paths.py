@@ -8,6 +8,7 @@ from typing import Any, Literal, Unpack, cast
 import pyarrow as pa
 
 from . import _changes, _native
+from ._changes import Names
 from ._handle import Origin
 from ._options import Connection, Location, Options, Terms, Version, encode, version_or_moment
 from ._reports import Diagnosis, Verification
@@ -26,8 +27,8 @@ class _WriteArguments(Options, Terms, total=False):
 class _Path:
     connection: Connection
 
-    def place(self) -> _native.Place:
-        return self.connection.native().place(self.connection.location)
+    def place(self, is_partitioned: bool = False) -> _native.Place:
+        return self.connection.native().place(self.connection.location, is_partitioned)
 
     def __str__(self) -> str:
         return self.connection.location
@@ -44,15 +45,20 @@ def write(
     rows: Rows,
     mode: Mode = "append",
     *,
+    partition_by: Names | None = None,
     evolve: bool = False,
     max_rows_per_file: int | None = None,
     file_version: str | None = None,
     **arguments: Unpack[_WriteArguments],
 ) -> Table:
-    """Writes rows to the table at a path or URL, which is created if it is missing, and returns it open."""
+    """Writes rows to the table at a path or URL, which is created if it is missing, and returns it open.
+
+    `partition_by` takes columns, and terms such as `day(ts)` and `bucket(16, id)`.
+    """
     terms = {name: value for name, value in arguments.items() if name in Terms.__optional_keys__}
     options = cast(Options, {name: value for name, value in arguments.items() if name not in terms})
-    return write_to(_Path(Connection(location, options)), rows, mode, terms, (max_rows_per_file, file_version), evolve)
+    origin = _Path(Connection(location, options))
+    return write_to(origin, rows, mode, terms, (max_rows_per_file, file_version), evolve, partition_by)
 
 
 def drop(location: Location, **options: Unpack[Options]) -> None:
@@ -78,8 +84,9 @@ def write_to(
     terms: Mapping[str, Any],
     layout: tuple[int | None, str | None],
     evolve: bool,
+    partition_by: Names | None,
 ) -> Table:
-    place = origin.place()
+    place = origin.place(partition_by is not None)
     if mode == "append":
         changes = _changes.append(rows, lambda: schema_at(place), evolve=evolve)
     elif mode == "overwrite":
@@ -88,6 +95,8 @@ def write_to(
         changes = [_native.Change.create(source(rows))]
     else:
         raise InvalidInputError(f"the mode must be 'append', 'create' or 'overwrite', not {mode!r}")
+    if partition_by is not None:
+        changes = _changes.partition_by(partition_by) + changes
     return Table(origin, place.write(changes, encode(terms), layout))
 
 

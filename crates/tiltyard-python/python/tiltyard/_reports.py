@@ -47,6 +47,18 @@ class Fragments:
 
 
 @dataclass(frozen=True)
+class Partition:
+    """One partition: an ordinary table at `location`. `values` has what its rows have in common, as text."""
+
+    name: str
+    location: str
+    version: int
+    values: dict[str, str | None]
+    rows: int
+    fragments: int
+
+
+@dataclass(frozen=True)
 class HistoryEntry:
     """Who made a version, when and how. What its writer has not recorded is `None`, or empty."""
 

@@ -71,6 +71,9 @@ class TransactionTable(Readable):
     def replace_where(self, where: str, rows: Rows, *, params: Parameters = None, evolve: bool = False) -> RowCounts:
         return self._apply(_changes.replace_where(where, rows, params, evolve, lambda: self.schema, _take(rows)))
 
+    def replace_partitions(self, rows: Rows, *, evolve: bool = False) -> RowCounts:
+        return self._apply(_changes.replace_partitions(rows, evolve, lambda: self.schema, _take(rows)))
+
     def overwrite(self, rows: Rows | Fragments) -> RowCounts:
         return self._apply(_changes.overwrite(rows, _take(rows)))
 

@@ -34,6 +34,10 @@ class Steps(ABC, Generic[Target, Result]):
             table, _changes.replace_where(where, rows, params, evolve, lambda: self._schema(table), take)
         )
 
+    def replace_partitions(self, table: Target, rows: Rows, *, evolve: bool = False) -> Result:
+        take = self._taker(table, rows)
+        return self._apply(table, _changes.replace_partitions(rows, evolve, lambda: self._schema(table), take))
+
     def overwrite(self, table: Target, rows: Rows | Fragments) -> Result:
         return self._apply(table, _changes.overwrite(rows, self._taker(table, rows)))
 

@@ -36,6 +36,7 @@ from ._reports import (
     Indexed,
     Maintained,
     Outcome,
+    Partition,
     Verification,
 )
 from ._rows import Rows, in_memory, source
@@ -68,6 +69,14 @@ class Table(Handle, Readable):
     def metadata(self) -> dict[str, str]:
         """Notes about the table, which survive an overwrite."""
         return dict(json.loads(self._native().settings())["metadata"])
+
+    @property
+    def partitioned_by(self) -> list[str]:
+        """How new rows are partitioned. Empty unless the table was created with `partition_by`."""
+        return self._native().partitioned_by()
+
+    def partitions(self) -> list[Partition]:
+        return [Partition(**partition) for partition in json.loads(self._native().partitions())]
 
     def refresh(self) -> int:
         """Moves the handle to the latest version, and returns its number."""
@@ -109,6 +118,10 @@ class Table(Handle, Readable):
     ) -> Outcome:
         """Replaces the rows that match a filter with `rows`, all of which must match it."""
         return self._apply(_changes.replace_where(where, rows, params, evolve, lambda: self.schema), terms)
+
+    def replace_partitions(self, rows: Rows, *, evolve: bool = False, **terms: Unpack[Terms]) -> Outcome:
+        """Replaces the partitions that `rows` belong to, and leaves the others."""
+        return self._apply(_changes.replace_partitions(rows, evolve, lambda: self.schema), terms)
 
     def overwrite(
         self,
@@ -182,6 +195,10 @@ class Table(Handle, Readable):
 
     def rename_columns(self, new_names: Mapping[str, str], **terms: Unpack[Terms]) -> Outcome:
         return self._apply(_changes.rename_columns(new_names), terms)
+
+    def partition_by(self, fields: Names, **terms: Unpack[Terms]) -> Outcome:
+        """Partitions the new rows of a partitioned table in another way. The rows so far stay where they are."""
+        return self._apply(_changes.partition_by(fields), terms)
 
     def set_config(self, entries: Mapping[str, str | None], **terms: Unpack[Terms]) -> Outcome:
         """`None` removes a key, here and in the two methods for metadata."""

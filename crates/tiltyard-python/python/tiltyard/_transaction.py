@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from . import _changes, _native
-from ._changes import Parameters
+from ._changes import Names, Parameters
 from ._paths import schema_at
 from ._reports import Fragments, Outcome
 from ._rows import Rows, Source, settled
@@ -49,6 +49,10 @@ class Transaction(Steps[str | Table, None]):
         self._schemas[table] = None
         self._first_rows.pop(table, None)
         super().overwrite(table, rows)
+
+    def partition_by(self, table: str | Table, terms: Names) -> None:
+        """A table that the transaction creates is then partitioned."""
+        self._apply(table, _changes.partition_by(terms))
 
     def cast_columns(
         self,

@@ -99,12 +99,12 @@ class CatalogSink(_Sink):
 def create_index(table: Table, column: str, *, workers: int = 4, **arguments: Unpack[IndexTerms]) -> Indexed:
     """Builds an index in one segment per worker, and commits them as one version, in place of any index of that name.
 
-    The driver trains the model of a vector index.
+    The driver trains the model of a vector index, and builds the indices of a partitioned table.
     """
     if workers < 1:
         raise InvalidInputError("an index needs at least one worker")
     fragments = table.fragment_ids()
-    if not fragments:
+    if not fragments or table.partitioned_by:
         return table.create_index(column, **arguments)
     definition, terms = split(arguments, IndexDefinition)
     has_model = definition.get("kind", "").lower().startswith("ivf")

@@ -17,8 +17,8 @@ pub(crate) struct Indices(pub(super) Table);
 
 #[pymethods]
 impl Indices {
-    fn list(&self) -> PyResult<String> {
-        self.0.dataset()?.indices().and_then(report).or_raise()
+    fn list(&self, py: Python<'_>) -> PyResult<String> {
+        self.0.call(py, async |dataset| report(dataset.list_indices().await?))
     }
 
     fn create(&self, py: Python<'_>, index: &str, progress: Callback, terms: &str) -> PyResult<String> {

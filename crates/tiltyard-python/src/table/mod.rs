@@ -116,6 +116,14 @@ impl Table {
         Ok(self.dataset()?.fragment_ids())
     }
 
+    fn partitioned_by(&self) -> PyResult<Vec<String>> {
+        self.dataset()?.partitioned_by().or_raise()
+    }
+
+    fn partitions(&self, py: Python<'_>) -> PyResult<String> {
+        self.call(py, async |dataset| report(dataset.partitions().await?))
+    }
+
     fn refresh(&self, py: Python<'_>) -> PyResult<u64> {
         self.call(py, async |dataset| dataset.refresh().await)
     }

@@ -33,7 +33,7 @@ impl Place {
 #[pymethods]
 impl Place {
     fn url(&self) -> PyResult<String> {
-        Ok(self.0.get().or_raise()?.storage().url().to_string())
+        Ok(self.0.get().or_raise()?.location().url().to_string())
     }
 
     /// The parts of its name in its catalog.

@@ -17,6 +17,7 @@ pub(crate) use self::groups::{FAN_IN, tier};
 use crate::Dataset;
 use crate::fragment::row_counts;
 use crate::index::Remapper;
+use crate::partitioned::only_describing;
 use crate::progress::{Observer, Progress};
 use crate::scan::Plan;
 use crate::table_files::transaction;
@@ -33,7 +34,7 @@ const PATIENCE: u32 = 2;
 /// same commit, after one that reserves the new fragments' ids. Fragments are merged where the same indices cover them.
 /// Their rows keep their order, and move behind the other rows. Fragments under an index of a kind that Tiltyard does
 /// not build are left as they are, since their rows would leave it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 #[must_use = "a compaction does nothing until it is awaited"]
 pub struct Compaction {
     dataset: Dataset,
@@ -136,11 +137,27 @@ impl Compaction {
         Ok(pack(free, work.max_group_rows).iter().map(|group| group.old.len()).sum())
     }
 
+    async fn run_on_partitions(self) -> Result<Compacted> {
+        only_describing(&self.options)?;
+        let each = self.dataset.on_each_partition(|dataset| Self { dataset, ..self.clone() }.into_future()).await?;
+        Ok(each.into_iter().fold(Compacted::default(), |total, one| Compacted {
+            version: total.version.or(one.version.map(|_| self.dataset.version())),
+            fragments_removed: total.fragments_removed + one.fragments_removed,
+            fragments_added: total.fragments_added + one.fragments_added,
+            fragments_skipped: total.fragments_skipped + one.fragments_skipped,
+            fragments_indexed: total.fragments_indexed + one.fragments_indexed,
+            rows: total.rows + one.rows,
+        }))
+    }
+
     async fn run(self) -> Result<Compacted> {
         if self.target_rows == 0 || !(0.0..=1.0).contains(&self.min_deleted_fraction) {
             return Err(Error::invalid_input(
                 "a compaction needs a target of at least one row and a deleted fraction from 0 to 1",
             ));
+        }
+        if self.dataset.is_partitioned() {
+            return self.run_on_partitions().await;
         }
         let (dataset, options) = (self.dataset.clone(), self.options.clone());
         let (base, view) = dataset.current();

@@ -28,7 +28,10 @@ pub(crate) async fn read_deletions(
     file: Option<&pb::DeletionFile>,
 ) -> Result<Arc<RoaringBitmap>> {
     let Some(file) = file else { return Ok(Arc::default()) };
-    if file.base_id.is_some() {
+    let partition = cache.bases.get(file.base_id);
+    let (storage, id) =
+        partition.as_ref().map_or((storage, id), |(partition, own_id)| (partition, own_id.unwrap_or(id)));
+    if file.base_id.is_some() && partition.is_none() {
         return Err(Error::unsupported(format!(
             "the deletions of fragment {id} lie under a base path, outside the table"
         )));

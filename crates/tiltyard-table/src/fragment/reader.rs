@@ -65,7 +65,7 @@ impl FragmentReader {
         let rows = recorded_rows.or(files.first().map(|file| file.reader.rows())).unwrap_or_default();
         if let Some((entry, file)) = needed.iter().zip(&files).find(|(_, file)| file.reader.rows() != rows) {
             let fault = format!("it has {} rows, but fragment {id} has {rows}", file.reader.rows());
-            return Err(Error::corrupt(view.storage().describe(&DataFileReader::path(view.storage(), entry)?), fault));
+            return Err(Error::corrupt(view.storage().describe(&DataFileReader::path(view, entry)?), fault));
         }
         let physical_rows = u32::try_from(rows).map_err(|_| invalid("has more than 2^32 rows"))?;
         if deleted.max().is_some_and(|offset| offset >= physical_rows) {
@@ -148,7 +148,7 @@ impl FragmentReader {
 
 impl OpenFile {
     async fn open(view: &View, file: &pb::DataFile) -> Result<Self> {
-        let (cache, path) = (&view.cache().data_files, DataFileReader::path(view.storage(), file)?);
+        let (cache, path) = (&view.cache().data_files, DataFileReader::path(view, file)?);
         let reader = match cache.get(&path).filter(|reader| reader.still_reads(file)) {
             Some(reader) => reader,
             None => {
@@ -210,6 +210,9 @@ fn recorded_rows(view: &View, fragment: &pb::DataFragment) -> Option<u64> {
 
 /// A fragment's number of physical rows and of live rows, if the manifest has them and can be trusted.
 pub(crate) fn recorded_live_rows(view: &View, fragment: &Fragment) -> Option<(u64, u64)> {
+    if view.staged_deletions(fragment.id().try_into().ok()?).is_some() {
+        return None;
+    }
     let physical = fragment.physical_rows().ok().filter(|rows| (1..=u32::MAX.into()).contains(rows))?;
     let deleted = match fragment.deletion_file().ok()? {
         Some(file) => Some(file.num_deleted_rows).filter(|rows| *rows > 0)?,

@@ -14,6 +14,7 @@ use tiltyard_index::{Family, Ivf, Metric, Training};
 use super::build::{Blueprint, Builder};
 use super::inventory::{self, Named};
 use super::segment::check_name;
+use crate::partitioned::IndexRecipe;
 use crate::sql::ColumnPath;
 use crate::view::View;
 
@@ -35,7 +36,7 @@ pub enum IndexKind {
 }
 
 impl IndexKind {
-    fn family(self) -> Family {
+    pub(super) fn family(self) -> Family {
         match self {
             Self::BTree => Family::BTree,
             Self::Bitmap => Family::Bitmap,
@@ -112,6 +113,24 @@ impl NewIndex {
     /// Uses a model from [`Dataset::train_index`](crate::Dataset::train_index), and trains none.
     pub fn model(self, model: VectorModel) -> Self {
         Self { model: Some(model), ..self }
+    }
+
+    /// What builds the same on a partition that comes later.
+    pub(super) fn recipe(&self, key: &ColumnPath) -> IndexRecipe {
+        let Training { metric, partitions, sub_vectors, .. } = self.training;
+        let metric = metric.or(self.model.as_ref().map(|model| model.0.metric())).map(|metric| metric.to_string());
+        IndexRecipe { column: key.to_string(), kind: self.kind.to_string(), metric, partitions, sub_vectors }
+    }
+
+    pub(super) fn from_recipe(name: &str, recipe: &IndexRecipe) -> Result<Self> {
+        let IndexRecipe { column, kind, metric, partitions, sub_vectors } = recipe.clone();
+        let (index, metric) = (Self::new(column, kind.parse()?).name(name), metric.map(|it| it.parse()).transpose()?);
+        Ok(Self { training: Training { metric, partitions, sub_vectors, ..index.training }, ..index })
+    }
+
+    /// How many vectors its training takes at least. `None` if it needs none.
+    pub(super) fn vectors_needed(&self) -> Option<usize> {
+        (self.kind.family() == Family::Vector && self.model.is_none()).then(|| self.training.partitions.unwrap_or(1))
     }
 
     /// The index's name and key column in `view`.

@@ -109,7 +109,7 @@ impl<'a> Named<'a> {
             self.segments.iter().all(|segment| family(segment) == Some(ours) && is_same_kind(segment, first));
         match first.metadata().fields[..] {
             [field] if has_addresses && is_uniform => {
-                column(self.view, field).filter(|key| ours.takes(key.data_type())).map(|key| (key, ours))
+                self.view.schema().path_of(field).filter(|key| ours.takes(key.data_type())).map(|key| (key, ours))
             }
             _ => None,
         }
@@ -192,7 +192,7 @@ impl<'a> Named<'a> {
             })
         };
         let first = self.segments.first();
-        let name_of = |id: &i32| match (column(self.view, *id), self.view.manifest().schema.field(*id)) {
+        let name_of = |id: &i32| match (self.view.schema().path_of(*id), self.view.manifest().schema.field(*id)) {
             (Some(path), _) => path.to_string(),
             (None, field) => field.map_or_else(|| format!("field {id}"), |field| field.name.clone()),
         };
@@ -218,15 +218,8 @@ pub(super) fn family(segment: &Index) -> Option<Family> {
     Family::of(segment.kind()?, metadata.index_version.unwrap_or(0)).filter(|_| is_plain)
 }
 
-/// The column with this field id, if it is reached through structs alone.
-fn column(view: &View, field_id: i32) -> Option<ColumnPath> {
-    let ancestry = view.schema().stored().field_ancestry_by_id(field_id)?;
-    ColumnPath::from_names(ancestry.iter().map(|field| field.name.as_str()), view.schema().arrow())
-}
-
 /// The stored field of `column`, which has its id.
 pub(super) fn field<'a>(view: &'a View, column: &ColumnPath) -> Result<&'a lance_core::datatypes::Field> {
-    let root = view.schema().column(column.root())?;
-    let field = column.names().skip(1).try_fold(root, |parent, name| parent.child(name));
+    let field = view.schema().field_at(column);
     field.ok_or_else(|| Error::invalid_input(format!("column {column} cannot be indexed")))
 }

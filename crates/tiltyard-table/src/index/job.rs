@@ -19,7 +19,7 @@ pub struct IndexJob<T> {
     run: Box<dyn FnOnce(Settings) -> BoxFuture<'static, Result<T>> + Send>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Settings {
     pub(super) builder: Builder,
     pub(super) options: CommitOptions,

@@ -8,21 +8,32 @@ use super::inventory::{Named, fragment_ids};
 use super::job::Settings;
 use super::publish::{Edit, publish};
 use super::upkeep::{Goal, Keep};
-use super::{IndexJob, IndexSummary, Indexed, NewIndex, Segment, VectorModel};
+use super::{IndexJob, IndexSummary, Indexed, NewIndex, Segment, VectorModel, partitioned};
 use crate::Dataset;
+use crate::view::View;
 use crate::write::check_writable;
 
+const NO_SEGMENTS: &str = "its indices are built whole, each partition's by itself";
+
 impl Dataset {
-    /// Every index of this version, of any type, by name. No file is read.
+    /// Every index of this version, of any type, by name. No file is read, so a partitioned table needs
+    /// [`Self::list_indices`].
     pub fn indices(&self) -> Result<Vec<IndexSummary>> {
         let view = self.view();
+        refuse_partitioned(&view, "its indices are listed by `list_indices`")?;
         let live = fragment_ids(view.manifest());
         Named::all(&view).iter().map(|index| index.summary(&live)).collect()
     }
 
+    /// Like [`Self::indices`], for a partitioned table too. Its partitions' fragments are numbered from 0, in order.
+    pub async fn list_indices(&self) -> Result<Vec<IndexSummary>> {
+        if self.is_partitioned() { partitioned::list(&self.view()).await } else { self.indices() }
+    }
+
     /// The ids of this version's fragments, to share out among the workers of a scan or of [`Self::build_segment`].
+    /// A partitioned table counts as one.
     pub fn fragment_ids(&self) -> Vec<u32> {
-        fragment_ids(self.view().manifest()).iter().collect()
+        if self.is_partitioned() { vec![0] } else { fragment_ids(self.view().manifest()).iter().collect() }
     }
 
     /// Builds an index over all rows and commits it. It replaces one of the same name, column and type.
@@ -49,7 +60,7 @@ impl Dataset {
     /// Trains the model of a vector index, for the workers of a build to [share](NewIndex::model).
     pub fn train_index(&self, index: NewIndex) -> IndexJob<VectorModel> {
         IndexJob::new(self, |dataset, settings| async move {
-            let view = dataset.view();
+            let view = dataset.view().reach_all().await?;
             index.trained(&settings.builder, &view, &index.resolve(&view)?.1).await
         })
     }
@@ -67,6 +78,7 @@ impl Dataset {
         IndexJob::new(self, |dataset, settings| async move {
             let (base, view) = dataset.current();
             check_writable(view.storage(), &base)?;
+            refuse_partitioned(&view, NO_SEGMENTS)?;
             let (name, _) = index.resolve(&view)?;
             if let Some(unknown) = (&fragments - fragment_ids(view.manifest())).min() {
                 let (version, table) = (view.manifest().version, view.storage());
@@ -82,6 +94,7 @@ impl Dataset {
     ///
     /// It must have been built from this handle's version, and state its name, UUID, fields, details and coverage.
     pub async fn adopt_segment(&self, index: Index) -> Result<Segment> {
+        refuse_partitioned(&self.view(), NO_SEGMENTS)?;
         Segment::adopt(&self.view(), index).await
     }
 
@@ -126,14 +139,20 @@ impl Dataset {
         let name = name.to_owned();
         IndexJob::new(self, |dataset, settings| async move {
             let (base, view) = dataset.current();
+            if view.is_partitioned() {
+                return partitioned::drop_index(&dataset, &name, settings).await;
+            }
             Named::get(&view, &name)?;
             publish(dataset, base, None, vec![Edit::Drop(name)], settings).await
         })
     }
 
     fn pursue(&self, goal: Goal) -> IndexJob<Indexed> {
-        IndexJob::new(self, |dataset, settings| {
-            publish(dataset.clone(), dataset.snapshot(), Some(goal), Vec::new(), settings)
+        IndexJob::new(self, |dataset, settings| async move {
+            match dataset.is_partitioned() {
+                true => partitioned::pursue(&dataset, goal, settings).await,
+                false => publish(dataset.clone(), dataset.snapshot(), Some(goal), Vec::new(), settings).await,
+            }
         })
     }
 }
@@ -148,6 +167,7 @@ async fn publish_given(
     let Some(built_on) = segments.iter().map(Segment::built_on).max() else {
         return Err(Error::invalid_input("there are no index segments to commit"));
     };
+    refuse_partitioned(&dataset.view(), NO_SEGMENTS)?;
     let storage = dataset.table().storage();
     futures::future::try_join_all(segments.iter().map(|segment| segment.check_files(storage))).await?;
     let mut base = dataset.snapshot();
@@ -158,4 +178,8 @@ async fn publish_given(
     let by_index = segments.chunk_by(|one, other| one.name() == other.name());
     let edits: Vec<_> = by_index.map(|segments| edit(segments.to_vec())).collect();
     publish(dataset, base, None, edits, settings).await
+}
+
+fn refuse_partitioned(view: &View, why: &str) -> Result<()> {
+    if view.is_partitioned() { Err(Error::unsupported(format!("the table is partitioned, so {why}"))) } else { Ok(()) }
 }

@@ -12,6 +12,7 @@ use tiltyard_index::{Family, Probe};
 
 use super::inventory::{Named, fragment_ids};
 use super::keys::{probe, probe_for};
+use super::partitioned;
 use super::query::{Query, analyze};
 use crate::scan::unworkable;
 use crate::sql::{ColumnPath, Predicate};
@@ -80,6 +81,13 @@ fn in_fragments(rows: &RoaringTreemap, fragments: &RoaringBitmap) -> RoaringTree
 
 /// The candidates for `filter`, or `None` if no index helps.
 pub(crate) async fn by_filter(view: &View, filter: &Predicate) -> Result<Option<Hits>> {
+    if view.is_partitioned() {
+        return partitioned::search(view, &|own| async move { by_own_filter(&own, filter).await }.boxed()).await;
+    }
+    by_own_filter(view, filter).await
+}
+
+async fn by_own_filter(view: &View, filter: &Predicate) -> Result<Option<Hits>> {
     let Some(searcher) = Searcher::new(view, filter.columns())? else { return Ok(None) };
     let Some(analysis) = analyze(filter.expr(), &searcher.indices.keys().cloned().collect()) else { return Ok(None) };
     Ok(searcher.answer(&analysis.query).await?.map(|hits| Hits { exact: hits.exact && analysis.exact, ..hits }))
@@ -87,6 +95,13 @@ pub(crate) async fn by_filter(view: &View, filter: &Predicate) -> Result<Option<
 
 /// The rows whose top-level `column` may hold one of `keys`, or `None` if no index helps.
 pub(crate) async fn by_keys(view: &View, column: &str, keys: &ArrayRef) -> Result<Option<Hits>> {
+    if view.is_partitioned() {
+        return partitioned::search(view, &|own| async move { by_own_keys(&own, column, keys).await }.boxed()).await;
+    }
+    by_own_keys(view, column, keys).await
+}
+
+async fn by_own_keys(view: &View, column: &str, keys: &ArrayRef) -> Result<Option<Hits>> {
     let Some(searcher) = Searcher::new(view, &[column.to_owned()])? else { return Ok(None) };
     let is_the_column = |key: &ColumnPath| key.names().eq([column]) && key.data_type() == keys.data_type();
     match searcher.indices.values().find(|(key, _)| is_the_column(key)) {

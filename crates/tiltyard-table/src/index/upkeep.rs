@@ -14,6 +14,7 @@ use crate::compact::{FAN_IN, tier};
 use crate::view::View;
 
 /// What to build.
+#[derive(Clone)]
 pub(super) enum Goal {
     /// One segment over all rows, in place of any others.
     Create(NewIndex),

@@ -2,21 +2,25 @@
 
 use std::collections::HashMap;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use roaring::{RoaringBitmap, RoaringTreemap};
 use tiltyard_commit::{Error, Result};
 use tiltyard_index::{Metric, VectorQuery};
 
-use super::nearest::{Neighbour, Search};
+use super::nearest::{Neighbour, Search, closer, keep_nearest};
 use super::plan::Plan;
-use crate::fragment::{fragment_of, read_deletions};
+use crate::fragment::{address, fragment_of, read_deletions};
+use crate::index;
 use crate::index::VectorIndex;
-use crate::sql::ColumnPath;
+use crate::partitioned::Member;
+use crate::sql::{ColumnPath, Predicate};
+use crate::view::View;
 
 const DEFAULT_PROBES: usize = 20;
 const DEFAULT_REFINE: usize = 10;
 /// A filter that leaves no more rows than this has them all compared, since they may lie in any partition.
 const FEW_ROWS: u64 = 1024;
+const PARTITIONS_AT_ONCE: usize = 8;
 
 /// How hard [`Scan::nearest_approximate`](crate::Scan::nearest_approximate) looks. More is slower, and misses less.
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,6 +45,46 @@ impl Approximate {
     /// How many candidates are read and compared for each row that is wanted: by default 10 with IVF_PQ, and else 1.
     pub fn refine(self, refine: usize) -> Self {
         Self { refine: Some(refine), ..self }
+    }
+
+    /// All partitions must measure alike, whichever have the index.
+    pub(super) async fn with_metric_for(self, view: &View, column: &ColumnPath) -> Result<Self> {
+        let mut metric = self.metric.or(index::recipe_metric(view, column)?);
+        for member in view.members().iter().filter(|member| !member.version.manifest().indices.is_empty()) {
+            if metric.is_none() {
+                metric = VectorIndex::find(&member.view(view)?, column, None).await?.map(|index| index.metric);
+            }
+        }
+        Ok(self.metric(metric.unwrap_or_default()))
+    }
+
+    /// Searches each of the view's partitions through its own index.
+    pub(super) async fn run_in_partitions(
+        self,
+        view: &View,
+        filter: Option<&Predicate>,
+        column: ColumnPath,
+        vector: &[f32],
+        limit: usize,
+    ) -> Result<Vec<Neighbour>> {
+        let (members, mut nearest) = (view.members(), Vec::new());
+        let search = async |member: &Member| {
+            let plan = Plan::new(&member.view(view)?).filter(filter.cloned(), true).await?;
+            let found = self.run(plan, column.clone(), vector, limit, true).await?;
+            let ids: HashMap<u64, u64> = member.ids().collect();
+            let in_view = |(distance, row): Neighbour| {
+                Some((distance, address(*ids.get(&fragment_of(row).into())? as u32, row as u32)))
+            };
+            Ok::<Vec<Neighbour>, Error>(found.into_iter().filter_map(in_view).collect())
+        };
+        let mut searches =
+            stream::iter(0..members.len()).map(|at| search(&members[at])).buffer_unordered(PARTITIONS_AT_ONCE);
+        while let Some(found) = searches.try_next().await? {
+            nearest.extend(found);
+            keep_nearest(&mut nearest, limit);
+        }
+        nearest.sort_by(closer);
+        Ok(nearest)
     }
 
     pub(super) async fn run(

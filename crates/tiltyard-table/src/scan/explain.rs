@@ -20,7 +20,10 @@ pub struct Explanation {
     pub filter: Option<String>,
     /// The limit, which may end the scan before it has read all that is listed here.
     pub limit: Option<u64>,
-    /// The fragments of the version.
+    /// For a partitioned table.
+    #[serde(flatten)]
+    pub pruning: Option<Pruning>,
+    /// The fragments of the version, or of the partitions that are opened.
     pub fragments: usize,
     /// The fragments whose every row is read.
     pub fragments_scanned: usize,
@@ -32,6 +35,16 @@ pub struct Explanation {
     pub searches: Vec<IndexSearch>,
 }
 
+/// How many partitions a filter leaves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Pruning {
+    /// The partitions that the table has.
+    pub partitions: usize,
+    /// Those of them that are opened.
+    pub partitions_scanned: usize,
+}
+
 impl Explanation {
     pub(super) fn new(scan: &Scan, output: &Schema, plan: &Plan) -> Self {
         let (manifest, work) = (scan.view.manifest(), plan.work());
@@ -41,6 +54,7 @@ impl Explanation {
             columns: output.fields().iter().map(|field| field.name().clone()).collect(),
             filter: scan.filter.clone(),
             limit: scan.limit,
+            pruning: scan.view.reached().map(|it| Pruning { partitions: it.listed, partitions_scanned: it.opened() }),
             fragments: manifest.fragments.len(),
             fragments_scanned: work.len() - looked_up.len(),
             fragments_looked_up: looked_up.len(),
@@ -59,6 +73,9 @@ impl fmt::Display for Explanation {
         }
         if let Some(limit) = self.limit {
             writeln!(f, "limit: {limit}")?;
+        }
+        if let Some(Pruning { partitions, partitions_scanned: scanned }) = self.pruning {
+            writeln!(f, "partitions: {scanned} of {partitions} scanned")?;
         }
         for IndexSearch { index, column, segments, pages_read, pages } in &self.searches {
             writeln!(f, "index {index} on {column}: {segments} segments, {pages_read} of {pages} pages read")?;

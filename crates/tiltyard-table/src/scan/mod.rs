@@ -8,6 +8,7 @@ mod read_ahead;
 mod reading;
 mod width;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::pin::Pin;
@@ -25,7 +26,7 @@ use crate::reads::{Read, ReadObserver};
 use crate::sql::{ColumnPath, Predicate};
 use crate::view::View;
 pub use approximate::Approximate;
-pub use explain::Explanation;
+pub use explain::{Explanation, Pruning};
 pub(crate) use plan::{Morsel, Plan, unworkable};
 pub(crate) use width::{
     MAX_GROWTH, batch_bytes, fixed_width, growth, leading_rows, least_row_bytes, row_bytes, used_bytes,
@@ -41,6 +42,8 @@ pub struct Scan {
     view: View,
     columns: Option<Vec<String>>,
     filter: Option<String>,
+    /// The filter that partitions were chosen by, so that `now()` is the same for their rows.
+    compiled: Option<Predicate>,
     limit: Option<u64>,
     fragments: Option<BTreeSet<u64>>,
     use_indices: bool,
@@ -49,7 +52,16 @@ pub struct Scan {
 
 impl Scan {
     pub(crate) fn new(view: View, observer: Option<Arc<dyn ReadObserver>>) -> Self {
-        Self { view, columns: None, filter: None, limit: None, fragments: None, use_indices: true, observer }
+        Self {
+            view,
+            columns: None,
+            filter: None,
+            compiled: None,
+            limit: None,
+            fragments: None,
+            use_indices: true,
+            observer,
+        }
     }
 
     /// Returns only these columns, in this order. `a.b` gives field `b` of struct `a`, as a column named `a.b`.
@@ -83,7 +95,7 @@ impl Scan {
     pub async fn stream(&self) -> Result<RowStream> {
         let output = Arc::new(Output::new(&self.view, self.columns.as_deref())?);
         let (schema, limit) = (output.schema.clone(), self.limit.unwrap_or(u64::MAX));
-        let plan = output.read_by(self.read(output.roots()).await?)?.expecting(limit);
+        let plan = output.read_by(self.reaching().await?.read(output.roots()).await?)?.expecting(limit);
         let batches = plan.map(move |morsel| output.shape(morsel.batch));
         let batches = stream::try_unfold((batches, limit), |(mut batches, left)| async move {
             let batch = if left == 0 { None } else { batches.try_next().await? };
@@ -102,12 +114,12 @@ impl Scan {
 
     /// Counts the rows. It reads only the columns that the filter needs, and none without a filter.
     pub async fn count(&self) -> Result<u64> {
-        let limit = self.limit.unwrap_or(u64::MAX);
-        if self.filter.is_none() && self.fragments.is_none() {
+        let (this, limit) = (self.reaching().await?, self.limit.unwrap_or(u64::MAX));
+        if this.filter.is_none() && this.fragments.is_none() {
             self.declare(None, Some(Vec::new())).await?;
-            return Ok(self.view.count().await?.min(limit));
+            return Ok(this.view.count().await?.min(limit));
         }
-        let (mut morsels, mut rows) = (self.read(Some(Vec::new())).await?.no_columns().morsels(), 0);
+        let (mut morsels, mut rows) = (this.read(Some(Vec::new())).await?.no_columns().morsels(), 0);
         while rows < limit
             && let Some(morsel) = morsels.try_next().await?
         {
@@ -119,7 +131,8 @@ impl Scan {
     /// Says how the rows would be found. It searches the indices, but reads no data file.
     pub async fn explain(&self) -> Result<Explanation> {
         let output = Output::new(&self.view, self.columns.as_deref())?;
-        Ok(Explanation::new(self, &output.schema, &self.plan(self.predicate()?).await?))
+        let this = self.reaching().await?;
+        Ok(Explanation::new(&this, &output.schema, &this.plan(this.predicate()?).await?))
     }
 
     /// The rows whose vector in `column` is nearest to `query`, nearest first, with a column `_distance` added.
@@ -128,18 +141,49 @@ impl Scan {
     /// or ten. Rows whose vector is null, or holds a null or NaN, are left out.
     pub async fn nearest(&self, column: &str, query: &[f32], metric: Metric) -> Result<RecordBatch> {
         let search = nearest::Search::new(column_path(&self.view, column)?, query, metric, self.neighbours())?;
-        self.rows_of(async { search.run(vec![self.read(None).await?]).await }).await
+        let this = self.reaching().await?;
+        this.rows_of(async { search.run(vec![this.read(None).await?]).await }).await
     }
 
     /// Like [`Self::nearest`], but through the column's vector index, which is much faster and may miss some rows.
     ///
     /// The filter is applied first, the distances are exact, and fragments that the index does not cover are scanned.
     pub async fn nearest_approximate(&self, column: &str, query: &[f32], effort: Approximate) -> Result<RecordBatch> {
-        let column = column_path(&self.view, column)?;
-        self.rows_of(async {
-            effort.run(self.read(None).await?, column, query, self.neighbours(), self.use_indices).await
-        })
-        .await
+        let (this, column) = (self.reaching().await?, column_path(&self.view, column)?);
+        let search = async {
+            let (limit, use_indices) = (self.neighbours(), self.use_indices);
+            if !this.view.is_partitioned() {
+                return effort.run(this.read(None).await?, column, query, limit, use_indices).await;
+            }
+            let effort = effort.with_metric_for(&this.view, &column).await?;
+            // The partitions' own indices know nothing of a transaction's changes.
+            if !(use_indices && self.view.is_committed() && this.fragments.is_none()) || this.view.members().is_empty()
+            {
+                return effort.run(this.read(None).await?, column, query, limit, false).await;
+            }
+            this.declare(this.compiled.clone(), None).await?;
+            effort.run_in_partitions(&this.view, this.compiled.as_ref(), column, query, limit).await
+        };
+        this.rows_of(search).await
+    }
+
+    /// The same scan, with the partitions that it needs if the table has any.
+    async fn reaching(&self) -> Result<Cow<'_, Self>> {
+        if !self.view.is_partitioned() {
+            return Ok(Cow::Borrowed(self));
+        }
+        if let Some(id) = self.fragments.iter().flatten().find(|id| **id != 0) {
+            return Err(Error::invalid_input(format!(
+                "a partitioned table counts as one fragment, 0, and has no {id}"
+            )));
+        }
+        let (compiled, fragments) = (self.predicate()?, self.fragments.clone().filter(BTreeSet::is_empty));
+        Ok(Cow::Owned(Self {
+            view: self.view.reach_matching(compiled.as_ref()).await?,
+            compiled,
+            fragments,
+            ..self.clone()
+        }))
     }
 
     fn neighbours(&self) -> usize {
@@ -169,7 +213,9 @@ impl Scan {
     }
 
     fn predicate(&self) -> Result<Option<Predicate>> {
-        self.filter.as_ref().map(|sql| Predicate::parse(sql, self.view.schema().arrow())).transpose()
+        let parse =
+            |sql: &String| self.compiled.clone().map_or_else(|| Predicate::parse(sql, self.view.schema().arrow()), Ok);
+        self.filter.as_ref().map(parse).transpose()
     }
 
     /// The plan of a read whose result depends on these columns of the matching rows.
@@ -202,7 +248,7 @@ impl Scan {
 
 impl fmt::Debug for Scan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { view, columns, filter, limit, fragments, use_indices, observer: _ } = self;
+        let Self { view, columns, filter, limit, fragments, use_indices, .. } = self;
         f.debug_struct("Scan")
             .field("version", &view.manifest().version)
             .field("columns", columns)

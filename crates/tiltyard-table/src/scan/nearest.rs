@@ -103,11 +103,11 @@ impl Search {
     }
 }
 
-fn closer(a: &Neighbour, b: &Neighbour) -> std::cmp::Ordering {
+pub(super) fn closer(a: &Neighbour, b: &Neighbour) -> std::cmp::Ordering {
     a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))
 }
 
-fn keep_nearest(neighbours: &mut Vec<Neighbour>, limit: usize) {
+pub(super) fn keep_nearest(neighbours: &mut Vec<Neighbour>, limit: usize) {
     if neighbours.len() > limit {
         neighbours.select_nth_unstable_by(limit, closer);
         neighbours.truncate(limit);

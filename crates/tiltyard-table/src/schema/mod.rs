@@ -16,6 +16,7 @@ use tiltyard_commit::{Error, Result};
 use tiltyard_format::pb;
 
 use crate::codec::describe;
+use crate::sql::ColumnPath;
 pub(crate) use conform::{check_columns, check_names, conform, conform_column, used_items, used_values};
 pub(crate) use graft::{Graft, Scion, retyped};
 pub(crate) use widen::widened;
@@ -113,6 +114,33 @@ impl TableSchema {
     pub(crate) fn column(&self, name: &str) -> Result<&LanceField> {
         let field = self.stored.fields.iter().find(|field| field.name == name);
         field.ok_or_else(|| unknown_column(name, self.arrow.fields()))
+    }
+
+    /// The column with this field id, if it is reached through structs alone.
+    pub(crate) fn path_of(&self, field_id: i32) -> Option<ColumnPath> {
+        let ancestry = self.stored.field_ancestry_by_id(field_id)?;
+        ColumnPath::from_names(ancestry.iter().map(|field| field.name.as_str()), &self.arrow)
+    }
+
+    /// The stored field of `column`, which has its id.
+    pub(crate) fn field_at(&self, column: &ColumnPath) -> Option<&LanceField> {
+        column.names().skip(1).try_fold(self.column(column.root()).ok()?, |parent, name| parent.child(name))
+    }
+
+    /// The same columns, under the ids that they have in `earlier` if they have the same type there.
+    pub(crate) fn keeping_ids_of(&self, earlier: &Self) -> Self {
+        fn keep(new: &mut LanceField, old: &LanceField) {
+            (new.id, new.parent_id) = (old.id, old.parent_id);
+            new.children.iter_mut().zip(&old.children).for_each(|(new, old)| keep(new, old));
+        }
+        let mut fields = self.stored.fields.clone();
+        for field in &mut fields {
+            let same = earlier.column(&field.name).ok();
+            let same =
+                same.filter(|old| old.logical_type == field.logical_type && old.data_type() == field.data_type());
+            same.into_iter().for_each(|old| keep(field, old));
+        }
+        self.with_fields(fields)
     }
 
     /// The named top-level columns, each once, in the order given.

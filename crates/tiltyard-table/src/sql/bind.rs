@@ -1,5 +1,6 @@
 //! From [`Syntax`] to an [`Expr`]: settles names and constants, and looks everything else up in [`functions`].
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -27,6 +28,7 @@ pub(super) struct Binder<'a> {
     pub(super) zone: Arc<str>,
     /// To the microsecond.
     pub(super) now: i128,
+    pub(super) has_read_clock: Cell<bool>,
     /// Whether a column, a cast or an integer of over 64 bits asks for decimals.
     pub(super) names_decimals: bool,
     /// Whether a number is written like `007`.
@@ -43,6 +45,7 @@ impl<'a> Binder<'a> {
             constant_bytes: 0,
             zone: "UTC".into(),
             now: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i128 * 1000,
+            has_read_clock: Cell::new(false),
             names_decimals: false,
             has_padded_number: false,
             used: None,

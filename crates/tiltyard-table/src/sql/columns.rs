@@ -64,6 +64,11 @@ impl ColumnPath {
         self.parents.iter().chain([&self.leaf]).map(|field| field.name().as_str())
     }
 
+    /// SQL that names it, even if it is named like a keyword.
+    pub(crate) fn quoted(&self) -> String {
+        self.names().map(|name| format!("`{}`", name.replace('`', "``"))).collect::<Vec<_>>().join(".")
+    }
+
     /// The top-level column.
     pub(crate) fn root(&self) -> &str {
         self.parents.first().unwrap_or(&self.leaf).name()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 
@@ -63,6 +63,15 @@ impl Expr {
             visit(path);
         }
         self.node.operands().iter().for_each(|operand| operand.visit_columns(visit));
+    }
+
+    pub(crate) fn is_random(&self) -> bool {
+        matches!(*self.node, Node::Random(_)) || self.node.operands().iter().any(Self::is_random)
+    }
+
+    /// The value of a condition for each of `rows`, of which there are some. `None` if it fails on one.
+    pub(crate) fn truth_in(&self, rows: &RecordBatch) -> Option<BooleanArray> {
+        evaluate::each_row(self, rows).ok()?.as_boolean_opt().cloned()
     }
 
     /// An operation on constants is done here and now, by the code that would do it for each row.

@@ -88,7 +88,7 @@ impl Value {
 
     /// The values of `column`, in the type of `target`.
     pub(crate) fn cast(column: &ColumnPath, schema: &Schema, target: &Field) -> Result<Self> {
-        let sql = column.names().map(|name| format!("`{}`", name.replace('`', "``"))).collect::<Vec<_>>().join(".");
+        let sql = column.quoted();
         let program = Program::compile(&sql, schema, |binder| assign::cast(binder, &sql, target))?;
         Ok(Self { program, target: Arc::new(target.clone()) })
     }
@@ -113,6 +113,11 @@ impl Value {
         &self.program.expr
     }
 
+    /// Whether the same row can get another value next time.
+    pub(crate) fn is_volatile(&self) -> bool {
+        self.program.reads_clock || self.program.expr.is_random()
+    }
+
     /// One value per row, of exactly the column's type. A value that the column cannot hold is an error.
     pub(crate) fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         if batch.num_rows() == 0 {
@@ -126,13 +131,19 @@ struct Program {
     sql: String,
     columns: Vec<String>,
     expr: Expr,
+    reads_clock: bool,
 }
 
 impl Program {
     fn compile(sql: &str, schema: &Schema, bind: impl FnOnce(&mut Binder) -> Outcome<Expr>) -> Result<Arc<Self>> {
         let mut binder = Binder::new(schema);
         let expr = bind(&mut binder).map_err(|cause| invalid(sql, &cause))?;
-        Ok(Arc::new(Self { sql: sql.to_owned(), columns: binder.columns(), expr }))
+        Ok(Arc::new(Self {
+            sql: sql.to_owned(),
+            reads_clock: binder.has_read_clock.get(),
+            columns: binder.columns(),
+            expr,
+        }))
     }
 }
 

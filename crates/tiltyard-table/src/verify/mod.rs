@@ -1,6 +1,9 @@
 //! Checks a table's history, files and counts, and sets torn versions aside.
 
+mod partitions;
 mod version;
+
+pub(crate) use self::partitions::validate_partitions;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -208,7 +211,11 @@ impl IntoFuture for Verify {
     type IntoFuture = BoxFuture<'static, Result<Verification>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.run().boxed()
+        if self.table.storage().partitions().is_some() {
+            self.run_with_partitions().boxed()
+        } else {
+            self.run().boxed()
+        }
     }
 }
 

@@ -148,7 +148,7 @@ pub(super) fn unmended(storage: &Storage, snapshot: &Snapshot) -> Vec<Error> {
 async fn check_fragment(view: View, fragment: Fragment) -> Result<usize> {
     let entry = view.decode(&fragment)?;
     for file in &entry.files {
-        check_size(view.storage(), &DataFileReader::path(view.storage(), file)?, file.file_size_bytes).await?;
+        check_size(view.storage(), &DataFileReader::path(&view, file)?, file.file_size_bytes).await?;
     }
     let reader = FragmentReader::open(&view, &fragment, view.schema()).await?;
     let live = u64::from(reader.physical_rows()) - reader.deleted().len();

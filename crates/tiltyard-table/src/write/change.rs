@@ -23,6 +23,8 @@ pub(super) enum Kind {
     Overwrite(Vec<Input>),
     Append(Vec<Input>),
     Replace { filter: String, input: Input, earlier: Kept<Deleted> },
+    ReplacePartitions(Input),
+    PartitionBy(Vec<String>),
     Delete(String, Kept<Deleted>),
     Update(Update, Kept<Updated>),
     Merge(Box<Merging>),
@@ -41,7 +43,7 @@ impl Kind {
     pub(super) fn inputs(&self) -> &[Input] {
         match self {
             Self::Create(inputs) | Self::Overwrite(inputs) | Self::Append(inputs) => inputs,
-            Self::Replace { input, .. } => std::slice::from_ref(input),
+            Self::Replace { input, .. } | Self::ReplacePartitions(input) => std::slice::from_ref(input),
             Self::Merge(merging) => std::slice::from_ref(&merging.input),
             Self::Delete(..)
             | Self::Update(..)
@@ -49,6 +51,7 @@ impl Kind {
             | Self::Restore(_)
             | Self::Column(..)
             | Self::Evolve(..)
+            | Self::PartitionBy(_)
             | Self::Setting { .. } => &[],
         }
     }
@@ -102,6 +105,18 @@ impl Change {
     /// that another writer adds meanwhile are deleted too. Creates a missing table.
     pub fn replace_where(filter: impl Into<String>, rows: impl Into<Rows>) -> Self {
         Self(Kind::Replace { filter: filter.into(), input: rows.into().into(), earlier: Kept::default() })
+    }
+
+    /// Replaces the partitions that `rows` belong to, and leaves the others. Rows that were written under an earlier spec
+    /// go too, if they would belong to one of those.
+    pub fn replace_partitions(rows: impl Into<Rows>) -> Self {
+        Self(Kind::ReplacePartitions(rows.into().into()))
+    }
+
+    /// Says how new rows are partitioned: by `country`, `day(ts)` or `bucket(16, id)`, for example. Put it before the
+    /// change that creates a partitioned table. On one that exists, the rows so far stay in their partitions.
+    pub fn partition_by(terms: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self(Kind::PartitionBy(terms.into_iter().map(Into::into).collect()))
     }
 
     /// Deletes the rows for which a SQL expression is true.

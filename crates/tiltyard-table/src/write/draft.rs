@@ -16,6 +16,7 @@ use super::{RowCounts, WriteOptions};
 use crate::codec::FileVersion;
 use crate::fragment::address;
 use crate::index::Carried;
+use crate::partitioned::{FIRST_ADDED_FRAGMENT, Layout};
 use crate::progress::Pass;
 use crate::scan::Plan;
 use crate::schema::TableSchema;
@@ -24,22 +25,22 @@ use crate::view::{Uncommitted, View};
 
 pub(super) struct Draft<'a> {
     pub(super) content: Content,
-    scratch: &'a mut Scratch,
-    options: &'a WriteOptions,
+    pub(super) scratch: &'a mut Scratch,
+    pub(super) options: &'a WriteOptions,
 }
 
 /// What a draft has come to, which can be put aside and taken up again.
 #[derive(Clone)]
 pub(super) struct Content {
     /// The content before any change.
-    base: View,
+    pub(super) base: View,
     /// The same under the schema, and with the extra data files, that column changes gave it.
-    altered: View,
+    pub(super) altered: View,
     /// New fragments, under ids that no fragment of `base` has had.
-    added: Vec<Fragment>,
+    pub(super) added: Vec<Fragment>,
     next_fragment_id: u64,
     /// No new field gets an id below this, which keeps a dropped column's id from being taken in the same version.
-    lowest_new_field_id: i32,
+    pub(super) lowest_new_field_id: i32,
     /// Even if it has come back to the same columns, its files may have other field ids.
     pub(super) has_altered: bool,
     /// Rows may then bring columns that have no type, and so no value.
@@ -53,13 +54,30 @@ pub(super) struct Content {
     /// The filters of its deletes and updates, with `None` for all rows.
     pub(super) predicates: Vec<Option<Predicate>>,
     pub(super) settings: ConfigUpdate,
+    /// If the table is partitioned.
+    pub(super) layout: Option<Layout>,
+    /// Whether it rests on rows in ways that its `keys` do not tell.
+    pub(super) is_exclusive: bool,
+}
+
+/// What the changes do to the files of one table.
+#[derive(Default)]
+pub(super) struct Edit {
+    pub(super) deleted: RowsByFragment,
+    pub(super) fragments: Vec<Fragment>,
+    /// The files of new columns, by fragment.
+    pub(super) files: BTreeMap<u64, Vec<pb::DataFile>>,
+    pub(super) keys: Vec<Arc<dyn KeyCheck>>,
 }
 
 impl Content {
-    pub(super) fn new(base: View) -> Self {
+    pub(super) fn new(base: View, layout: Option<Layout>) -> Self {
+        let next_own_id = base.manifest().max_fragment_id.map_or(0, |id| id.saturating_add(1));
         Self {
-            next_fragment_id: base.manifest().max_fragment_id.map_or(0, |id| id.saturating_add(1)),
-            lowest_new_field_id: 0,
+            next_fragment_id: if layout.is_some() { FIRST_ADDED_FRAGMENT } else { next_own_id },
+            lowest_new_field_id: layout.as_ref().map_or(0, |layout| layout.next_field_id),
+            layout,
+            is_exclusive: false,
             has_altered: false,
             has_evolved: false,
             altered: base.clone(),
@@ -112,6 +130,11 @@ impl<'a> Draft<'a> {
         self.base.file_version()
     }
 
+    /// A view with the columns so far, whatever its rows.
+    pub(super) fn columns(&self) -> &View {
+        &self.altered
+    }
+
     /// What a read sees after the changes so far.
     pub(super) fn view(&self) -> View {
         if self.added.is_empty() && self.deleted.is_empty() {
@@ -144,7 +167,7 @@ impl<'a> Draft<'a> {
 
     fn view_of(&self, manifest: Manifest, schema: &TableSchema, deleted: RowsByFragment) -> View {
         let unsent = self.scratch.unsent();
-        View::staged(self.storage(), Uncommitted { manifest, deleted, unsent }, schema, self.base.cache())
+        self.altered.restaged(Uncommitted { manifest, deleted, unsent }, schema)
     }
 
     pub(super) fn start_pass(&self, total: Option<u64>) -> Pass {
@@ -155,8 +178,26 @@ impl<'a> Draft<'a> {
         Ok(self.scratch.writer(schema, self.file_version()?, self.options.max_rows_per_file))
     }
 
-    pub(super) fn column_writer(&mut self, schema: &TableSchema) -> Result<FragmentWriter<'_>> {
-        Ok(self.scratch.column_writer(schema, self.file_version()?))
+    /// Where further files of `fragment` go, if it is in a partition.
+    pub(super) fn scratch_beside(&self, fragment: &Fragment) -> Result<Option<Scratch>> {
+        let base_id =
+            self.layout.as_ref().map(|_| fragment.decode()).transpose()?.and_then(|it| it.files.first()?.base_id);
+        Ok(self
+            .base
+            .cache()
+            .bases
+            .get(base_id)
+            .zip(base_id)
+            .map(|((partition, _), id)| self.scratch.in_partition(&partition, id)))
+    }
+
+    pub(super) fn column_writer<'w>(
+        &'w mut self,
+        schema: &TableSchema,
+        partition: Option<&'w mut Scratch>,
+    ) -> Result<FragmentWriter<'w>> {
+        let version = self.file_version()?;
+        Ok(partition.unwrap_or(self.scratch).column_writer(schema, version))
     }
 
     pub(super) fn add(&mut self, fragments: &[Fragment]) -> Result<()> {
@@ -249,10 +290,26 @@ impl<'a> Draft<'a> {
         writer.into_fragments().await
     }
 
-    /// The narrowest operation that makes the row changes, given the fragments that they added.
-    pub(super) fn into_row_operation(self, fragments: Vec<Fragment>, only_appends: bool) -> Operation {
-        let Content { filters, deleted, keys, .. } = self.content;
-        match filters.as_slice() {
+    /// All that the changes do, given the `fragments` that they add.
+    pub(super) fn take_edit(&mut self, fragments: Vec<Fragment>) -> Result<Edit> {
+        let mut files = BTreeMap::new();
+        if self.has_altered {
+            for fragment in self.altered.manifest().fragments.iter() {
+                let mut new = self.altered.decode(&fragment)?.files;
+                new.retain(|file| file.fields.iter().any(|id| self.is_new(id)));
+                files.extend((!new.is_empty()).then(|| (fragment.id(), new)));
+            }
+        }
+        Ok(Edit { deleted: std::mem::take(&mut self.deleted), fragments, files, keys: std::mem::take(&mut self.keys) })
+    }
+
+    fn is_new(&self, field_id: &i32) -> bool {
+        self.base.manifest().schema.field(*field_id).is_none() && self.fields().field(*field_id).is_some()
+    }
+
+    /// The narrowest operation that makes an edit of rows.
+    pub(super) fn row_operation(&self, Edit { deleted, fragments, keys, .. }: Edit, only_appends: bool) -> Operation {
+        match self.filters.as_slice() {
             _ if only_appends => Operation::append(fragments),
             [] => Operation::update(deleted, fragments, keys),
             _ if !fragments.is_empty() || !keys.is_empty() => Operation::update(deleted, fragments, keys),
@@ -261,29 +318,20 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The operation that makes the column changes and any of rows, and the data files that it adds to old fragments.
-    pub(super) fn into_column_operation(self, fragments: Vec<Fragment>) -> Result<(Operation, Vec<pb::DataFile>)> {
+    /// The operation that makes the column changes, and any of rows.
+    pub(super) fn column_operation(&self, Edit { deleted, fragments, files, keys }: Edit) -> Operation {
         let (before, fields) = (&self.base.manifest().schema, self.fields().fields.clone());
-        let is_new = |id: &i32| before.field(*id).is_none() && self.fields().field(*id).is_some();
+        let is_new = |id: &i32| self.is_new(id);
         let requires =
             fields.iter().any(|field| !field.nullable && before.field(field.id).is_some_and(|old| old.nullable));
-        let changes_rows = !(fragments.is_empty() && self.deleted.is_empty() && self.keys.is_empty());
+        let changes_rows = !(fragments.is_empty() && deleted.is_empty() && keys.is_empty());
         if !(requires || changes_rows || fields.iter().any(|field| is_new(&field.id))) {
-            return Ok((Operation::project(fields), Vec::new()));
+            return Operation::project(fields);
         }
-        let mut files = BTreeMap::new();
-        for fragment in self.altered.manifest().fragments.iter() {
-            let mut new = self.altered.decode(&fragment)?.files;
-            new.retain(|file| file.fields.iter().any(is_new));
-            if !new.is_empty() {
-                files.insert(fragment.id(), new);
-            }
-        }
-        let added = files.values().flatten().cloned().collect();
         let segments = self.altered.manifest().indices.iter().filter(|it| it.metadata().fields.iter().any(is_new));
         let alteration = Alteration::new(fields, files).with_segments(segments.cloned().collect());
-        let alteration = alteration.with_rows(self.content.deleted, fragments, self.content.keys);
-        Ok((Operation::alter(if requires { alteration.with_checked_nulls() } else { alteration }), added))
+        let alteration = alteration.with_rows(deleted, fragments, keys);
+        Operation::alter(if requires { alteration.with_checked_nulls() } else { alteration })
     }
 
     /// Fails if this table's data files cannot hold columns of these types.

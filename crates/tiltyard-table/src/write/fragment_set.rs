@@ -10,9 +10,11 @@ use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tiltyard_commit::{Error, Result, Snapshot, StagedFiles};
 use tiltyard_format::{Fragment, Schema, pb};
+use tiltyard_partition::{Partition, Spec};
 
 use super::draft::{Content, Draft};
 use super::input::{Input, Required, Written};
+use super::partitioned::layout_of;
 use super::{Rows, Scratch, WriteOptions, check_writable};
 use crate::schema::TableSchema;
 use crate::view::View;
@@ -27,6 +29,8 @@ use crate::view::View;
 pub struct FragmentSet {
     pub(super) written: Written,
     pub(super) started: SystemTime,
+    /// For a partitioned table: the spec, and the partition that each fragment is in.
+    pub(super) partitions: Option<(Spec, Vec<Partition>)>,
 }
 
 #[derive(Message)]
@@ -39,6 +43,9 @@ struct Wire {
     fragments: Vec<Bytes>,
     #[prost(uint64, tag = "4")]
     started_seconds: u64,
+    /// JSON, or empty.
+    #[prost(string, tag = "5")]
+    partitions: String,
     /// Last, so that bytes cut short at any point lack it.
     #[prost(string, tag = "15")]
     file_version: String,
@@ -68,6 +75,7 @@ impl FragmentSet {
             schema_metadata: metadata,
             fragments: self.written.fragments.iter().map(|fragment| fragment.as_bytes().clone()).collect(),
             started_seconds: self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
+            partitions: self.partitions.iter().map(|partitions| serde_json::json!(partitions).to_string()).collect(),
             file_version: self.written.version.to_string(),
         };
         wire.encode_to_vec()
@@ -83,7 +91,9 @@ impl FragmentSet {
                 fragments: wire.fragments.into_iter().map(Fragment::from_bytes).collect::<Result<_, _>>()?,
             };
             let started = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(wire.started_seconds));
-            Ok(Self { written, started: started.ok_or("its time is out of range")? })
+            let partitions =
+                (!wire.partitions.is_empty()).then(|| serde_json::from_str(&wire.partitions)).transpose()?;
+            Ok(Self { written, started: started.ok_or("its time is out of range")?, partitions })
         };
         decode().map_err(|cause| Error::invalid_input(format!("these bytes are not a fragment set: {cause}")))
     }
@@ -96,11 +106,12 @@ pub(crate) async fn write_fragments(snapshot: &Snapshot, view: View, rows: Rows)
     let mut scratch = Scratch::new(&files);
     let write = async {
         let options = WriteOptions::default();
-        let written = Input::from(rows)
-            .write(&mut Draft::new(Content::new(view), &mut scratch, &options), Required::NotNullable)
-            .await?;
+        let layout = layout_of(view.storage(), Some(snapshot))?;
+        let mut draft = Draft::new(Content::new(view, layout), &mut scratch, &options);
+        let written = Input::from(rows).write(&mut draft, Required::NotNullable).await?;
+        let partitions = draft.routes_of(&written.fragments)?;
         scratch.upload().await?;
-        Ok(FragmentSet { written, started })
+        Ok(FragmentSet { written, started, partitions })
     };
     files.unless_failed(write.await).await
 }

@@ -12,6 +12,7 @@ use tiltyard_commit::{Error, Result, Subject};
 use tiltyard_format::Fragment;
 
 use super::draft::Draft;
+use super::partitioned::Router;
 use super::{FragmentSet, Rows};
 use crate::codec::{FileVersion, check_size};
 use crate::fragment::DataFileReader;
@@ -100,10 +101,14 @@ impl Input {
         schema.check_supported()?;
 
         if let Self::Staged(set) = self {
-            check_staged(set, draft).await?;
-            *self = Self::Written(set.written.clone());
+            let written = draft.take_routed(set).await?;
+            check_staged(&written, draft).await?;
+            *self = Self::Written(written);
         }
+        // The rows of a merge are only its source. What it makes of them is routed when the draft is done.
+        let is_routed = draft.layout.is_some() && required == Required::NotNullable;
         if let Self::Written(written) = self
+            && (!is_routed || draft.are_in_place(&written.fragments)?)
             && written.version == version
             && written.schema.is_part_of(&table)
         {
@@ -111,7 +116,8 @@ impl Input {
         }
         // The types are checked before a row is read, and also when there are none.
         conform(&RecordBatch::new_empty(given), schema.arrow())?;
-        let written = self.copy(draft, schema, version, &left_out).await?;
+        let router = if is_routed { Some(Router::new(draft).await?) } else { None };
+        let written = self.copy(draft, schema, version, &left_out, router).await?;
         if is_nothing {
             *self = Self::Unread(Vec::new().into());
         }
@@ -128,7 +134,7 @@ impl Input {
             return Ok(written.clone());
         }
         let left_out = self.schema()?.fields().iter().filter(|field| !schema.has(field.name())).cloned().collect();
-        self.copy(draft, schema, FileVersion::default(), &left_out).await
+        self.copy(draft, schema, FileVersion::default(), &left_out, None).await
     }
 
     /// Writes the rows, or those that were written before, without the columns that are `left_out`.
@@ -138,6 +144,7 @@ impl Input {
         schema: TableSchema,
         version: FileVersion,
         left_out: &Fields,
+        mut router: Option<Router>,
     ) -> Result<Written> {
         let (total, mut batches) = match self {
             Self::Written(written) => (Some(written.rows()), draft.plan_over(written).map(|morsel| Ok(morsel.batch))),
@@ -156,13 +163,19 @@ impl Input {
                 let half = piece.num_rows() / 2;
                 if half > 0 && growth(&piece, schema.arrow().fields()) > MAX_GROWTH {
                     pieces.extend([piece.slice(half, piece.num_rows() - half), piece.slice(0, half)]);
+                } else if let Some(router) = &mut router {
+                    router.push(conform(&piece, schema.arrow())?).await?;
                 } else {
                     writer.write(&conform(&piece, schema.arrow())?).await?;
                 }
             }
             pass.advance(batch.num_rows());
         }
-        let written = Written { fragments: writer.into_fragments().await?, schema, version };
+        let mut fragments = writer.into_fragments().await?;
+        if let Some(router) = router {
+            fragments = router.write(draft, &schema).await?;
+        }
+        let written = Written { fragments, schema, version };
         *self = Self::Written(written.clone());
         Ok(written)
     }
@@ -178,12 +191,12 @@ pub(super) fn relaxed(field: &FieldRef) -> FieldRef {
 }
 
 /// Checks that a worker's files are in this table, and whole.
-async fn check_staged(set: &FragmentSet, draft: &Draft<'_>) -> Result<()> {
+async fn check_staged(written: &Written, draft: &Draft<'_>) -> Result<()> {
     let storage = draft.storage();
     let mut files = Vec::new();
-    for fragment in &set.written.fragments {
+    for fragment in &written.fragments {
         for file in fragment.decode().map_err(|cause| Error::invalid_input(cause.to_string()))?.files {
-            files.push((DataFileReader::path(storage, &file)?, file.file_size_bytes));
+            files.push((DataFileReader::path(draft.columns(), &file)?, file.file_size_bytes));
         }
     }
     let check = |(path, recorded)| async move {

@@ -11,6 +11,7 @@ mod input;
 mod keys;
 mod merge;
 mod modify;
+mod partitioned;
 mod premises;
 mod read_set;
 mod redo;

@@ -35,8 +35,10 @@ pub(super) struct Updated {
 
 /// Returns the compiled filter.
 pub(super) async fn delete(draft: &mut Draft<'_>, sql: &str, earlier: &mut Kept<Deleted>) -> Result<Predicate> {
-    let view = draft.view();
-    let start = async { Ok(Deleted { filter: Predicate::parse(sql, view.schema().arrow())?, rows: Found::default() }) };
+    let known = earlier.peek(draft.columns()).map(|work| work.filter.clone());
+    let filter = known.map_or_else(|| Predicate::parse(sql, draft.schema().arrow()), Ok)?;
+    draft.reach_matching(Some(&filter)).await?;
+    let (view, start) = (draft.view(), async { Ok(Deleted { filter, rows: Found::default() }) });
     let (mut work, delta) = earlier.resume(&view, start).await?;
     work.rows.follow(&delta);
 
@@ -117,13 +119,16 @@ impl KeyCheck for Matching {
 
 /// Deletes the matching rows and adds their new versions.
 pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut Kept<Updated>) -> Result<()> {
+    let parse = || update.filter.as_ref().map(|sql| Predicate::parse(sql, draft.schema().arrow())).transpose();
+    let filter = earlier.peek(draft.columns()).map_or_else(parse, |work| Ok(work.filter.clone()))?;
+    draft.reach_matching(filter.as_ref()).await?;
     let view = draft.view();
     let start = async {
         if update.assignments.is_empty() {
             return Err(Error::invalid_input("an update must set at least one column"));
         }
         let values = Assignments::compile(&update.assignments, view.schema().arrow(), view.schema().arrow())?;
-        let filter = update.filter.as_ref().map(|sql| Predicate::parse(sql, view.schema().arrow())).transpose()?;
+
         Ok(Updated { filter, values, rows: Found::default(), fragments: Vec::new() })
     };
     let (mut work, delta) = earlier.resume(&view, start).await?;

@@ -11,9 +11,11 @@ use arrow::row::{RowConverter, SortField};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use tiltyard_commit::{Error, ReadCheck, Result, Snapshot, Storage, Subject};
+use tiltyard_partition::Group;
 
 use super::redo::{Delta, has_same_columns};
 use crate::cache::Cache;
+use crate::partitioned::possible;
 use crate::reads::Read;
 use crate::scan::{Morsel, Plan, unworkable};
 use crate::view::View;
@@ -40,7 +42,7 @@ impl ReadSet {
             (Some(known), Some(head)) if known.is_same_commit(head) => true,
             (Some(known), Some(head)) => match self.compare(known, head).await {
                 // What cleanup has removed cannot be compared, and a filter that fails on a new row no longer gives the same.
-                Err(Error::NotFound { what: Subject::File, .. } | Error::InvalidInput(_)) => false,
+                Err(Error::NotFound { what: Subject::File | Subject::Version, .. } | Error::InvalidInput(_)) => false,
                 same => same?,
             },
             (known, head) => known.is_none() && head.is_none(),
@@ -57,6 +59,14 @@ impl ReadSet {
         if !has_same_columns(&old, &new) {
             return Ok(false);
         }
+        let wanted = |group: &Group| {
+            let each = self
+                .reads
+                .iter()
+                .map(|read| read.filter.as_ref().map_or(group.all(), |it| possible(group, it, old.schema())));
+            each.fold(!&group.all(), |any, one| &any | &one)
+        };
+        let (old, new) = futures::try_join!(old.reach(&wanted), new.reach(&wanted))?;
         let delta = Delta::between(&old, &new).await?;
         let (lost, gained) = (delta.plans_of_lost(&old), [delta.plan(&new)]);
         let (matches, now) = futures::try_join!(self.count_matches(&lost), self.count_matches(&gained))?;

@@ -37,6 +37,11 @@ impl<T> Kept<T> {
         }
     }
 
+    /// The work that [`Self::resume`] would go on with.
+    pub(super) fn peek(&self, view: &View) -> Option<&T> {
+        self.0.as_deref().filter(|(seen, _)| has_same_columns(seen, view)).map(|(_, work)| work)
+    }
+
     pub(super) fn keep(&mut self, view: View, work: T) {
         self.0 = Some(Box::new((view, work)));
     }

@@ -6,9 +6,10 @@ use arrow::array::RecordBatch;
 use bytes::Bytes;
 use object_store::path::Path;
 use roaring::RoaringBitmap;
-use tiltyard_commit::{Result, StagedFiles, Transaction};
+use tiltyard_commit::{Result, StagedFiles, Storage, Transaction};
 use tiltyard_format::{Fragment, pb};
 
+use super::partitioned::Routes;
 use crate::codec::{FileVersion, FileWriter, SealedFile, Vocabulary, WrittenFile, narrow_dictionaries};
 use crate::scan::leading_rows;
 use crate::schema::TableSchema;
@@ -37,6 +38,9 @@ pub(crate) struct Scratch {
     has_attached: bool,
     /// By the encoded fragment that was copied.
     pub(super) trimmed: HashMap<Bytes, Trimmed>,
+    /// The base id of the partition that these files are in, if they are in one.
+    base_id: Option<u32>,
+    pub(super) routes: Routes,
 }
 
 /// The copy of a new fragment that lacks the rows which later changes of the same version delete.
@@ -55,7 +59,14 @@ impl Scratch {
             unsent_bytes: 0,
             has_attached: false,
             trimmed: HashMap::new(),
+            base_id: None,
+            routes: Routes::default(),
         }
+    }
+
+    /// For files in one of the table's partitions. None waits in memory, since there may be thousands.
+    pub(super) fn in_partition(&self, partition: &Storage, base_id: u32) -> Self {
+        Self { base_id: Some(base_id), ..Self::new(&self.staged.of_partition(partition)) }
     }
 
     /// A writer that starts a new file, and so a new fragment, every `rows_per_file` rows.
@@ -125,7 +136,7 @@ impl Scratch {
     async fn add(&mut self, name: String, file: WrittenFile) -> Result<()> {
         self.unsent_bytes += file.unsent.as_ref().map_or(0, |_| file.size);
         self.files.insert(name, file);
-        if self.unsent_bytes > UNSENT_BYTES { self.upload().await } else { Ok(()) }
+        if self.unsent_bytes > UNSENT_BYTES || self.base_id.is_some() { self.upload().await } else { Ok(()) }
     }
 }
 
@@ -235,7 +246,7 @@ impl FragmentWriter<'_> {
             file_major_version,
             file_minor_version,
             file_size_bytes: file.size,
-            ..Default::default()
+            base_id: self.scratch.base_id,
         };
         self.closed.push((entry, file.rows));
         self.scratch.add(name, file).await

@@ -7,16 +7,19 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use tiltyard_commit::{Error, Job, Operation, Plan, Result, Snapshot, Staging, Storage, Subject, Summary, Transaction};
+use tiltyard_commit::{
+    Error, Job, Operation, PartitionedWrite, Plan, Result, Snapshot, Staging, Storage, Subject, Summary, Transaction,
+};
 use tiltyard_format::{Fragment, flags, pb};
 
 use super::change::{Kind, SettingMap};
-use super::draft::{Content, Draft};
+use super::draft::{Content, Draft, Edit};
 use super::input::{Input, Required};
+use super::partitioned::Scope;
 use super::read_set::ReadSet;
 use super::scratch::Scratch;
 use super::workspace::Adoption;
-use super::{Change, RowCounts, WriteOptions, columns, modify};
+use super::{Change, RowCounts, WriteOptions, columns, modify, partitioned};
 use crate::cache::Cache;
 use crate::reads::Read;
 use crate::schema::TableSchema;
@@ -46,9 +49,19 @@ pub struct Staged {
     pub(super) reads: Vec<Read>,
 }
 
+/// What the changes have come to.
+struct Work {
+    operation: Operation,
+    /// The data files that it adds.
+    files: Vec<pb::DataFile>,
+    summary: Summary,
+    group: Group,
+    partitions: Option<PartitionedWrite>,
+}
+
 /// Changes of one group can share a version.
 #[derive(Clone, Copy, PartialEq)]
-enum Group {
+pub(super) enum Group {
     WholeTable,
     /// Rows and columns.
     Contents,
@@ -82,7 +95,8 @@ impl Staged {
 
     /// Does the work on the table's base, and returns the transaction for the job's plan.
     pub async fn stage_on(&mut self, table: &Staging) -> Result<Transaction> {
-        let (operation, files, summary) = self.work(table).await?;
+        let Work { operation, files, summary, group, partitions } =
+            self.work(table).await.map_err(|error| partitioned::blame_cleanup(table, error))?;
         let mut seen = HashSet::new();
         if let Some(file) = files.iter().find(|file| !seen.insert(&file.path)) {
             return Err(Error::invalid_input(format!("a fragment set is given twice: it has data file {}", file.path)));
@@ -90,6 +104,11 @@ impl Staged {
         let transaction = transaction(self.base.as_ref(), operation, &self.cache).with_summary(summary);
         let transaction = self.started.into_iter().fold(transaction, Transaction::staged_at);
         let transaction = self.sets.iter().fold(transaction, Transaction::only_once);
+        let transaction = match (group, partitions) {
+            (Group::Restore(version), _) => table.restoring(transaction, version).await?,
+            (_, Some(partitions)) => table.with_partitions(transaction, partitions),
+            (_, None) => transaction,
+        };
         match &mut self.scratch {
             Some(scratch) => scratch.attach(transaction, &files).await,
             None => Ok(transaction),
@@ -143,7 +162,10 @@ impl Staged {
 
     /// A table that is still to be made has no columns to evolve.
     fn first_change(&self) -> usize {
-        let first = self.changes.iter().position(|change| self.base.is_some() || !matches!(change.0, Kind::Evolve(..)));
+        let first = self
+            .changes
+            .iter()
+            .position(|change| self.base.is_some() || !matches!(change.0, Kind::Evolve(..) | Kind::PartitionBy(_)));
         first.unwrap_or(0)
     }
 
@@ -153,18 +175,22 @@ impl Staged {
         let (storage, base) = (table.files().storage(), self.base.as_ref());
         let first = self.first_change();
         let group = group_of(&self.changes[first..], base.is_some())?;
-        match (base, self.changes.get(first)) {
+        match (base, self.changes[first..].iter().find(|change| !matches!(change.0, Kind::PartitionBy(_)))) {
             (Some(_), Some(Change(Kind::Create(_)))) => return Err(Error::already_exists(Subject::Table, storage)),
             (Some(base), _) => check_writable(storage, base)?,
             (None, _) if group != Group::WholeTable => return Err(Error::not_found(Subject::Table, storage)),
             (None, _) => {}
         }
+        partitioned::refuse_partition(table.table(), base, group)?;
+        let layout = partitioned::layout_of(storage, base)?;
         let (done, content) = match (self.previewed.take(), base) {
             (Some(previewed), _) => previewed,
-            (None, Some(base)) if group != Group::WholeTable => (0, Content::new(self.view_of(storage, base)?)),
-            (None, _) => (0, Content::new(self.empty_table(storage, base)?)),
+            (None, Some(base)) if group != Group::WholeTable => (0, Content::new(self.view_of(storage, base)?, layout)),
+            (None, _) => {
+                let empty = self.empty_table(storage, base)?;
+                (0, partitioned::whole_table(empty, base, layout, &self.changes).await?)
+            }
         };
-
         let scratch = self.scratch.get_or_insert_with(|| Scratch::new(table.files()));
         let mut draft = Draft::new(content, scratch, &self.options);
         if group == Group::WholeTable {
@@ -178,6 +204,8 @@ impl Staged {
                 Kind::Delete(filter, earlier) => drop(modify::delete(&mut draft, filter, earlier).await?),
                 Kind::Update(update, earlier) => modify::update(&mut draft, update, earlier).await?,
                 Kind::Replace { filter, input, earlier } => modify::replace(&mut draft, filter, input, earlier).await?,
+                Kind::ReplacePartitions(input) => partitioned::replace_partitions(&mut draft, input).boxed().await?,
+                Kind::PartitionBy(terms) => draft.partition_by(terms)?,
                 Kind::Merge(merging) => merging.apply(&mut draft).boxed().await?,
                 Kind::Adopt(adoption) => adoption.apply(&mut draft, table.files()).await?,
                 Kind::Column(change, earlier) => columns::apply(&mut draft, change, earlier).boxed().await?,
@@ -198,34 +226,56 @@ impl Staged {
         Ok((draft, group))
     }
 
-    /// The operation, the data files that it adds, and what it does to rows.
-    async fn work(&mut self, table: &Staging) -> Result<(Operation, Vec<pb::DataFile>, Summary)> {
-        let mut others = self.changes.iter().map(|change| &change.0).filter(|kind| !matches!(kind, Kind::Evolve(..)));
+    async fn work(&mut self, table: &Staging) -> Result<Work> {
+        let mut others = self
+            .changes
+            .iter()
+            .map(|change| &change.0)
+            .filter(|kind| !matches!(kind, Kind::Evolve(..) | Kind::PartitionBy(_)));
+        let edits_schema = others.clone().any(|kind| {
+            matches!(kind, Kind::Setting { map: SettingMap::SchemaMetadata | SettingMap::ColumnMetadata(_), .. })
+        });
         let only_appends = others.clone().all(Kind::only_appends);
         let only_columns = others.clone().all(|kind| matches!(kind, Kind::Column(..)));
         let make_table = match others.next() {
             Some(Kind::Overwrite(_)) => Operation::overwrite,
             Some(Kind::Adopt(adoption)) if adoption.base().is_some() => Operation::overwrite,
             _ if only_appends => Operation::create_or_append,
-            Some(Kind::Append(_) | Kind::Replace { .. }) => Operation::create_missing,
+            Some(Kind::Append(_) | Kind::Replace { .. } | Kind::ReplacePartitions(_)) => Operation::create_missing,
             _ => Operation::create,
         };
         let (mut draft, group) = self.draft(table).await?;
-        let fragments = draft.take_added().await?;
-        let mut files = data_files(&fragments)?;
-        let summary = if group == Group::Contents && !only_columns { draft.summary() } else { Summary::default() };
-        let operation = match group {
-            Group::Contents if only_columns || draft.has_altered => {
-                let (operation, columns) = draft.into_column_operation(fragments)?;
-                files.extend(columns);
-                operation
-            }
-            Group::Contents => draft.into_row_operation(fragments, only_appends),
-            Group::Settings => Operation::update_config(draft.content.settings),
-            Group::Restore(version) => Operation::restore(version),
-            Group::WholeTable => make_table(draft.fields().clone(), &draft.file_version()?.to_string(), fragments),
+        let changes_columns = group == Group::Contents && (only_columns || draft.has_altered);
+        if changes_columns || edits_schema {
+            draft.reach_all().await?;
+        }
+        let fragments = if draft.layout.is_some() {
+            draft.take_routed_fragments().boxed().await?
+        } else {
+            draft.take_added().await?
         };
-        Ok((operation, files, summary))
+        let mut edit = draft.take_edit(fragments)?;
+        let files = data_files(&edit.fragments)?.into_iter().chain(edit.files.values().flatten().cloned()).collect();
+        let summary = if group == Group::Contents && !only_columns { draft.summary() } else { Summary::default() };
+        let file_version = if group == Group::WholeTable { draft.file_version()?.to_string() } else { String::new() };
+        let operation = |edit: Edit| match group {
+            Group::Contents if changes_columns => draft.column_operation(edit),
+            Group::Contents => draft.row_operation(edit, only_appends),
+            Group::Settings => Operation::update_config(draft.settings.clone()),
+            Group::Restore(version) => Operation::restore(version),
+            Group::WholeTable => make_table(draft.fields().clone(), &file_version, edit.fragments),
+        };
+        let mut partitions = None;
+        if draft.layout.is_some() && !matches!(group, Group::Restore(_)) {
+            let scope = match group {
+                Group::WholeTable => Scope::Replaced,
+                _ if changes_columns || edits_schema => Scope::All,
+                _ => Scope::Edited,
+            };
+            partitions =
+                Some(partitioned::split(&draft, table, std::mem::take(&mut edit), scope, &operation).boxed().await?);
+        }
+        Ok(Work { operation: operation(edit), files, summary, group, partitions })
     }
 
     fn view_of(&self, storage: &Storage, base: &Snapshot) -> Result<View> {
@@ -310,27 +360,32 @@ fn group_of(changes: &[Change], table_exists: bool) -> Result<Group> {
         Kind::Adopt(adoption) if adoption.replaces_table() => (Group::WholeTable, "a create or an overwrite"),
         Kind::Append(_)
         | Kind::Replace { .. }
+        | Kind::ReplacePartitions(_)
         | Kind::Delete(..)
         | Kind::Update(..)
         | Kind::Merge(_)
         | Kind::Adopt(_) => (Group::Contents, "a change of rows"),
         Kind::Column(..) | Kind::Evolve(..) => (Group::Contents, "a change of columns"),
-        Kind::Setting { .. } => (Group::Settings, "a change of config or metadata"),
+        Kind::Setting { .. } | Kind::PartitionBy(_) => (Group::Settings, "a change of config or metadata"),
         Kind::Restore(version) => (Group::Restore(*version), "a restore"),
     };
-    let (first, rest) = changes.split_first().ok_or_else(|| Error::invalid_input("there is no change to commit"))?;
+    // A partitioning goes with any change but a restore.
+    let is_restore = changes.iter().any(|change| matches!(change.0, Kind::Restore(_)));
+    let mut rest = changes.iter().filter(|change| is_restore || !matches!(change.0, Kind::PartitionBy(_)));
+    let first = rest.next().or(changes.first()).ok_or_else(|| Error::invalid_input("there is no change to commit"))?;
     let (group, earlier) = describe(first);
-    let group = if !table_exists && matches!(first.0, Kind::Append(_) | Kind::Replace { .. }) {
-        Group::WholeTable
-    } else {
-        group
-    };
+    let group =
+        if !table_exists && matches!(first.0, Kind::Append(_) | Kind::Replace { .. } | Kind::ReplacePartitions(_)) {
+            Group::WholeTable
+        } else {
+            group
+        };
     let can_follow = |later: Group| match group {
         Group::WholeTable => later == Group::Contents,
         Group::Restore(_) => false,
         _ => later == group,
     };
-    match rest.iter().map(describe).find(|(later, _)| !can_follow(*later)) {
+    match rest.map(describe).find(|(later, _)| !can_follow(*later)) {
         Some((_, later)) => {
             Err(Error::invalid_input(format!("one version cannot hold {later} after {earlier}; commit them apart")))
         }

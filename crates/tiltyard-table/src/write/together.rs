@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use serde::Serialize;
+use tiltyard_commit::bounded::try_join_all;
+use tiltyard_commit::partitioned::{anchor_of, user_name};
 use tiltyard_commit::{
     Catalog, CommitOptions, Committed, Conflict, Error, Job, Plan, Result, Staging, Subject, Table, Transaction,
 };
 
+use super::change::Kind;
 use super::premises::Premises;
 use super::workspace::{Adoption, Workspace};
 use crate::{Change, Dataset, Outcome, RowCounts, Rows, Staged, Update};
@@ -291,6 +294,11 @@ pub(super) async fn open(catalog: &dyn Catalog, name: &str, may_be_new: bool) ->
     catalog.on_table(name, open).await
 }
 
+/// A table's dotted name, which for an anchor is that of its partitioned table.
+pub(super) fn name_of(table: &Table) -> Option<String> {
+    table.name().map(|name| user_name(name).to_string())
+}
+
 /// The error of a change, which names its table as the caller does.
 pub(super) fn about_table(name: &str, error: Error) -> Error {
     match error {
@@ -311,7 +319,18 @@ async fn by_table(
         .iter()
         .filter_map(|(Target(handle), _)| if let Handle::Named(name) = handle { Some(name.clone()) } else { None });
     let names: BTreeSet<String> = names.collect();
-    let planned = try_join_all(names.iter().map(|name| open(catalog, name, true))).await?;
+    let partitioned = steps.iter().filter_map(|step| match step {
+        (Target(Handle::Named(name)), Step::Change(change, _)) if matches!(change.0, Kind::PartitionBy(_)) => {
+            Some(name)
+        }
+        _ => None,
+    });
+    let partitioned: BTreeSet<String> = partitioned.cloned().collect();
+    let plan = async |name: &String| match partitioned.contains(name) {
+        true => catalog.plan_table(&anchor_of(&name.parse()?)).await,
+        false => open(catalog, name, true).await,
+    };
+    let planned = try_join_all(names.iter().map(plan)).await?;
     let named: BTreeMap<String, Table> = names.into_iter().zip(planned).collect();
 
     let (mut all, mut positions) = (Vec::<TableWork>::new(), BTreeMap::new());
@@ -323,7 +342,7 @@ async fn by_table(
     for (Target(handle), step) in steps {
         let (table, name, dataset) = match handle {
             Handle::Named(name) => (named[&name].clone(), Some(name), None),
-            Handle::Open(open) => (open.table().clone(), open.table().name().map(|name| name.to_string()), Some(open)),
+            Handle::Open(open) => (open.table().clone(), name_of(open.table()), Some(open)),
         };
         let position = *positions.entry(table.storage().url().clone()).or_insert(all.len());
         if position == all.len() {

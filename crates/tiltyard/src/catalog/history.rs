@@ -2,6 +2,7 @@
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use tiltyard_commit::partitioned::{leave_out_partitions, user_name};
 use tiltyard_commit::{CatalogCommit, CatalogTag, CommitOptions, Copied, Error, Name, Past, Restored, Result};
 use tiltyard_table::Dataset;
 
@@ -46,9 +47,12 @@ impl Catalog {
     /// A name stands for the table that had it then, and failing that for the one that has it now. It is an error if
     /// one of the tables has been dropped since, or cleanup has removed its version.
     pub async fn snapshot_at(&self, past: impl Into<Past>, names: &[&str]) -> Result<Vec<(Name, Dataset)>> {
-        let state = self.backend.checkout(&past.into(), &parse(names)?).await?;
+        let mut state = self.backend.checkout(&past.into(), &parse(names)?).await?;
+        if names.is_empty() {
+            leave_out_partitions(&mut state, |(then, ..)| &then.name);
+        }
         let (names, versions): (Vec<_>, _) =
-            state.into_iter().map(|(then, table, version)| (then.name, (table, version))).unzip();
+            state.into_iter().map(|(then, table, version)| (user_name(then.name), (table, version))).unzip();
         Ok(names.into_iter().zip(Dataset::from_snapshots(versions)?).collect())
     }
 

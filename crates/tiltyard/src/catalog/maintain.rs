@@ -30,7 +30,7 @@ impl Catalog {
 
     /// [Maintains](Dataset::maintain) every table, each by its own policy, and cleans up the catalog's own records.
     pub async fn maintain(&self) -> Result<CatalogMaintained> {
-        let (_, names) = self.backend.all_names().await?;
+        let names = self.all_tables().await?;
         let each = |name: Name| {
             async move {
                 let done = async { Dataset::open(self.backend.table(&name).await?).await?.maintain().await }.await;

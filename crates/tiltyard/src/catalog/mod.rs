@@ -13,7 +13,7 @@ mod service;
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use tiltyard_commit::bounded::try_join_all;
 use tiltyard_commit::{self as commit, CommitOptions, Error, Name, Properties, Result, Subject, Table, TableEntry};
 use tiltyard_table::{CatalogTransaction, CatalogWriter, Dataset, OpenTransaction, Ran, run_serializable};
 use url::Url;
@@ -84,6 +84,12 @@ impl Catalog {
     /// Like [`Self::table`], but the name may be free. The commit that creates the table then takes it.
     pub async fn plan_table(&self, name: &str) -> Result<Table> {
         self.backend.on_table(name, |name| async move { self.backend.plan_table(&name).await }).await
+    }
+
+    /// Like [`Self::plan_table`], for a table that is partitioned, or that [`Change::partition_by`](crate::Change::partition_by)
+    /// is to create so. With the name `""`, the whole catalog is that table, as Lance's specification has it.
+    pub async fn plan_partitioned(&self, name: &str) -> Result<Table> {
+        self.backend.plan_table(&commit::partitioned::anchor_of(&name.parse()?)).await
     }
 
     /// Opens the latest version of a table.
@@ -158,6 +164,17 @@ impl Catalog {
     /// The whole names of the tables directly in `namespace`.
     pub async fn list_tables(&self, namespace: &str) -> Result<Vec<Name>> {
         self.backend.tables_in(&namespace.parse()?).await
+    }
+
+    /// The whole names of the tables in all namespaces. A partitioned table counts as one.
+    pub async fn all_tables(&self) -> Result<Vec<Name>> {
+        let (mut namespaces, mut tables) = (vec![Name::ROOT], Vec::new());
+        while let Some(namespace) = namespaces.pop() {
+            let (inner, own) = self.backend.contents(&namespace).await?;
+            namespaces.extend(inner.into_iter().rev());
+            tables.extend(own.into_iter().map(commit::partitioned::user_name));
+        }
+        Ok(tables)
     }
 
     /// Where a table is, and the catalog's notes on it.

@@ -4,11 +4,14 @@ mod copy;
 mod history;
 mod snapshot;
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use clap::Subcommand;
 use serde::Serialize;
 use serde_json::json;
 use tiltyard::Name;
+use tiltyard::commit::partitioned::table_of;
 
 pub(super) use self::snapshot::Snapshot;
 use crate::context::Context;
@@ -137,16 +140,20 @@ impl Catalog {
 
 async fn list(catalog: &tiltyard::Catalog, start: String) -> Result<Vec<Entry>> {
     progress::begin("listing");
-    let (mut entries, mut namespaces) = (Vec::new(), vec![start]);
+    let (mut entries, mut namespaces) = (BTreeMap::new(), vec![start.parse::<Name>()?]);
     while let Some(namespace) = namespaces.pop() {
-        let (tables, children) =
-            futures::try_join!(catalog.list_tables(&namespace), catalog.list_namespaces(&namespace))?;
-        entries.extend(tables.iter().map(|name| (name.clone(), spelled(name, &children), "table")));
-        entries.extend(children.iter().map(|name| (name.clone(), name.to_string(), "namespace")));
-        namespaces.extend(children.iter().map(ToString::to_string));
+        let (children, tables) = catalog.backend().contents(&namespace).await?;
+        for table in tables {
+            match table_of(&table) {
+                Some(root) if root == Name::ROOT => entries.insert((root, false), (".".into(), "partitioned table")),
+                Some(name) => entries.insert((name.clone(), false), (name.to_string(), "partitioned table")),
+                None => entries.insert((table.clone(), true), (spelled(&table, &children), "table")),
+            };
+        }
+        entries.extend(children.iter().map(|name| ((name.clone(), false), (name.to_string(), "namespace"))));
+        namespaces.extend(children);
     }
-    entries.sort();
-    Ok(entries.into_iter().map(|(_, name, kind)| Entry { name, kind }).collect())
+    Ok(entries.into_values().map(|(name, kind)| Entry { name, kind }).collect())
 }
 
 /// A table's name without quotes, unless that would be read as another name or as a table in one of the `siblings`.

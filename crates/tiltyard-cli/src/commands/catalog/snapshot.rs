@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use clap::Args;
 use tiltyard::Dataset;
+use tiltyard::commit::partitioned::user_name;
 
 use crate::context::Context;
 use crate::flags::PastFlags;
@@ -32,7 +33,8 @@ impl Snapshot {
             Some(past) => catalog.snapshot_at(past, &names).await?.into_iter().unzip(),
             None => (Vec::new(), catalog.snapshot(&names).await?),
         };
-        for (then, now) in found.iter().zip(datasets.iter().filter_map(|dataset| dataset.table().name())) {
+        for (then, now) in found.iter().zip(datasets.iter().filter_map(|dataset| dataset.table().name().map(user_name)))
+        {
             if *then != now {
                 output::message("note", format_args!("{then} has been renamed to {now} since"));
             }

@@ -141,6 +141,7 @@ impl Schemas {
         Ok(vec![match action {
             Action::Delete(filter) => Change::delete(filter),
             Action::Restore(version) => Change::restore(version),
+            Action::PartitionBy(terms) => Change::partition_by(terms),
             Action::Update { assignments, filter } => update(assignments, filter),
             Action::Upsert { keys, file, merge } => {
                 let before = existing().await?;
@@ -167,7 +168,7 @@ impl Schemas {
                 self.0.insert(table, reader.schema());
                 Change::overwrite(Rows::from_reader(reader))
             }
-            Action::Append(files, replace_where) => {
+            Action::Append(files, replaced) => {
                 // The columns so far may include the markers of a merge, which the table lacks.
                 let (omits, schema) = (known.is_some() && flags.evolve, known);
                 let schema = match schema {
@@ -176,7 +177,7 @@ impl Schemas {
                 };
                 let reader = inputs.read(&files, flags.options(schema.clone())?.omit_absent(omits)).await?;
                 self.0.insert(table, schema.map_or(reader.schema(), |before| union(&before, &reader.schema())));
-                return Ok(append(reader, replace_where, flags));
+                return Ok(append(reader, replaced, flags));
             }
         }])
     }

@@ -6,6 +6,7 @@ use arrow::datatypes::DataType;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
+use crate::commands::write::Replaced;
 use crate::flags::input::typed_column;
 use crate::flags::merge::MergeFlags;
 use crate::flags::{assignment, filter, numbered};
@@ -18,28 +19,18 @@ pub(super) struct Step {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Action {
-    /// Perhaps in the place of the rows that match a filter.
-    Append(Vec<PathBuf>, Option<String>),
+    Append(Vec<PathBuf>, Replaced),
+    PartitionBy(Vec<String>),
     Overwrite(Vec<PathBuf>),
-    Upsert {
-        keys: Vec<String>,
-        file: PathBuf,
-        merge: MergeFlags,
-    },
-    DeleteKeys {
-        keys: Vec<String>,
-        file: PathBuf,
-    },
+    Upsert { keys: Vec<String>, file: PathBuf, merge: MergeFlags },
+    DeleteKeys { keys: Vec<String>, file: PathBuf },
     Cast(String, DataType),
     SetNullable(String, bool),
     AddColumn(String, String),
     DropColumn(String),
     Delete(String),
     Restore(u64),
-    Update {
-        assignments: Vec<(String, String)>,
-        filter: Option<String>,
-    },
+    Update { assignments: Vec<(String, String)>, filter: Option<String> },
 }
 
 impl Step {
@@ -56,7 +47,7 @@ impl Step {
             self.action,
             Action::Delete(_)
                 | Action::Overwrite(_)
-                | Action::Append(_, Some(_))
+                | Action::Append(_, Replaced::Where(_) | Replaced::Partitions)
                 | Action::Upsert { merge: MergeFlags { delete_missing: Some(_), .. }, .. }
         )
     }
@@ -79,12 +70,21 @@ enum Word {
 #[command(next_help_heading = "Steps (in order; a later one sees the earlier ones)")]
 struct Words {
     /// Add the rows of a file, creating the table if it is missing
-    #[arg(long, value_name = "T=FILE", value_parser = |text: &str| step(text, |file| Action::Append(vec![file.into()], None)))]
+    #[arg(long, value_name = "T=FILE", value_parser = |text: &str| step(text, |file| Action::Append(vec![file.into()], Replaced::Nothing)))]
     append: Vec<Word>,
     /// Have the --append before it, with those to the same table before that, replace the rows that match this filter
     #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
     #[arg(value_parser = |text: &str| filter(text).map(Word::ReplaceWhere))]
     replace_where: Vec<Word>,
+    /// Replace the partitions that the rows of a file belong to
+    #[arg(long, value_name = "T=FILE")]
+    #[arg(value_parser = |text: &str| step(text, |file| Action::Append(vec![file.into()], Replaced::Partitions)))]
+    replace_partitions: Vec<Word>,
+
+    /// Partition the table's new rows, as for `tiltyard write`
+    #[arg(long, value_name = "T=TERM", value_parser = |text: &str| step(text, |term| Action::PartitionBy(vec![term])))]
+    partition_by: Vec<Word>,
+
     /// Replace the table's rows and columns with those of a file
     #[arg(long, value_name = "T=FILE", value_parser = |text: &str| step(text, |file| Action::Overwrite(vec![file.into()])))]
     overwrite: Vec<Word>,
@@ -195,7 +195,9 @@ impl Steps {
             (Word::Set(assignment), Some(Action::Update { assignments, .. })) => assignments.push(assignment),
             (Word::Where(sql), Some(Action::Update { filter: filter @ None, .. })) => *filter = Some(sql),
             (Word::Set(assignment), Some(Action::Upsert { merge, .. })) => merge.assignments.push(assignment),
-            (Word::ReplaceWhere(sql), Some(Action::Append(_, filter @ None))) => *filter = Some(sql),
+            (Word::ReplaceWhere(sql), Some(Action::Append(_, rows @ Replaced::Nothing))) => {
+                *rows = Replaced::Where(sql)
+            }
             (Word::ReplaceWhere(_), _) => return Err("--replace-where goes right after its --append, once"),
             (Word::Rule(setting, value), last) => {
                 let unset = last
@@ -213,12 +215,17 @@ impl Steps {
     fn join_appends(self) -> Self {
         let mut steps: Vec<Step> = Vec::new();
         for step in self.0 {
-            let before =
-                steps.iter_mut().rfind(|earlier| earlier.table == step.table).map(|earlier| &mut earlier.action);
+            let mut own = steps.iter_mut().filter(|earlier| earlier.table == step.table).map(|it| &mut it.action);
+            let is_partitioning = |action: &Action| matches!(action, Action::PartitionBy(_));
+            let before = own.rfind(|earlier| is_partitioning(earlier) == is_partitioning(&step.action));
             match (before, step.action) {
-                (Some(Action::Overwrite(files)), Action::Append(more, None)) => files.extend(more),
+                (Some(Action::PartitionBy(terms)), Action::PartitionBy(more)) => terms.extend(more),
+                (Some(Action::Overwrite(files)), Action::Append(more, Replaced::Nothing))
+                | (Some(Action::Append(files, Replaced::Partitions)), Action::Append(more, Replaced::Partitions)) => {
+                    files.extend(more)
+                }
                 // Or the filter would take the rows of the first files away again.
-                (Some(Action::Append(files, filter @ None)), Action::Append(more, theirs)) => {
+                (Some(Action::Append(files, filter @ Replaced::Nothing)), Action::Append(more, theirs)) => {
                     files.extend(more);
                     *filter = theirs;
                 }

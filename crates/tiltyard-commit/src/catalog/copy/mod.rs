@@ -15,7 +15,7 @@ use crate::engine::{check_together, upgraded};
 use crate::storage::side_by_side;
 use crate::{
     CommitOptions, Conflict, Error, Job, Name, Operation, Overlap, Plan, Result, Snapshot, Staging, Subject,
-    Transaction, commit_log, keys, run,
+    Transaction, commit_log, keys, partitioned, run,
 };
 
 /// In a copy's metadata: its own version, the original's version and transaction, and the directory that holds that.
@@ -137,7 +137,8 @@ impl Job for Copy<'_> {
             let copied = files::copy(held.table.storage(), &contents, staging, &mut self.pins, &mut self.report).await;
             let oldest = unless_superseded(held, copied).await?;
             let properties = self.source.describe_table(&held.name).await?.properties;
-            if own == 0 && !properties.is_empty() {
+            // The commit gives a partition its properties.
+            if own == 0 && !properties.is_empty() && !contents.table_metadata.contains_key(partitioned::ROWS) {
                 unless_taken(self.destination.declare_table(&held.name, properties).await.map(drop))?;
             }
             let operation = Operation::overwrite(contents.schema.clone(), &contents.file_version()?, Vec::new());
@@ -183,7 +184,7 @@ async fn contents(held: &Held, version: u64) -> Result<Manifest> {
     let mut manifest = upgraded(held.table.storage(), &held.version, &*held.table.files, |_| !keeps_indices).await?;
     let kept = manifest.indices.iter().filter(|_| keeps_indices);
     manifest.indices = kept.map(|segment| segment.with_dataset_version(version)).collect::<Result<_, _>>()?;
-    manifest.table_metadata.retain(|key, _| !commit_log::owns(key));
+    manifest.table_metadata.retain(|key, _| !commit_log::owns(key) && key != partitioned::STAMP);
     manifest.table_metadata.insert(COPY_OF.into(), mark(held, version));
     keys::renumber(&mut manifest, version)?;
     Ok(manifest)

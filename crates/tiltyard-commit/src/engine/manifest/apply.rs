@@ -7,7 +7,7 @@ use tiltyard_format::{Fragment, Fragments, Manifest, flags, pb};
 
 use crate::conflict::indices;
 use crate::transaction::operation::{Change, Edits};
-use crate::{Alteration, Error, Result, commit_log};
+use crate::{Alteration, Error, Result, commit_log, partitioned};
 
 /// Turns `manifest`, a copy of the head's, into the next version's. `base` is the read version's, and `deleted` what
 /// the change's deletions make of the head's fragments. New fragments get the `reserved` ids, and then fresh ones.
@@ -88,6 +88,7 @@ pub(crate) fn keep_high_water_marks(restored: &mut Manifest, head: &Manifest) {
     restored.reader_flags |= head.reader_flags & flags::MIXED_FILE_VERSIONS;
     restored.writer_flags |= head.writer_flags & flags::MIXED_FILE_VERSIONS;
     commit_log::keep_identity(restored, head);
+    partitioned::keep_high_water_marks(restored, head);
 }
 
 pub(crate) fn edit<V: From<String>>(map: &mut BTreeMap<String, V>, edits: &Edits) {

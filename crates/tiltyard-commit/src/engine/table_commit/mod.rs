@@ -37,7 +37,7 @@ use crate::table::{ancestry, retention};
 use crate::transaction::operation::Change;
 use crate::{
     Alteration, CommitOptions, Committed, Error, Intent, Note, Proposal, Result, Snapshot, Storage, Summary, Table,
-    Transaction, commit_log, keys,
+    Transaction, commit_log, keys, partitioned,
 };
 
 /// Lance does not put a larger transaction inside the manifest either.
@@ -174,7 +174,12 @@ impl TableCommit {
     }
 
     /// Checks for conflicts, writes what the new version needs, and proposes it. The snapshot is what it would be.
-    pub(super) async fn propose(&mut self, head: Option<&Snapshot>) -> Result<(Proposal, Snapshot)> {
+    /// A partition is stamped with the version that its `anchor` gets.
+    pub(super) async fn propose(
+        &mut self,
+        head: Option<&Snapshot>,
+        anchor: Option<u64>,
+    ) -> Result<(Proposal, Snapshot)> {
         let storage = self.storage().clone();
         self.check_terms(head)?;
         let unique = self.check_unique(head).await?;
@@ -204,6 +209,7 @@ impl TableCommit {
         }
         let record = self.encode(record::once_applied(&change, &before, &manifest, &merged.fragments)?);
         self.keep_books(&mut manifest, head).await?;
+        anchor.inspect(|anchor| partitioned::set_stamp(&mut manifest, head.map(Snapshot::manifest), *anchor));
         self.stamp(&mut manifest, head, &change, &record)?;
         let archived = self.table.archive.record(&storage, &mut manifest, &self.transaction.options, &unique).await?;
 
@@ -326,6 +332,9 @@ impl TableCommit {
     /// A detached version has a random number, so there is no other writer to beat.
     pub(super) async fn detach(&mut self) -> Result<Committed> {
         let base = self.transaction.base.clone().ok_or_else(|| self.table.not_found())?;
+        if partitioned::is_anchor(base.manifest()) {
+            return Err(Error::unsupported("a partitioned table has no detached versions"));
+        }
         if base.naming() != Naming::V2 {
             return Err(Error::unsupported(
                 "Lance cannot open a table that has V1 manifest names and a detached version",
@@ -333,7 +342,7 @@ impl TableCommit {
         }
         self.prepare(Intent::Maintain).await?;
         self.terms_on(Some(&self.pin(base.version()).await?)).await?;
-        let (proposal, snapshot) = self.propose(Some(&base)).await?;
+        let (proposal, snapshot) = self.propose(Some(&base), None).await?;
         match self.storage().fill(&proposal.path, &proposal.payload).await {
             Ok(_) => Ok(Committed { version: proposal.version, snapshot, already_applied: false }),
             Err(cause) => Err(publish::outcome_unknown(&self.table, self.id, proposal.version, cause)),

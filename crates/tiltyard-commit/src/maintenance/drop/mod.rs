@@ -42,11 +42,18 @@ impl Table {
     /// are not a Lance table's stay, and so do those of a creation that may be under way. Calling it again finishes a
     /// drop that was interrupted.
     pub async fn drop_table(&self) -> Result<()> {
-        self.drop_if(None).await
+        match self.storage().partitions() {
+            Some(partitions) => partitions.drop_all().await,
+            None => self.drop_if(None).await,
+        }
     }
 
     /// Like [`Self::drop_table`] for the table that `version` is of, and never for a later one in its place.
     pub async fn drop_table_of(&self, version: &Snapshot) -> Result<()> {
+        if let Some(partitions) = self.storage().partitions() {
+            self.latest_after(version).await?;
+            return partitions.drop_all().await;
+        }
         self.drop_if(Some(version)).await
     }
 

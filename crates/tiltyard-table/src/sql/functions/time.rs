@@ -105,6 +105,7 @@ pub(super) const ENTRIES: &[Entry] = &[
 ];
 
 fn now(binder: &Binder) -> Expr {
+    binder.has_read_clock.set(true);
     Expr::value(carriers::Instant::one(binder.now), Kind::Instant.result_type(&[], &binder.zone))
 }
 

@@ -41,6 +41,7 @@ pub(super) async fn write_column(
     recipe: Recipe,
     earlier: &mut Kept<Computed>,
 ) -> Result<()> {
+    draft.reach_all().await?;
     let column = TableSchema::numbered_from(draft.next_field_id()?, &Schema::new(vec![field.clone()]))?;
     draft.check_storable(&column)?;
     let (view, fields, mut schema) = (draft.view(), column.to_manifest().fields, draft.fields().clone());
@@ -94,7 +95,9 @@ async fn compute(
 
     for fragment in pending {
         let (physical_rows, _) = row_counts(&view, &fragment).await?;
-        let mut file = ColumnFile { writer: draft.column_writer(column)?, column, stores_nulls, rows: 0 };
+        let mut partition = draft.scratch_beside(&fragment)?;
+        let mut file =
+            ColumnFile { writer: draft.column_writer(column, partition.as_mut())?, column, stores_nulls, rows: 0 };
         while let Some((values, morsel)) = next.take_if(|(_, morsel)| u64::from(morsel.fragment) == fragment.id()) {
             file.write(&values, &morsel).await?;
             pass.advance(values.len());

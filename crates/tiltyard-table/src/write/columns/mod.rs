@@ -33,6 +33,7 @@ use crate::sql::{ColumnPath, Value};
 const LAYOUT_KEYS: [&str; 4] = ["ARROW:extension:name", "lance-encoding:blob", "lance-encoding:packed", "packed"];
 
 pub(super) async fn apply(draft: &mut Draft<'_>, change: &ColumnChange, earlier: &mut Kept<Computed>) -> Result<()> {
+    draft.reach_all().await?;
     let table = draft.schema().clone();
     match change {
         ColumnChange::Compute { name, sql } => {

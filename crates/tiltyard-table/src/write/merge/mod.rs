@@ -73,10 +73,16 @@ impl Merging {
     pub(super) async fn apply(&mut self, draft: &mut Draft<'_>) -> Result<()> {
         let source = Source::stage(draft, self).await?;
         let Self { rules, earlier, .. } = self;
+        let parse =
+            || rules.delete_missing.as_ref().map(|sql| Predicate::parse(sql, draft.schema().arrow())).transpose();
+        let known = |work: &Work| Ok(work.missing.as_ref().map(|(filter, _)| filter.clone()));
+        let missing = earlier.peek(draft.columns()).map_or_else(parse, known)?;
+        draft.reach_keys(&source.written, &source.keys).await?;
+        if missing.is_some() {
+            draft.reach_matching(missing.as_ref()).await?;
+        }
         let (view, given, mut values) = (draft.view(), &source.written, None);
         let start = async {
-            let missing =
-                rules.delete_missing.as_ref().map(|sql| Predicate::parse(sql, view.schema().arrow())).transpose()?;
             let keys;
             (keys, values) = source.read_keys(draft, rules.only_deletes).await?;
             let (clauses, matches, missing) =

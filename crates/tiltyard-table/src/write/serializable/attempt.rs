@@ -9,7 +9,7 @@ use std::{fmt, slice};
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use futures::future::try_join_all;
+use tiltyard_commit::bounded::try_join_all;
 use tiltyard_commit::{
     Catalog, CommitOptions, Conflict, Error, Name, Result, Snapshot, Staging, Subject, Table, already_applied,
     snapshot_together,
@@ -19,7 +19,7 @@ use tokio::sync::MutexGuard;
 use super::seen::Seen;
 use super::{Scope, TransactionTable};
 use crate::reads::Read;
-use crate::write::together::{about_table, open};
+use crate::write::together::{about_table, name_of, open};
 use crate::write::workspace::{Lender, Workspace};
 use crate::{Change, RowCounts, Staged, TableOutcome};
 
@@ -220,7 +220,7 @@ impl Attempt {
         let staging =
             if position < state.stagings.len() { state.stagings.remove(position) } else { Staging::new(table.clone()) };
         state.stagings.insert(position, staging.at(base.clone()));
-        let name = table.name().map_or_else(|| table.storage().to_string(), |name| name.to_string());
+        let name = name_of(table).unwrap_or_else(|| table.storage().to_string());
         let cache =
             if let Scope::Table(dataset) = &self.scope { dataset.view().cache().clone() } else { Arc::default() };
         let seen = Arc::new(Seen::new((name, position), table.clone(), base, cache, self.conflict.clone())?);

@@ -15,6 +15,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
+use tiltyard_commit::partitioned::is_anchor;
 use tiltyard_commit::{
     Attempt, Catalog, CommitHandler, Error, Name, Page, Properties, Proposal, Result, Snapshot, Storage, Subject,
     Table, TableEntry, UnsafePut,
@@ -153,6 +154,9 @@ impl PrivateCopy {
         let (folder, started) = (storage.new_workspace()?, storage.env().clock().now());
         if let Some(base) = &base {
             check_writable(storage, base)?;
+            if is_anchor(base.manifest()) {
+                return refuse("lend a partitioned table to LanceDB or pylance");
+            }
             let mut clone = base.manifest().shallow_clone(storage.url().as_str())?;
             // The commit log speaks of versions that the copy lacks, and adoption needs all that it will have.
             clone.table_metadata.retain(|key, _| !key.starts_with("tiltyard."));

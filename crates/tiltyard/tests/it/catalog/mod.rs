@@ -8,6 +8,7 @@ mod grouped;
 mod history;
 mod interrupted_moves;
 mod moves;
+mod partitioned;
 mod paths;
 mod pylance;
 mod serializable;

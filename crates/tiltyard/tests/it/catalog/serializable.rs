@@ -286,3 +286,15 @@ async fn a_read_does_not_hold_once_its_name_stands_for_another_table() {
     catalog.rename_table("n.next", "n.prices").await.unwrap();
     assert!(tables[0].append(rows([1])).await.unwrap_err().is_retryable_conflict());
 }
+
+#[tokio::test]
+async fn a_count_and_a_limit_see_the_transaction_s_own_deletes() {
+    let (_, catalog) = with_two_tables().await;
+    catalog.transaction().append("a", rows([1, 2])).await.unwrap();
+    let seen = catalog.run(|transaction| async move {
+        let table = transaction.table("a").await?;
+        table.delete("id < 2").await?;
+        Ok::<_, Error>((table.count().await?, table.scan().limit(1).collect().await?))
+    });
+    assert_eq!(seen.await.unwrap(), (1, vec![rows([2])]));
+}

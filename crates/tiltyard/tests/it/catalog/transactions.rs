@@ -6,10 +6,6 @@ use tiltyard_testkit::FaultyStore;
 
 use super::{ROOT, append_to_both, batch, client, fails, ids, names, read, rows, with_two_tables};
 
-#[path = "../../../examples/partitions.rs"]
-#[expect(dead_code, reason = "its `main` reads the command line")]
-mod partitions;
-
 async fn files(store: &FaultyStore) -> Vec<String> {
     let root = Options::new().object_store(store.inner()).storage(ROOT).unwrap();
     root.list(root.root()).await.unwrap().iter().map(|file| file.location.to_string()).collect()
@@ -112,22 +108,26 @@ async fn a_handle_cannot_commit_to_a_table_that_was_dropped_and_made_again() {
     assert_eq!((ids(&catalog, "a").await, ids(&catalog, "b").await), (vec![0, 1], vec![1]));
 }
 
-async fn commits_partitions(catalog: &Catalog, count: i64) {
-    let events = batch([("day", (0..2 * count).map(|id| id % count).collect()), ("id", (0..2 * count).collect())]);
+fn append_to_days(catalog: &Catalog, count: i64) -> tiltyard::CatalogTransaction {
+    let append = |all: tiltyard::CatalogTransaction, day| all.append(format!("day_{day}"), rows([day]));
+    (0..count).fold(catalog.transaction(), append)
+}
+
+async fn commits_to_days(catalog: &Catalog, count: i64) {
     for version in [1, 2] {
-        let outcomes = partitions::commit_by_column(catalog, &events, "day").await.unwrap();
+        let outcomes = append_to_days(catalog, count).await.unwrap();
         assert_eq!(outcomes.iter().filter(|outcome| outcome.version == version).count() as i64, count);
     }
     let tables = catalog.snapshot(names(catalog, "").await).await.unwrap();
     assert_eq!(tables.iter().filter(|table| table.version() == 2).count() as i64, count);
-    assert_eq!(ids(catalog, "day_7").await, [7, 7, 7, 7, 7, 7 + count, 7, 7 + count]);
+    assert_eq!(ids(catalog, "day_7").await, [7, 7]);
 }
 
 #[tokio::test]
 async fn one_transaction_covers_100_tables() {
     let directory = tempfile::tempdir().unwrap();
     let options = Options::new().sync(false);
-    commits_partitions(&options.catalog(directory.path()).await.unwrap(), 100).await;
+    commits_to_days(&options.catalog(directory.path()).await.unwrap(), 100).await;
     assert_eq!(options.open(directory.path().join("__manifest")).await.unwrap().version(), 2);
 }
 
@@ -137,9 +137,8 @@ async fn one_transaction_covers_100_tables() {
 async fn one_transaction_covers_50_tables_on_dynamodb() {
     let aws = tiltyard_testkit::Aws::with_dynamodb_table();
     let catalog = Options::new().storage_options(aws.storage_options()).catalog(aws.ddb_url("lake")).await.unwrap();
-    commits_partitions(&catalog, 50).await;
-    let too_many = batch([("day", (0..51).collect()), ("id", (0..51).collect())]);
-    let error = partitions::commit_by_column(&catalog, &too_many, "day").await.unwrap_err();
+    commits_to_days(&catalog, 50).await;
+    let error = append_to_days(&catalog, 51).await.unwrap_err();
     assert!(error.to_string().contains("50 tables"), "{error}");
     assert_eq!(names(&catalog, "").await.len(), 50);
 }
