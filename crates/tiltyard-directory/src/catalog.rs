@@ -253,7 +253,13 @@ impl Catalog for DirectoryCatalog {
     }
 
     async fn describe_table(&self, name: &Name) -> Result<TableEntry> {
-        let found = self.manifest.expect(name).await?;
+        let found = match self.manifest.expect(name).await {
+            Err(error) if error.is_not_found(Subject::Table) && self.is_partitioned(name).await.unwrap_or(false) => {
+                let cause = "it is partitioned, so only Tiltyard opens it whole, on its directory catalog";
+                return Err(Error::not_found(Subject::Table, format_args!("{name} ({cause})")));
+            }
+            found => found?,
+        };
         self.entry(&found.location, found.properties?)
     }
 
@@ -310,7 +316,7 @@ impl Catalog for DirectoryCatalog {
         let table = partitioned::user_name(name.clone());
         match self.manifest.expect_row_or_folder(&partitioned::anchor_of(&table)).await {
             Err(error) if error.is_not_found(Subject::Table) => self.drop_one(name, None).await,
-            anchor => self.drop_partitioned(&table, anchor?.location).await,
+            anchor => self.drop_partitioned(&table, anchor?.location, None).await,
         }
     }
 

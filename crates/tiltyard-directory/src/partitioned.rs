@@ -102,32 +102,50 @@ impl DirectoryCatalog {
         Ok(Some(table.with_handler(Arc::new(ReadOnly))))
     }
 
+    pub(crate) async fn is_partitioned(&self, table: &Name) -> Result<bool> {
+        Ok(self.manifest.current().await?.table(&anchor_of(table))?.is_some())
+    }
+
     pub(crate) async fn refuse_partitioned(&self, name: &Name, what: &str) -> Result<()> {
         let table = partitioned::user_name(name.clone());
-        match self.manifest.current().await?.table(&anchor_of(&table))? {
-            Some(_) => Err(Error::unsupported(format!("{table} is partitioned, and cannot be {what}: copy its rows"))),
-            None => Ok(()),
+        match self.is_partitioned(&table).await? {
+            true => Err(Error::unsupported(format!("{table} is partitioned, and cannot be {what}: copy its rows"))),
+            false => Ok(()),
         }
     }
 
     /// First marks the anchor, which ends all reads and writes, so that nobody sees only some of the partitions.
-    pub(crate) async fn drop_partitioned(&self, table: &Name, location: String) -> Result<TableEntry> {
+    pub(crate) async fn drop_partitioned(
+        &self,
+        table: &Name,
+        location: String,
+        known: Option<&Snapshot>,
+    ) -> Result<TableEntry> {
         let (name, partitions) = (anchor_of(table), self.partitions_of(table.clone(), Some(location.clone())));
         let anchor = self.handle(&name, location).await?;
-        let mut marked = anchor.latest_if_exists().await?;
+        let mut marked = match known {
+            Some(known) => Some(anchor.latest_after(known).await?),
+            None => anchor.latest_if_exists().await?,
+        };
         if let Some(head) = marked.as_ref().filter(|head| !head.manifest().table_metadata.contains_key(DROPPING)) {
             let mark = BTreeMap::from([(DROPPING.to_owned(), Some("true".to_owned()))]);
             let nothing = Transaction::new(Some(head), Operation::update_config(ConfigUpdate::default()));
             marked = Some(anchor.commit(nothing.with_bookkeeper(Arc::new(mark))).await?.snapshot);
         }
         let all = partitions.all().await?;
-        let versions = join_all(all.iter().map(|partition| Table::new(partition.storage().clone())).map(latest)).await;
+        let versions = join_all(all.iter().map(Table::latest_if_exists)).await;
         // Someone else may have finished the drop, and begun a table with partitions of the same names.
         if let Some(marked) = &marked {
             anchor.latest_after(marked).await?;
         }
         let drops = all.iter().zip(versions).map(|(partition, meant)| async move {
-            unless_gone(self.drop_one(&partition.name().unwrap_or_default(), meant).await.map(drop))
+            let name = partition.name().unwrap_or_default();
+            unless_gone(match meant {
+                Ok(None) => self.manifest.release(&self.manifest.current().await?.in_the_way_of(&name)?).await,
+                // A damaged table can be dropped too.
+                Ok(Some(_)) | Err(Error::Corrupt(_)) => self.drop_one(&name, meant.ok().flatten()).await.map(drop),
+                Err(error) => Err(error),
+            })
         });
         try_join_all(drops).await?;
 
@@ -151,11 +169,6 @@ impl DirectoryCatalog {
             removed => unless_gone(removed.map(drop)),
         }
     }
-}
-
-/// A damaged table can be dropped too.
-async fn latest(table: Table) -> Option<Snapshot> {
-    table.latest().await.ok()
 }
 
 fn unless_gone(result: Result<()>) -> Result<()> {
@@ -233,17 +246,9 @@ impl Partitions for InCatalog {
         Ok(())
     }
 
-    async fn drop_all(&self) -> Result<()> {
-        self.catalog.drop_partitioned(&self.table, self.location()?).await?;
-        // The catalog was there for this table alone.
-        match self.catalog.manifest.read().await? {
-            (Some(head), names) if self.table == Name::ROOT && names.is_empty() => {
-                self.catalog.manifest.table.drop_table_of(&head).await?;
-                let root = &self.catalog.manifest.places.root;
-                root.remove_empty_directories(root.root()).await
-            }
-            _ => Ok(()),
-        }
+    /// `__manifest` stays even if it was there for this table alone, since the next table may be in it already.
+    async fn drop_all(&self, known: Option<&Snapshot>) -> Result<()> {
+        self.catalog.drop_partitioned(&self.table, self.location()?, known).await.map(drop)
     }
 }
 

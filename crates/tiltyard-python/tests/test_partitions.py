@@ -130,6 +130,8 @@ def test_workers_write_fragments_and_a_group_writer_routes_its_rows(lake):
     snapshot = lake.snapshot()
     assert list(snapshot) == ["t"] and ids(snapshot["t"]) == [1, 2, 3, 4, 11, 22]
     assert snapshot["t"].verify().problems == []
+    with pytest.raises(tiltyard.UnsupportedError, match="partitioned"):
+        snapshot.dataset("t")
 
 
 def test_nearest_searches_each_partition_through_its_own_index(root):

@@ -58,6 +58,10 @@ pub enum Bug {
     EmptiesCatalogSlots,
     /// The store does not look at the tables that a commit has only read. The writer has, just before.
     SkipsReadCheck,
+    /// A reader of a partitioned table takes each partition's latest version.
+    IgnoresStamps,
+    /// An upsert into a partitioned table is rebased over other writes, which may have put its key into any partition.
+    UpsertsPassAnchor,
 }
 
 impl Bug {
@@ -72,7 +76,7 @@ impl Bug {
             | Self::UnconditionalDelete
             | Self::TrustsStrays
             | Self::TrustsFirstFiles => Some(Backend::Put),
-            Self::EmptiesCatalogSlots => Some(Backend::Directory),
+            Self::EmptiesCatalogSlots | Self::IgnoresStamps | Self::UpsertsPassAnchor => Some(Backend::Directory),
             Self::OverwritingFinalize
             | Self::FinalizeBeforeCommitPoint
             | Self::SnapshotInOnePass
@@ -102,7 +106,8 @@ impl Bug {
             Self::SkipsReadCheck => scenario.serializable && scenario.commits_together(),
             Self::SnapshotInOnePass => scenario.commits_together(),
             Self::ErrorReadAsAbsence => scenario.faults.contains_key(&Fault::Throttled),
-            _ => true,
+            Self::IgnoresStamps | Self::UpsertsPassAnchor => scenario.partitioned,
+            _ => !scenario.partitioned,
         }
     }
 }

@@ -16,6 +16,7 @@ pub(crate) struct Log {
     pub(crate) changes: Vec<Change>,
     pub(crate) commits: Vec<Commit>,
     pub(crate) reads: Vec<Read>,
+    pub(crate) scans: Vec<Scan>,
     pub(crate) tags: Vec<Tag>,
     pub(crate) drops: Vec<Drop>,
     pub(crate) repairs: Vec<Repair>,
@@ -122,6 +123,14 @@ pub(crate) struct Seen {
     pub(crate) life: String,
     pub(crate) version: u64,
     pub(crate) transaction_id: String,
+}
+
+/// A read of all partitions as of one version of their anchor.
+pub(crate) struct Scan {
+    pub(crate) started: Tick,
+    pub(crate) ended: Tick,
+    pub(crate) version: u64,
+    pub(crate) answer: Result<Vec<Row>, Error>,
 }
 
 /// A time during which a tag certainly existed.

@@ -168,6 +168,8 @@ pub(crate) struct Scenario {
     pub(crate) rewinds: bool,
     /// Whether writers read some keys first, and have that checked.
     pub(crate) serializable: bool,
+    /// Whether its one table is the anchor of a partitioned one.
+    pub(crate) partitioned: bool,
 
     /// Chances in 10,000 for each request.
     pub(crate) faults: BTreeMap<Fault, u64>,
@@ -220,6 +222,7 @@ impl Scenario {
             keep_last: rng.pick(&[1, 1, 1, 3]),
             rewinds: rng.percent(35),
             serializable: false,
+            partitioned: false,
             faults,
             cancellations: rng.percent(30),
         };
@@ -247,7 +250,18 @@ impl Scenario {
             scenario.roles.extend([Role::Maintainer; 2]);
         }
         scenario.roles.extend(rng.percent(20).then_some(Role::Server));
+        if backend.has_catalog() && rng.percent(20) {
+            scenario.partition();
+        }
         scenario
+    }
+
+    fn partition(&mut self) {
+        use Role::{Cleaner, Compactor, Guest, Reader, Tagger, Writer};
+        self.roles.retain(|role| matches!(role, Writer | Reader | Guest | Cleaner | Compactor | Tagger));
+        (self.partitioned, self.tables, self.holiday) = (true, 1, None);
+        (self.nested, self.serializable, self.skips_check) = (false, false, false);
+        self.tables_exist |= self.backend == Backend::DirectoryOnStore;
     }
 
     /// The clients that take conditional puts to be safe beside.

@@ -12,6 +12,7 @@ use crate::CommitMode;
 use crate::backend::Backends;
 use crate::background::Tasks;
 use crate::location::Location;
+use crate::partitioned::unless_hidden;
 
 /// Settings for the tables that are opened through it. Those in one bucket share a client, so keep it around.
 ///
@@ -142,7 +143,13 @@ impl Options {
 
     /// Opens the latest version of the table at a path or URL, which may be partitioned.
     pub async fn open(&self, location: impl AsRef<OsStr>) -> Result<Dataset> {
-        Dataset::open(self.find(location).await?).await
+        let plain = self.table(&location).await?;
+        let (opened, partitioned) =
+            futures::join!(Dataset::open(plain.clone()), self.partitioned_at(location.as_ref()));
+        match partitioned? {
+            Some(partitioned) => Dataset::open(unless_hidden(partitioned, &plain).await?).await,
+            None => opened,
+        }
     }
 
     /// The files at a path or URL, with no way to commit attached. Sends no request.

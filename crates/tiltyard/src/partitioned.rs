@@ -11,12 +11,7 @@ impl Options {
     pub async fn find(&self, location: impl AsRef<OsStr>) -> Result<Table> {
         let plain = self.table(&location).await?;
         match self.partitioned_at(location.as_ref()).await? {
-            Some(partitioned) if plain.storage().latest_version().await?.is_none() => Ok(partitioned),
-            Some(_) => Err(Error::invalid_input(format!(
-                "{} holds a partitioned table, and another program has made a plain one there too: move that one's \
-                 folders _versions and data away",
-                plain.storage()
-            ))),
+            Some(partitioned) => unless_hidden(partitioned, &plain).await,
             None => Ok(plain),
         }
     }
@@ -33,10 +28,14 @@ impl Options {
         self.catalog(location).await?.plan_partitioned("").await
     }
 
-    async fn partitioned_at(&self, location: &OsStr) -> Result<Option<Table>> {
+    pub(crate) async fn partitioned_at(&self, location: &OsStr) -> Result<Option<Table>> {
         let found = async {
             // Storage alone is asked first, so that a plain table costs no request to a manifest store.
-            let has_catalog = self.storage(location)?.child("__manifest")?.latest_version().await?.is_some();
+            let has_catalog = match self.storage(location)?.child("__manifest")?.latest_version().await {
+                // Credentials may be for a plain table's folders alone.
+                Err(Error::Denied(_)) => false,
+                version => version?.is_some(),
+            };
             if !has_catalog || !cfg!(feature = "directory") {
                 return Ok(None);
             }
@@ -46,6 +45,17 @@ impl Options {
             Err(error) if error.is_not_found(Subject::Table) => Ok(None),
             found => found,
         }
+    }
+}
+
+pub(crate) async fn unless_hidden(partitioned: Table, plain: &Table) -> Result<Table> {
+    match plain.storage().latest_version().await? {
+        None => Ok(partitioned),
+        Some(_) => Err(Error::invalid_input(format!(
+            "{} holds a partitioned table, and another program has made a plain one there too: move that one's \
+             folders _versions and data away",
+            plain.storage()
+        ))),
     }
 }
 

@@ -82,7 +82,7 @@ fn every_command_on_400_partitions_stays_within_256_open_files() {
     }
     assert_eq!(with_256_files(&shell, "count t --where m=1"), "400\n");
     with_256_files(&shell, "drop t");
-    assert!(!shell.path("t").exists());
+    assert_eq!(shell.path("t").read_dir().unwrap().count(), 1);
 }
 
 #[test]
@@ -103,6 +103,9 @@ fn a_transaction_creates_a_partitioned_table_and_replaces_partitions() {
     assert_eq!(shell.json("catalog list --catalog lake"), names);
     shell.ok("restore --catalog lake e --tag before");
     assert_eq!(shell.ids("--catalog lake e"), [1, 2]);
+    shell.file("d.csv", "id,day\n5,1\n");
+    shell.ok("transact --catalog lake --append e=d.csv --replace-partitions e=c.csv");
+    assert_eq!(shell.ids("--catalog lake e"), [1, 4, 5]);
     shell.ok("drop --catalog lake e");
     assert_eq!(shell.json("catalog list --catalog lake"), json!([names[1]]));
 }

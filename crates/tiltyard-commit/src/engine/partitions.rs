@@ -38,6 +38,7 @@ impl Staging {
 
     /// Makes `anchor`, which restores `version` of this table, do the same to its partitions if it has any.
     pub async fn restoring(&self, anchor: Transaction, version: u64) -> Result<Transaction> {
+        self.base().map_or(Ok(()), |base| self.table.check_reaches_partitions(base))?;
         if self.table.storage().partitions().is_none() {
             return Ok(anchor);
         }

@@ -30,8 +30,8 @@ pub trait Partitions: Debug + Send + Sync {
     /// Tidies the catalog after a commit to many partitions, so that readers need not.
     async fn retire_records(&self) -> Result<()>;
 
-    /// Drops the partitions and the anchor.
-    async fn drop_all(&self) -> Result<()>;
+    /// Drops the partitions and the anchor, and if a version is `known` no other table than that one's.
+    async fn drop_all(&self, known: Option<&Snapshot>) -> Result<()>;
 }
 
 /// One version of a catalog's own table.
@@ -56,11 +56,25 @@ impl Storage {
     pub fn partitions(&self) -> Option<&Arc<dyn Partitions>> {
         self.attachment.as_ref()?.downcast_ref()
     }
+
+    /// The same, for a table that is known to be an anchor.
+    pub fn expect_partitions(&self) -> Result<&Arc<dyn Partitions>> {
+        self.partitions().ok_or_else(|| {
+            Error::unsupported(format!(
+                "{self} stands for a partitioned table: open the folder above it, or the table in its directory catalog"
+            ))
+        })
+    }
 }
 
-/// The tag that keeps a partition as it was at a tagged version of its anchor.
-fn tag_for(version: u64) -> String {
-    format!("partitioned.{version}")
+/// How the tags begin that keep a partition as it was at this version of its anchor.
+fn tags_for(version: u64) -> String {
+    format!("partitioned.{version}.")
+}
+
+/// The one of them that goes with the anchor's tag `name`, which may be as long as a name can be.
+fn tag_for(version: u64, name: &str) -> String {
+    format!("{}{:08x}", tags_for(version), crc32fast::hash(name.to_ascii_lowercase().as_bytes()))
 }
 
 /// What the tags that one catalog tag gives to its tables have in common.
@@ -99,8 +113,9 @@ impl Table {
         let (own, anchors) = futures::try_join!(self.tags(), anchor.tags())?;
         let anchors = anchors.iter().filter(|tag| tag.version == version);
         let shared: Vec<&str> = anchors.filter_map(|tag| catalog_tag(&tag.name)).collect();
-        let is_meant =
-            |name: &str| name == tag_for(version) || catalog_tag(name).is_some_and(|it| shared.contains(&it));
+        let is_meant = |name: &str| {
+            name.starts_with(&tags_for(version)) || catalog_tag(name).is_some_and(|it| shared.contains(&it))
+        };
         match own.iter().find(|tag| is_meant(&tag.name)) {
             Some(tag) => self.checkout(tag.version).await,
             None => {
@@ -119,6 +134,11 @@ impl Table {
         Ok(())
     }
 
+    /// Fails if `version` is an anchor's, and this handle knows nothing of its partitions.
+    pub(crate) fn check_reaches_partitions(&self, version: &Snapshot) -> Result<()> {
+        if partitioned::is_anchor(version.manifest()) { self.storage().expect_partitions().map(drop) } else { Ok(()) }
+    }
+
     /// The partitions, if this is an anchor.
     pub(crate) async fn all_partitions(&self) -> Result<Vec<Self>> {
         match self.storage().partitions() {
@@ -128,8 +148,8 @@ impl Table {
     }
 
     /// Keeps each partition as it was at this version of the anchor.
-    pub(super) async fn tag_partitions(&self, version: u64) -> Result<()> {
-        let (partitions, name) = (self.all_partitions().await?, tag_for(version));
+    pub(super) async fn tag_partitions(&self, name: &str, version: u64) -> Result<()> {
+        let (partitions, name) = (self.all_partitions().await?, tag_for(version, name));
         let tagged = partitions.iter().map(|partition| async {
             let Some(then) = partition.as_of(self, version).await? else { return Ok(()) };
             match partition.create_tag_after(async { Ok(()) }, &name, then.version()).await {
@@ -140,12 +160,8 @@ impl Table {
         side_by_side(tagged.collect()).await.map(drop)
     }
 
-    /// Takes that back, unless a tag of the anchor still has the version.
-    pub(super) async fn untag_partitions(&self, version: u64) -> Result<()> {
-        let (partitions, name) = (self.all_partitions().await?, tag_for(version));
-        if partitions.is_empty() || self.tags().await?.iter().any(|tag| tag.version == version) {
-            return Ok(());
-        }
+    pub(super) async fn untag_partitions(&self, name: &str, version: u64) -> Result<()> {
+        let (partitions, name) = (self.all_partitions().await?, tag_for(version, name));
         let untagged = partitions.iter().map(|partition| async {
             match partition.delete_own_tag(&name).await {
                 Err(Error::NotFound { .. }) => Ok(()),

@@ -48,7 +48,7 @@ struct Lineage {
 impl Table {
     /// Gives `version` a name of letters, digits, `.`, `-` and `_`. An existing tag is not moved.
     pub async fn create_tag(&self, name: &str, version: u64) -> Result<()> {
-        self.create_tag_after(self.tag_partitions(version), name, version).await
+        self.create_tag_after(self.tag_partitions(name, version), name, version).await
     }
 
     /// `prepare` runs once the version is pinned.
@@ -66,6 +66,7 @@ impl Table {
         }
         let (snapshot, pin) = retention::pin(self, version).await?;
         let written = async {
+            self.check_reaches_partitions(&snapshot)?;
             prepare.await?;
             self.write_tag(name, &snapshot).await
         };
@@ -111,12 +112,12 @@ impl Table {
 
     /// Removes a tag, which leaves its version to cleanup.
     pub async fn delete_tag(&self, name: &str) -> Result<()> {
-        if self.storage().partitions().is_none() {
-            return self.delete_own_tag(name).await;
+        if self.storage().partitions().is_some()
+            && let Some(Tag { version, .. }) = read_ref(self.storage(), &tag_path(self.storage(), name)?).await?
+        {
+            self.untag_partitions(name, version).await?;
         }
-        let tag: Option<Tag> = read_ref(self.storage(), &tag_path(self.storage(), name)?).await?;
-        self.delete_own_tag(name).await?;
-        self.untag_partitions(tag.map_or(0, |tag| tag.version)).await
+        self.delete_own_tag(name).await
     }
 
     pub(super) async fn delete_own_tag(&self, name: &str) -> Result<()> {

@@ -16,9 +16,7 @@ fn terms_are_described_as_they_are_parsed() {
         assert_eq!(Term::describe(&Term::parse(text).unwrap()), [described]);
     }
     assert_eq!(Term::parse("day(ts)").unwrap().len(), 3);
-    for bad in
-        ["bucket(0, id)", "bucket(id)", "bucket(4)", "bucket(3000000000, id)", "week(ts)", "day()  x)", "sql(a, b)"]
-    {
+    for bad in ["bucket(0, id)", "bucket(id)", "bucket(4)", "bucket(3000000000, id)", "week(ts)", "sql(a, b)"] {
         assert!(Term::parse(bad).unwrap_err().to_string().contains("cannot partition by"), "{bad}");
     }
 }

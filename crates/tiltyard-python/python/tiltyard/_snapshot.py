@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._table import Table
+from .errors import UnsupportedError
 
 if TYPE_CHECKING:
     from lance import LanceDataset
@@ -46,6 +47,8 @@ class Snapshot(Mapping[str, Table]):
         """A table as a read-only pylance dataset."""
         import lance
 
+        if self._tables[name].partitioned_by:
+            raise UnsupportedError(f"{name} is partitioned, and pylance opens only its single partitions()")
         return lance.dataset(namespace_client=self.namespace(), table_id=self._tables[name]._native().place().id())
 
     def namespace(self) -> "Namespace":

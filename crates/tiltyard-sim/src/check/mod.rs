@@ -7,6 +7,7 @@ mod history;
 mod isolation;
 mod lives;
 mod manifest;
+mod partitions;
 mod reads;
 mod serializability;
 
@@ -84,6 +85,9 @@ pub(crate) fn check(scenario: &Scenario, log: &Log) -> Verdict {
     let tables = (0..log.roots.len()).map(|table| History::replay(scenario, log, table)).collect::<Verdict<_>>()?;
     let evidence = Evidence { scenario, log, tables };
     commits::check(&evidence)?;
+    if scenario.partitioned {
+        return reads::check(&evidence).and_then(|()| partitions::check(&evidence));
+    }
     isolation::check(&evidence)?;
     serializability::check(&evidence)?;
     reads::check(&evidence)?;

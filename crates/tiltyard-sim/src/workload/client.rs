@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use object_store::path::Path;
 use tiltyard_commit::{
     Capabilities, Catalog, CommitHandler, ConditionalPut, Env, Error, GroupCommit, LockHandler, Name, RenameIfAbsent,
-    Result, RetryPolicy, Snapshot, Storage, StoreHandler, Table, UnsafePut, snapshot_together,
+    Result, RetryPolicy, Snapshot, Storage, StoreHandler, Table, UnsafePut, partitioned, snapshot_together,
 };
 use tiltyard_directory::{DirectoryCatalog, RowCodec};
 use url::Url;
@@ -90,6 +90,9 @@ impl Client {
         let started = self.world.tick();
         let answer = self.table(table).checkout(version).await;
         self.log_read(started, vec![table], Some(version), answer.as_ref().map(std::slice::from_ref));
+        if self.world.scenario.partitioned && answer.is_ok() {
+            Box::pin(self.scan_partitions(version)).await;
+        }
     }
 
     pub(super) async fn snapshot(&self) {
@@ -175,6 +178,7 @@ async fn connect(process: &Arc<Process>) -> Result<Handles> {
         // A handle outlives its table's name, and a look-up would lead to another folder.
         tables.push(match !roots.is_empty() && (scenario.nested || scenario.has(Role::Dropper)) {
             true => open(table, Arc::new(StoreHandler::new(catalog.store().clone()).named(name)))?,
+            false if scenario.partitioned => catalog.plan_table(&partitioned::anchor_of(&name)).await?,
             false => catalog.plan_table(&name).await?,
         });
     }

@@ -5,6 +5,7 @@ mod commit;
 mod group;
 mod intruders;
 mod names;
+mod partitions;
 mod premises;
 mod roles;
 mod server;

@@ -46,6 +46,9 @@ impl Client {
             seen = self.world.state().activity;
             match self.process.role {
                 Role::Cleaner => self.clean(self.any_table()).await,
+                Role::Compactor if self.world.scenario.partitioned => {
+                    _ = self.call("compact", 0, Box::pin(self.compact_partition())).await
+                }
                 Role::Compactor => self.compact(self.any_table(), None).await,
                 Role::Maintainer => self.maintain(self.any_table()).await,
                 Role::Tagger => self.tag(self.any_table()).await,
@@ -144,6 +147,7 @@ impl Client {
         };
         if self.world.percent(75) {
             self.world.sleep(self.world.draw(|rng| rng.long_time()) / 8).await;
+            self.checkout(table, version).await;
             let now = self.world.tick();
             self.world.state().log.tags[tag].until = now;
             self.call("untag", table, handle.delete_tag(&name)).await;

@@ -49,6 +49,12 @@ impl Client {
             }
         }
 
+        if scenario.partitioned {
+            let draft =
+                self.draft(0, only_appends).await.filter(|it| !matches!(it.kind, Kind::Create | Kind::Delete))?;
+            Box::pin(self.commit_to_partitions(draft, terms)).await;
+            return Some(());
+        }
         if let ([table], true) = (tables.as_slice(), only_appends)
             && let Some((opened, group)) = self.groups[*table].get()
         {
@@ -84,8 +90,12 @@ impl Client {
 
     pub(super) async fn append_everywhere(&self) {
         for table in self.all_tables() {
-            if let Some(draft) = self.draft(table, true).await {
-                self.commit(vec![draft], Terms::default()).await;
+            match self.draft(table, true).await {
+                Some(draft) if self.world.scenario.partitioned => {
+                    Box::pin(self.commit_to_partitions(draft, Terms::default())).await
+                }
+                Some(draft) => self.commit(vec![draft], Terms::default()).await,
+                None => {}
             }
         }
     }

@@ -19,7 +19,7 @@ fn the_fixed_set_passes_and_meets_every_backend_fault_and_ending() {
     assert!(tally.seeds.keys().eq(Backend::SAFE), "{tally}");
     assert_eq!(tally.faults.keys().copied().collect::<BTreeSet<_>>(), Fault::all().collect());
     assert_eq!(tally.commits.len(), 7, "{tally}");
-    assert_eq!(tally.ways.len(), 7, "{tally}");
+    assert_eq!(tally.ways.len(), 8, "{tally}");
 }
 
 #[test]
@@ -43,9 +43,12 @@ fn breaks(bug: Bug) -> Guarantee {
         | Bug::ForgetsKeys
         | Bug::TrustsFirstFiles
         | Bug::EmptiesCatalogSlots => Guarantee::ExactlyOnce,
-        Bug::FinalizeBeforeCommitPoint | Bug::SnapshotInOnePass | Bug::VoidsDisplaced | Bug::TrustsStrays => {
-            Guarantee::WholeSnapshots
-        }
+        Bug::FinalizeBeforeCommitPoint
+        | Bug::SnapshotInOnePass
+        | Bug::VoidsDisplaced
+        | Bug::TrustsStrays
+        | Bug::IgnoresStamps
+        | Bug::UpsertsPassAnchor => Guarantee::WholeSnapshots,
         Bug::SkipsReadCheck => Guarantee::Serializable,
         Bug::MissedConflict => Guarantee::Isolation,
         Bug::CleanupOfFilesInFlight | Bug::CleanupIgnoresTags | Bug::UnconditionalDelete => Guarantee::SafeMaintenance,

@@ -77,12 +77,7 @@ impl View {
 
     /// The partitions of the table, which is partitioned.
     pub(crate) fn partitions(&self) -> Result<&Arc<dyn Partitions>> {
-        self.storage().partitions().ok_or_else(|| {
-            Error::unsupported(format!(
-                "{} stands for a partitioned table: open the folder above it, or the table in its directory catalog",
-                self.storage()
-            ))
-        })
+        self.storage().expect_partitions()
     }
 
     pub(crate) async fn reach_all(&self) -> Result<Self> {
@@ -173,9 +168,10 @@ impl View {
         }
     }
 
-    /// How many partitions the catalog has.
-    pub(crate) async fn count_partitions(&self) -> Result<usize> {
-        Ok(self.listing(&Layout::default()).await?.map_or(0, |listing| listing.count()))
+    /// Those of the catalog's partitions that have a table by now, each with its latest version.
+    pub(crate) async fn existing_partitions(&self) -> Result<Vec<(Table, Snapshot)>> {
+        let look = async |table: Table| Ok::<_, Error>(table.latest_if_exists().await?.map(|head| (table, head)));
+        Ok(try_join_all(self.partitions()?.all().await?.into_iter().map(look)).await?.into_iter().flatten().collect())
     }
 
     /// Where the partitions are that another program has pinned.

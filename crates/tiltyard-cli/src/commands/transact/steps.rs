@@ -225,7 +225,9 @@ impl Steps {
                     files.extend(more)
                 }
                 // Or the filter would take the rows of the first files away again.
-                (Some(Action::Append(files, filter @ Replaced::Nothing)), Action::Append(more, theirs)) => {
+                (Some(Action::Append(files, filter @ Replaced::Nothing)), Action::Append(more, theirs))
+                    if theirs != Replaced::Partitions =>
+                {
                     files.extend(more);
                     *filter = theirs;
                 }

@@ -14,7 +14,7 @@ use super::{Catalog, Held};
 use crate::engine::{check_together, upgraded};
 use crate::storage::side_by_side;
 use crate::{
-    CommitOptions, Conflict, Error, Job, Name, Operation, Overlap, Plan, Result, Snapshot, Staging, Subject,
+    CommitOptions, Conflict, Error, Job, Name, Operation, Overlap, Plan, Result, Snapshot, Staging, Subject, Table,
     Transaction, commit_log, keys, partitioned, run,
 };
 
@@ -86,6 +86,27 @@ struct Copy<'a> {
     report: Copied,
 }
 
+impl Copy<'_> {
+    /// The partitions of a table that has been dropped would pass for those of its successor.
+    async fn check_partitions(&self, held: &Held, copy: &Table) -> Result<()> {
+        if partitioned::is_anchor(held.version.manifest()) {
+            copy.storage().expect_partitions()?;
+        }
+        let Some(table) = partitioned::table_of(&held.name) else { return Ok(()) };
+        let originals: BTreeSet<&Name> = self.held.iter().map(|held| &held.name).collect();
+        for partition in copy.all_partitions().await? {
+            if !originals.contains(&partition.name().unwrap_or_default())
+                && partition.latest_if_exists().await?.is_some()
+            {
+                return Err(Error::invalid_input(format!(
+                    "the copy of {table} has partitions that the original lacks, as after a drop: drop it there too"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
 #[async_trait]
 impl Job for Copy<'_> {
     async fn gather(&mut self, tables: &mut Vec<Staging>) -> Result<()> {
@@ -104,6 +125,7 @@ impl Job for Copy<'_> {
         let copies = self.held.iter().map(|held| async {
             let table = self.destination.plan_table(&held.name).await?;
             let base = table.latest_if_exists().await?;
+            self.check_partitions(held, &table).await?;
             Ok(Staging::new(table).at(base))
         });
         let copies = side_by_side(copies.collect()).await?;

@@ -43,18 +43,17 @@ impl Table {
     /// drop that was interrupted.
     pub async fn drop_table(&self) -> Result<()> {
         match self.storage().partitions() {
-            Some(partitions) => partitions.drop_all().await,
+            Some(partitions) => partitions.drop_all(None).await,
             None => self.drop_if(None).await,
         }
     }
 
     /// Like [`Self::drop_table`] for the table that `version` is of, and never for a later one in its place.
     pub async fn drop_table_of(&self, version: &Snapshot) -> Result<()> {
-        if let Some(partitions) = self.storage().partitions() {
-            self.latest_after(version).await?;
-            return partitions.drop_all().await;
+        match self.storage().partitions() {
+            Some(partitions) => partitions.drop_all(Some(version)).await,
+            None => self.drop_if(Some(version)).await,
         }
-        self.drop_if(Some(version)).await
     }
 
     async fn drop_if(&self, known: Option<&Snapshot>) -> Result<()> {

@@ -79,7 +79,7 @@ pub(super) async fn whole_table(
         schema = TableSchema::numbered_from(layout.next_field_id, schema.arrow())?.keeping_ids_of(&before);
         terms = layout.terms(&before)?;
         layout.indices.clear();
-    } else if empty.count_partitions().await? > 0 {
+    } else if !empty.existing_partitions().await?.is_empty() {
         let reason = "it has partitions already. If they are those of no table, drop them by name";
         return Err(Conflict::retryable(empty.storage(), 1, reason).into());
     } else if asked.is_none() {

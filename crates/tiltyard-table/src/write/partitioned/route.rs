@@ -1,13 +1,14 @@
 //! Writes rows into their partitions. All are sorted first, so too many partitions are refused before any file is written.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringBitmap;
 use tiltyard_commit::bounded::try_join_all;
 use tiltyard_commit::{Error, Result, Table};
-use tiltyard_format::Fragment;
+use tiltyard_format::{Fragment, Schema};
 use tiltyard_partition::{Partition, Share, Spec, Splitter, values_of};
 use tokio::task::spawn_blocking;
 
@@ -34,7 +35,12 @@ pub(in crate::write) struct Routes {
     by_file: HashMap<String, Arc<Route>>,
     /// By the partition's name below the table.
     tables: HashMap<Vec<String>, Table>,
+    /// The rows that the last staging has routed at its end, and what became of them.
+    last: Option<(Loose, Vec<Fragment>)>,
 }
+
+/// New fragments that are in no partition, each with its deleted rows; and the columns and the spec of then.
+type Loose = (Vec<(Fragment, Option<RoaringBitmap>)>, Schema, Arc<Spec>);
 
 #[derive(Debug)]
 pub(super) struct Route {
@@ -87,18 +93,8 @@ impl Router {
             }
             Ok::<_, Error>(Some((splitter, formulas)))
         });
-        self.sorting = Some(sorted.await.map_err(Error::internal)??.ok_or_else(|| self.too_many())?);
+        self.sorting = Some(sorted.await.map_err(Error::internal)??.ok_or_else(|| too_many(self.room))?);
         Ok(())
-    }
-
-    fn too_many(&self) -> Error {
-        if self.room < MAX_PARTITIONS_PER_WRITE {
-            return too_many_for_store(self.room);
-        }
-        Error::invalid_input(format!(
-            "the rows belong to more than {MAX_PARTITIONS_PER_WRITE} partitions, the limit of one write: partition by \
-             something coarser, such as a bucket or a month, or write them in parts"
-        ))
     }
 
     /// Writes the rows, which have the columns of `schema`.
@@ -107,6 +103,7 @@ impl Router {
         let shares = spawn_blocking(|| splitter.finish()).await.map_err(Error::internal)??;
         let routes =
             draft.plan_routes(&self.spec, shares.iter().map(|share| share.partition.clone()).collect()).await?;
+        draft.check_room(&routes, self.room).await?;
         let largest = shares.iter().map(|share| share.bytes).max().unwrap_or(0);
         let (version, rows_per_file) = (draft.file_version()?, draft.options.max_rows_per_file);
         let mut writes = Vec::new();
@@ -149,6 +146,16 @@ async fn write_share(
     }
 }
 
+fn too_many(room: usize) -> Error {
+    if room < MAX_PARTITIONS_PER_WRITE {
+        return too_many_for_store(room);
+    }
+    Error::invalid_input(format!(
+        "the rows belong to more than {MAX_PARTITIONS_PER_WRITE} partitions, the limit of one write: partition by \
+         something coarser, such as a bucket or a month, or write them in parts"
+    ))
+}
+
 fn interrupted() -> Error {
     Error::internal("the sorting of rows into partitions has failed before")
 }
@@ -166,6 +173,30 @@ impl Draft<'_> {
         let routes = try_join_all(partitions.into_iter().map(plan)).await?;
         self.scratch.routes.tables.extend(routes.iter().map(|it| (it.partition.parts.clone(), it.table.clone())));
         Ok(routes)
+    }
+
+    /// Fails if the changes so far and rows for the `new` routes would make too large a commit.
+    async fn check_room(&self, new: &[Arc<Route>], room: usize) -> Result<()> {
+        let earlier = self.added.iter().map(|fragment| self.scratch.routes.of(fragment)).collect::<Result<Vec<_>>>()?;
+        let routes = earlier.into_iter().flatten().chain(new);
+        let mut changed: HashSet<_> = routes.map(|route| route.table.storage().url().clone()).collect();
+        if changed.len() > MAX_PARTITIONS_PER_WRITE {
+            return Err(too_many(room));
+        }
+        let losing =
+            self.columns().members().iter().filter(|it| it.ids().any(|(_, id)| self.deleted.contains_key(&id)));
+        changed.extend(losing.map(|member| member.table.storage().url().clone()));
+        // Only an overwrite starts from a view that is no anchor's.
+        if !self.base.is_partitioned() && room < MAX_PARTITIONS_PER_WRITE {
+            let filled = self
+                .base
+                .existing_partitions()
+                .await?
+                .into_iter()
+                .filter(|(_, it)| !it.manifest().fragments.is_empty());
+            changed.extend(filled.map(|(table, _)| table.storage().url().clone()));
+        }
+        if changed.len() > room { Err(too_many_for_store(room)) } else { Ok(()) }
     }
 
     /// Whether these fragments are in the partitions that their rows belong to by now.
@@ -211,15 +242,25 @@ impl Draft<'_> {
                 !self.deleted.contains_key(&fragment.id()) && self.are_in_place(std::slice::from_ref(fragment))?;
             if is_in_place { &mut fragments } else { &mut loose }.push(fragment.clone());
         }
-        if !loose.is_empty() {
-            let (view, mut router) = (self.view(), Router::new(self).await?);
-            let mut morsels = Plan::new(&view).fragments(loose.clone()).morsels();
-            while let Some(morsel) = morsels.try_next().await? {
-                router.push(morsel.batch).await?;
-            }
-            fragments.extend(router.write(self, view.schema()).await?);
-            loose.iter().for_each(|fragment| drop(self.deleted.remove(&fragment.id())));
+        if loose.is_empty() {
+            return Ok(fragments);
         }
+        let deletions = loose.iter().map(|fragment| (fragment.clone(), self.deleted.get(&fragment.id()).cloned()));
+        let rows: Loose = (deletions.collect(), self.fields().clone(), self.layout()?.spec()?.clone());
+        let routed = match self.scratch.routes.last.take().filter(|(earlier, _)| *earlier == rows) {
+            Some((_, routed)) => routed,
+            None => {
+                let (view, mut router) = (self.view(), Router::new(self).await?);
+                let mut morsels = Plan::new(&view).fragments(loose.clone()).morsels();
+                while let Some(morsel) = morsels.try_next().await? {
+                    router.push(morsel.batch).await?;
+                }
+                router.write(self, view.schema()).await?
+            }
+        };
+        loose.iter().for_each(|fragment| drop(self.deleted.remove(&fragment.id())));
+        fragments.extend(routed.iter().cloned());
+        self.scratch.routes.last = Some((rows, routed));
         Ok(fragments)
     }
 }

@@ -31,7 +31,7 @@ async fn at_every_write(
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn after_a_crash_at_any_step_all_partitions_have_the_write_or_none() {
     let (before, after) = (vec![vec![1, 1], vec![2, 2]], vec![vec![2, 1], vec![3, 2]]);
     let shift = |events: &Dataset| events.update(Update::new().set("day", "day + 1")).key("shift");
@@ -54,12 +54,12 @@ async fn after_a_crash_at_any_step_all_partitions_have_the_write_or_none() {
     assert!(outcomes[0] > 0 && outcomes[1] > 0);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn upserts_of_one_key_into_different_partitions_leave_one_row() {
     let upsert = |day| Change::merge(days([[day, 7]]), tiltyard::Merge::on(["id"]));
     at_every_write(
         || upsert(3),
-        async |_, events| drop(events.apply(upsert(4)).await.unwrap()),
+        async |_, events| _ = events.apply(upsert(4)).await.unwrap(),
         async |store, version| {
             let day = if version.unwrap() == 3 { 3 } else { 4 };
             assert_eq!(events_in(store).await, [[1, 1], [2, 2], [day, 7]]);
@@ -68,11 +68,11 @@ async fn upserts_of_one_key_into_different_partitions_leave_one_row() {
     .await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn a_new_partition_gets_a_column_that_is_added_meanwhile() {
     at_every_write(
         || Change::append(days([[3, 3]])),
-        async |_, events| drop(events.apply(Change::add_column("twice", "id * 2")).await.unwrap()),
+        async |_, events| _ = events.apply(Change::add_column("twice", "id * 2")).await.unwrap(),
         async |store, version| {
             let events = client(store).await.dataset("events").await.unwrap();
             let computed = events.scan().filter("twice = id * 2").count().await.unwrap();
@@ -83,7 +83,7 @@ async fn a_new_partition_gets_a_column_that_is_added_meanwhile() {
     .await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn a_write_outlasts_compaction_cleanup_and_a_new_spec() {
     at_every_write(
         || Change::update(Update::new().set("day", "5").filter("id = 1")),
@@ -101,7 +101,7 @@ async fn a_write_outlasts_compaction_cleanup_and_a_new_spec() {
     .await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn a_stalled_write_never_reaches_a_table_that_was_created_again() {
     at_every_write(
         || Change::append(days([[1, 8], [3, 8]])),
@@ -119,7 +119,29 @@ async fn a_stalled_write_never_reaches_a_table_that_was_created_again() {
     .await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
+async fn a_stalled_drop_leaves_a_later_table_whole() {
+    for requests in (0..).step_by(7) {
+        let (store, catalog, _) = with_events().await;
+        let (slow, gate) = (store.sibling(), Gate::new());
+        let stalled = client(&slow).await.dataset("events").await.unwrap();
+        slow.inject(When::any().skip(requests).once(), Fault::Pause(gate.clone()));
+        let known = stalled.snapshot();
+        let mut dropping = std::pin::pin!(stalled.table().drop_table_of(&known));
+        tokio::select! {
+            biased;
+            () = gate.reached() => {}
+            result = &mut dropping => return result.unwrap(),
+        }
+        catalog.drop_table("events").await.ok();
+        create(&catalog, "events", days([[1, 9], [2, 9]])).await.unwrap();
+        gate.open();
+        dropping.await.ok();
+        assert_eq!(events_in(&store).await, [[1, 9], [2, 9]], "after {requests} requests");
+    }
+}
+
+#[tokio::test]
 async fn racing_creators_agree_on_the_table_and_its_partitions() {
     let store = FaultyStore::in_memory();
     store.set_latency(Duration::from_millis(5));

@@ -91,7 +91,15 @@ async fn dynamodb_takes_49_partitions_at_once_and_more_are_refused_before_any_fi
     create(&catalog, "", days((0..49).map(|day| [day, 0]))).await.unwrap();
     let table = options.open(aws.ddb_url("lake")).await.unwrap();
     table.upsert(days([[60, 1]]), ["id"]).await.unwrap();
-    fails(table.apply(Change::add_column("more", "1")).await, "49 partitions at once");
+    let files = root.list(root.root()).await.unwrap();
+    for change in [
+        Change::add_column("more", "1"),
+        Change::overwrite(days([[0, 0]])),
+        Change::replace_where("true", days([[0, 0]])),
+    ] {
+        fails(table.apply(change).await, "49 partitions at once");
+    }
+    assert_eq!(root.list(root.root()).await.unwrap(), files);
     assert_eq!(table.count().await.unwrap(), 50);
 }
 
@@ -113,7 +121,9 @@ async fn a_renamed_source_still_routes_and_prunes() {
 #[tokio::test]
 async fn tags_outlast_cleanup_and_can_be_restored() {
     let (store, catalog, events) = with_events().await;
+    events.table().create_tag("twin", 1).await.unwrap();
     events.table().create_tag("own", 1).await.unwrap();
+    events.table().delete_tag("twin").await.unwrap();
     events.append(days([[1, 3]])).await.unwrap();
     catalog.create_tag("all").await.unwrap();
     for id in [4, 5] {
@@ -146,6 +156,10 @@ async fn a_copy_stands_alone_and_follows_its_original() {
     copy.append(days([[1, 7]])).await.unwrap();
     assert_eq!(copy.scan().filter("day = 1").explain().await.unwrap().pruning.unwrap().partitions_scanned, 1);
     assert_eq!(copy.count().await.unwrap(), 5);
+
+    catalog.drop_table("events").await.unwrap();
+    create(&catalog, "events", days([[8, 8]])).await.unwrap();
+    fails(catalog.copy_to(&destination, &[], CommitOptions::default()).await, "drop it there too");
 }
 
 #[tokio::test]
@@ -166,13 +180,25 @@ async fn maintenance_compacts_every_partition_and_indexes_new_ones() {
 }
 
 #[tokio::test]
-async fn a_drop_by_path_leaves_nothing_and_frees_the_place() {
+async fn a_drop_by_path_leaves_an_empty_catalog_and_frees_the_place() {
     let folder = tempfile::tempdir().unwrap();
     let (options, path) = (Options::new().sync(false), folder.path().join("events"));
     create(&options.catalog(&path).await.unwrap(), "", days([[1, 1], [2, 2]])).await.unwrap();
     fails(Dataset::create(options.table(&path).await.unwrap(), rows([1])).await, "holds a partitioned table");
     options.find(&path).await.unwrap().drop_table().await.unwrap();
-    assert_eq!(path.read_dir().map_or(0, Iterator::count), 0);
+    let root = options.storage(&path).unwrap();
+assert!(root.list(root.root()).await.unwrap().iter().all(|file| file.location.as_ref().contains("/__manifest/")));
     Dataset::create(options.find(&path).await.unwrap(), rows([1])).await.unwrap();
     fails(options.partitioned(&path).await, "not partitioned");
+}
+
+#[tokio::test]
+async fn an_anchor_without_its_partitions_is_neither_restored_nor_tagged() {
+    let (_, _, events) = with_events().await;
+    events.append(days([[1, 3]])).await.unwrap();
+    // As a client of a server gets it.
+    let anchor = Dataset::open(events.table().clone().without_partitions()).await.unwrap();
+    fails(anchor.restore(1).await, "stands for a partitioned table");
+    fails(anchor.table().create_tag("x", 1).await, "stands for a partitioned table");
+    fails(anchor.count().await, "stands for a partitioned table");
 }

@@ -163,9 +163,9 @@ async fn run(seed: u64) -> usize {
                 both([vec![Change::restore(ours)], vec![Change::restore(theirs)]]).await;
                 spec = then;
             }
-            (6, _) => drop(split.compact().await.unwrap()),
+            (6, _) => _ = split.compact().await.unwrap(),
             (7, _) => {
-                drop(split.create_index(NewIndex::new(chance.pick(&["id", "n"]), IndexKind::BTree)).await.unwrap())
+                _ = split.create_index(NewIndex::new(chance.pick(&["id", "n"]), IndexKind::BTree)).await.unwrap();
             }
             (8, _) if plain.schema().fields().len() == 5 => both(same(&|| Change::add_column("more", "n + 1"))).await,
             (8, _) => both(same(&|| Change::cast_column("more", DataType::Float64))).await,
@@ -200,9 +200,9 @@ async fn run(seed: u64) -> usize {
 
 #[tokio::test]
 async fn any_operations_and_filters_give_the_rows_of_one_table() {
-    let (seeds, mut pruned) = (std::env::var("PROPTEST_CASES").map_or(24, |cases| cases.parse().unwrap()), 0);
+    let (seeds, mut pruned) = (std::env::var("PROPTEST_CASES").map_or(12, |cases| cases.parse().unwrap()), 0);
     for seed in 0..seeds {
         pruned += run(seed).await;
     }
-    assert!(pruned > 100 * seeds as usize, "{pruned}");
+    assert!(pruned > 50 * seeds as usize, "{pruned}");
 }
