@@ -25,6 +25,9 @@ pub(crate) struct GlobalFlags {
     /// Name tables in this catalog: a directory, a URL, or an http(s):// server [env: TILTYARD_CATALOG]
     #[arg(long, global = true, value_name = "CATALOG", value_hint = clap::ValueHint::DirPath)]
     catalog: Option<OsString>,
+    /// Work on this branch of the table
+    #[arg(long, global = true, value_name = "NAME")]
+    branch: Option<String>,
     /// How a commit picks its winner; `tiltyard doctor` explains the choice
     #[arg(long, global = true, value_name = "HANDLER", default_value = "auto")]
     #[arg(value_parser = PossibleValuesParser::new(CommitMode::NAMES).try_map(|name| name.parse::<CommitMode>()))]
@@ -72,6 +75,7 @@ pub(crate) fn with_storage_options(command: Command) -> Command {
 pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) print: Printer,
+    branch: Option<String>,
     catalog_location: Option<OsString>,
     /// Whether that is from the environment, and so leaves paths as they are.
     is_catalog_implied: bool,
@@ -92,7 +96,14 @@ impl Context {
         let print = Printer { json: flags.json };
         let is_catalog_implied = flags.catalog.is_none();
         let catalog_location = flags.catalog.or(std::env::var_os("TILTYARD_CATALOG").filter(|it| !it.is_empty()));
-        Ok(Self { options, print, catalog_location, is_catalog_implied, catalog: OnceCell::new() })
+        Ok(Self {
+            options,
+            print,
+            branch: flags.branch,
+            catalog_location,
+            is_catalog_implied,
+            catalog: OnceCell::new(),
+        })
     }
 
     /// Where `--catalog` points, for a command that needs it.
@@ -155,8 +166,19 @@ impl Context {
         if is_name { self.catalog().await.map(Some) } else { Ok(None) }
     }
 
-    /// The table that an argument names.
+    /// For a command that would otherwise work on the main branch without a word.
+    pub(crate) fn refuse_branch(&self) -> Result<(), Usage> {
+        self.branch.as_ref().map_or(Ok(()), |_| Err(Usage::new("--branch does not go with this command")))
+    }
+
+    /// The table that an argument names, on the branch that was asked for.
     pub(crate) async fn table(&self, argument: &OsStr) -> Result<Table> {
+        let table = self.main_branch(argument).await?;
+        let Some(name) = &self.branch else { return Ok(table) };
+        Ok(table.branch(name).await?)
+    }
+
+    async fn main_branch(&self, argument: &OsStr) -> Result<Table> {
         if let Some(catalog) = self.catalog_for(argument).await? {
             return Ok(catalog.table(name(argument)?).await?);
         }
@@ -172,7 +194,7 @@ impl Context {
     }
 
     pub(crate) async fn open(&self, argument: &OsStr, at: At) -> Result<Dataset> {
-        let Some(catalog) = self.catalog_for(argument).await? else {
+        let Some(catalog) = self.catalog_for(argument).await?.filter(|_| self.branch.is_none()) else {
             return Ok(Dataset::open_at(self.table(argument).await?, at).await?);
         };
         let own = async { Dataset::open_at(catalog.table(&argument.to_string_lossy()).await?, at.clone()).await };
@@ -224,6 +246,12 @@ impl Context {
 
     /// The place for a table that is about to be created. Some catalogs take its name at once.
     pub(crate) async fn plan(&self, argument: &OsStr, is_partitioned: bool) -> Result<Table> {
+        if let Some(name) = &self.branch {
+            bail!(
+                "{} has no version on the branch {name:?}: make that with `tiltyard branch create`",
+                argument.display()
+            );
+        }
         match self.catalog_for(argument).await? {
             Some(catalog) if is_partitioned => Ok(catalog.plan_partitioned(name(argument)?).await?),
             Some(catalog) => Ok(catalog.plan_table(name(argument)?).await?),

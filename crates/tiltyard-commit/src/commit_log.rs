@@ -108,6 +108,12 @@ pub(crate) fn record(manifest: &mut Manifest, entry: LogEntry, follows: Option<&
     append(manifest, COMMITS, vec![entry], REMEMBERED_COMMITS);
 }
 
+/// Makes `manifest`, a copy of another table's, the first of a table of its own.
+pub(crate) fn begin_anew(manifest: &mut Manifest, id: Uuid) {
+    manifest.table_metadata.retain(|key, _| !owns(key));
+    manifest.table_metadata.insert(TABLE_ID.into(), id.to_string());
+}
+
 /// The keys of the table's metadata that hold its maintenance policy.
 pub(crate) const POLICY_PREFIX: &str = "maintain.";
 

@@ -132,6 +132,7 @@ pub enum Subject {
     Table,
     Version,
     Tag,
+    Branch,
     Namespace,
     Index,
     File,

@@ -23,7 +23,7 @@
 //! | To | Use |
 //! |-|-|
 //! | say where a table is | [`Storage`] |
-//! | read versions, commit, tag, clean up, drop | [`Table`], [`Snapshot`], [`Transaction`], [`Operation`] |
+//! | read versions, commit, tag, branch, clean up, drop | [`Table`], [`Snapshot`], [`Transaction`], [`Operation`] |
 //! | have work staged, retried after conflicts and swept up | a [`Job`], and [`run`] |
 //! | choose how a version's winner is picked | a [`CommitHandler`], a [`CommitLock`] or a [`ManifestStore`] |
 //! | commit to or read several tables at once | [`commit_together`], [`snapshot_together`] |
@@ -98,6 +98,7 @@ pub use storage::{Capabilities, ConditionalDelete, CreateOnly, Delivery, FileSys
 pub use store::{Claim, ManifestStore, MemoryStore, Note, ReadClaim, Record, Reservation, TableRef};
 pub use table::Table;
 pub use table::ancestry::Resolution;
+pub use table::branches::Branch;
 pub use table::history::HistoryEntry;
 pub use table::partitions::{CatalogRows, Partitions};
 pub use table::tags::Tag;

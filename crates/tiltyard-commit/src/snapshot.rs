@@ -183,6 +183,7 @@ impl Snapshot {
     pub(crate) fn disowns(&self, earlier: &Self) -> bool {
         let entry = commit_log::entry(&self.manifest, earlier.version());
         entry.is_some_and(|entry| earlier.transaction_id().map(commit_log::fingerprint) != Some(entry.fingerprint))
+            && !earlier.starts_a_clone()
     }
 
     pub(crate) fn transaction_id(&self) -> Option<Uuid> {
@@ -205,7 +206,17 @@ impl Snapshot {
 
     /// Whether Tiltyard has built its manifest, as opposed to another Lance program.
     pub fn written_by_tiltyard(&self) -> bool {
+        // Lance's restores and clones copy the writer's name, but make no entry in the commit log.
         self.manifest.writer.as_ref().is_some_and(|writer| writer.library == WRITER_NAME)
+            && (is_detached(self.version()) || self.vouches_for(self))
+    }
+
+    /// The first version of a branch or a clone may have its source's commit log, but a transaction of its own.
+    fn starts_a_clone(&self) -> bool {
+        let name = &self.manifest.transaction_file;
+        let read_version = name.split_once('-').and_then(|(read_version, _)| read_version.parse().ok());
+        // Any other transaction has read an earlier version than it makes.
+        !self.manifest.base_paths.is_empty() && read_version == Some(self.version())
     }
 }
 

@@ -82,7 +82,7 @@ impl DirectoryCatalog {
         let open = async |location| self.handle(name, location).await.map(Table::without_partitions);
         // The name stays if the files are out of reach, or are those of two tables.
         let table = open(self.manifest.expect_row_or_folder(name).await?.location).await?;
-        table.versions().await?;
+        futures::try_join!(table.versions(), table.check_droppable())?;
         // However long this call is held up, it is for the table that has the name now. A damaged one can be dropped too.
         let version_of = async |table: &Table| Table::new(table.storage().clone()).latest().await.ok();
         let meant = if meant.is_some() { meant } else { version_of(&table).await };

@@ -72,11 +72,6 @@ pub(crate) async fn is_out_of_reach(folder: &Storage) -> Result<bool> {
     folder.env().wait_for(|| format!("the disk of {folder}"), look).await?.map_err(Error::internal)
 }
 
-/// Whether Lance has made branches of the table, which name its files by their whole paths.
-pub(crate) async fn has_branches(folder: &Storage) -> Result<bool> {
-    Ok(!folder.names(&folder.path("_refs/branches")?, 1).await?.is_empty())
-}
-
 pub(crate) async fn is_hidden(folder: &Storage) -> Result<bool> {
     has(folder, DEREGISTERED).await
 }

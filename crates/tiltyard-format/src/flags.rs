@@ -12,6 +12,10 @@ pub const CONFIG: u64 = 1 << 3;
 pub const BASE_PATHS: u64 = 1 << 4;
 /// Data files differ in their 2.x version. Once set it stays set.
 pub const MIXED_FILE_VERSIONS: u64 = 1 << 8;
+/// Some fragments keep their rows' ids and versions in their data files.
+pub const SPILLED_LINEAGE: u64 = 1 << 11;
+/// The table has stable row ids, and an index that holds addresses all the same. For writers only.
+pub const ADDRESS_INDICES: u64 = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Support {
@@ -23,10 +27,10 @@ enum Support {
 /// Each known bit, in order.
 const FEATURES: [(&str, Support); 22] = [
     ("deletion files", Support::Write),
-    ("stable row ids", Support::Read),
+    ("stable row ids", Support::Write),
     ("the 2.0 format marker", Support::Write),
     ("table config", Support::Write),
-    ("base paths (branches and shallow clones)", Support::None),
+    ("base paths (branches and shallow clones)", Support::Write),
     ("transactions without a file", Support::Write),
     ("overlay files", Support::None),
     ("covering index fields", Support::Read),
@@ -36,11 +40,11 @@ const FEATURES: [(&str, Support); 22] = [
     ("row lineage in data files", Support::Read),
     ("a fragment tree", Support::None),
     ("independent covering index fields", Support::Read),
-    ("managed blobs", Support::None),
+    ("managed blobs", Support::Read),
     ("field ids that are never reused", Support::Read),
     ("zone statistics seeds", Support::Read),
     ("clustering", Support::Read),
-    ("indices over stable row ids", Support::Read),
+    ("indices of addresses beside stable row ids", Support::Write),
     ("inline deletions", Support::Read),
     ("local fragment aliases", Support::None),
     ("explicit deletion file paths", Support::Read),

@@ -91,7 +91,7 @@ impl Fragment {
         Ok(Self { id: self.id, bytes: kept.into() })
     }
 
-    fn replace(&self, number: u32, replacement: &[u8]) -> Result<Self> {
+    pub(crate) fn replace(&self, number: u32, replacement: &[u8]) -> Result<Self> {
         Ok(Self { id: self.id, bytes: wire::replace(&self.bytes, number, replacement)?.into() })
     }
 }

@@ -179,11 +179,16 @@ pub struct Manifest {
         ::prost::alloc::string::String,
         ::prost::alloc::string::String,
     >,
+    #[prost(message, repeated, tag = "18")]
+    pub base_paths: ::prost::alloc::vec::Vec<BasePath>,
     #[prost(btree_map = "string, string", tag = "19")]
     pub table_metadata: ::prost::alloc::collections::BTreeMap<
         ::prost::alloc::string::String,
         ::prost::alloc::string::String,
     >,
+    /// Absent on the main branch.
+    #[prost(string, optional, tag = "20")]
+    pub branch: ::core::option::Option<::prost::alloc::string::String>,
     /// Where older writers put what is now in `transaction_section`.
     #[prost(uint64, optional, tag = "21")]
     pub old_transaction_section: ::core::option::Option<u64>,
@@ -192,6 +197,19 @@ pub struct Manifest {
     pub transaction_section: ::core::option::Option<u64>,
     #[prost(int32, optional, tag = "24")]
     pub max_allocated_field_id: ::core::option::Option<i32>,
+}
+/// A place outside the table where some of its files are.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct BasePath {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(string, optional, tag = "2")]
+    pub name: ::core::option::Option<::prost::alloc::string::String>,
+    /// If not, it holds data files directly.
+    #[prost(bool, tag = "3")]
+    pub is_dataset_root: bool,
+    #[prost(string, tag = "4")]
+    pub path: ::prost::alloc::string::String,
 }
 /// The program that wrote a manifest.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -225,6 +243,13 @@ pub struct DataFragment {
     /// Counts deleted rows too. 0 means unknown.
     #[prost(uint64, tag = "4")]
     pub physical_rows: u64,
+    /// With stable row ids, encoded sequences with an entry for each physical row.
+    #[prost(bytes = "vec", tag = "5")]
+    pub row_ids: ::prost::alloc::vec::Vec<u8>,
+    #[prost(bytes = "vec", tag = "7")]
+    pub updated_at_versions: ::prost::alloc::vec::Vec<u8>,
+    #[prost(bytes = "vec", tag = "9")]
+    pub created_at_versions: ::prost::alloc::vec::Vec<u8>,
 }
 /// A file under `data/`.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -619,6 +644,21 @@ pub mod transaction {
         #[prost(message, optional, tag = "2")]
         pub new_file: ::core::option::Option<super::DataFile>,
     }
+    /// The first version of a branch or a shallow clone.
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+    pub struct Clone {
+        #[prost(bool, tag = "1")]
+        pub is_shallow: bool,
+        /// The source's branch, version and root.
+        #[prost(string, optional, tag = "2")]
+        pub ref_name: ::core::option::Option<::prost::alloc::string::String>,
+        #[prost(uint64, tag = "3")]
+        pub ref_version: u64,
+        #[prost(string, tag = "4")]
+        pub ref_path: ::prost::alloc::string::String,
+        #[prost(string, optional, tag = "5")]
+        pub branch_name: ::core::option::Option<::prost::alloc::string::String>,
+    }
     /// An operation whose details never matter to us.
     #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
     pub struct Opaque {}
@@ -651,7 +691,7 @@ pub mod transaction {
         #[prost(message, tag = "112")]
         UpdateMemWalState(Opaque),
         #[prost(message, tag = "113")]
-        Clone(Opaque),
+        Clone(Clone),
         #[prost(message, tag = "114")]
         UpdateBases(Opaque),
         #[prost(message, tag = "115")]

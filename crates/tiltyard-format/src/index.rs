@@ -10,6 +10,7 @@ use crate::{Error, Result, pb, wire};
 const FIELDS: u32 = 2;
 const DATASET_VERSION: u32 = 4;
 const FRAGMENT_BITMAP: u32 = 5;
+const BASE_ID: u32 = 9;
 
 /// One segment of an index. It is written back as it was read, fields that we do not know included.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +68,19 @@ impl Index {
     pub fn kind(&self) -> Option<&str> {
         let name = self.metadata.index_details.as_ref()?.type_url.rsplit(['.', '/']).next()?;
         Some(name.strip_suffix("IndexDetails").unwrap_or(name))
+    }
+
+    /// Whether, in a table with stable row ids, its entries are those ids and not addresses.
+    pub fn holds_row_ids(&self) -> bool {
+        let version = self.metadata.index_version.unwrap_or(0);
+        matches!((self.kind(), version), (Some("Vector" | "Inverted"), _) | (Some("BTree" | "Bitmap"), 0))
+    }
+
+    pub(crate) fn with_base_id(&self, id: u32) -> Result<Self> {
+        // Unlike other fields, this one is written even if it is 0.
+        let mut field = Vec::new();
+        prost::encoding::uint32::encode(BASE_ID, &id, &mut field);
+        Self::from_bytes(wire::replace(&self.bytes, BASE_ID, &field)?.into())
     }
 
     /// The same segment, as built on another version.

@@ -25,6 +25,7 @@ mod error;
 pub mod flags;
 mod fragment;
 mod index;
+mod lineage;
 mod manifest;
 pub mod names;
 mod pieces;
@@ -42,6 +43,7 @@ pub mod pb {
 pub use error::{Error, Result};
 pub use fragment::{Fragment, Fragments};
 pub use index::Index;
+pub use lineage::{Lineage, Runs};
 pub use manifest::{MAX_MANIFEST_BYTES, Manifest, WRITER_NAME};
 pub use names::Naming;
 pub use schema::Schema;

@@ -9,7 +9,7 @@ use prost::Message;
 use roaring::RoaringBitmap;
 
 use crate::pieces::Pieces;
-use crate::{Error, Fragments, Index, Result, Schema, fragment, pb, schema, wire};
+use crate::{Error, Fragments, Index, Result, Schema, flags, fragment, pb, schema, wire};
 
 /// The largest manifest file that is read or written. Ten million fragments fit.
 pub const MAX_MANIFEST_BYTES: u64 = 1 << 31;
@@ -54,6 +54,10 @@ pub struct Manifest {
     pub config: BTreeMap<String, String>,
     /// Notes about the table, which survive an overwrite.
     pub table_metadata: BTreeMap<String, String>,
+    /// The places outside the table that some of its files are in.
+    pub base_paths: Vec<pb::BasePath>,
+    /// The branch that this version is on, unless that is the main one.
+    pub branch: Option<String>,
     /// The program that wrote this version. Absent in old tables.
     pub writer: Option<pb::WriterVersion>,
     /// The name of the transaction's record within `_transactions/`, or empty.
@@ -89,7 +93,7 @@ impl Manifest {
             match record.number {
                 schema::MANIFEST_FIELD => schema.decode_field(&message[record.payload])?,
                 fragment::MANIFEST_FIELD => position = fragments.adopt_run(&message, record.whole.start)?,
-                3..=16 | 19 | 21 | 23 | 24 => header.merge(&message[record.whole])?,
+                3..=16 | 18..=21 | 23 | 24 => header.merge(&message[record.whole])?,
                 _ => carried.extend_from_slice(&message[record.whole]),
             }
         }
@@ -128,6 +132,8 @@ impl Manifest {
             data_format: header.data_format,
             config: header.config,
             table_metadata: header.table_metadata,
+            base_paths: header.base_paths,
+            branch: header.branch,
             writer: header.writer_version,
             transaction_file: header.transaction_file,
             inline_transaction: None,
@@ -188,6 +194,8 @@ impl Manifest {
             data_format: self.data_format.clone(),
             config: self.config.clone(),
             table_metadata: self.table_metadata.clone(),
+            base_paths: self.base_paths.clone(),
+            branch: self.branch.clone(),
             max_allocated_field_id: self.max_allocated_field_id,
             ..Default::default()
         })
@@ -239,6 +247,18 @@ impl Manifest {
             highest = highest.max(fragment.decode()?.files.into_iter().flat_map(|file| file.fields).max());
         }
         highest.unwrap_or(-1).max(-1).checked_add(1).ok_or_else(|| Error::corrupt("a field id is out of range"))
+    }
+
+    /// Whether rows keep their ids when they move.
+    pub fn has_stable_row_ids(&self) -> bool {
+        self.reader_flags & flags::STABLE_ROW_IDS != 0
+    }
+
+    /// Whether some column holds blobs, which may lie in files beside the data files.
+    pub fn has_sidecars(&self) -> bool {
+        let is_blob =
+            |field: &pb::Field| field.metadata.get("ARROW:extension:name").is_some_and(|it| it == b"lance.blob.v2");
+        self.schema.fields.iter().any(is_blob)
     }
 
     /// Whether the non-zero row counts in fragments are right. Writers that did not name themselves got them wrong.

@@ -98,3 +98,20 @@ pub fn data_file_name(id: Uuid) -> String {
     let bits = id.as_u128();
     format!("{:024b}{:026x}.lance", bits >> 104, bits & ((1 << 104) - 1))
 }
+
+/// The directory within [`DATA_DIR`] of the blobs that lie beside a data file.
+pub fn sidecar_directory(data_file: &str) -> &str {
+    data_file.strip_suffix(".lance").unwrap_or(data_file)
+}
+
+/// The name of a file in that directory. Ids count from 1, and are spelled with the lowest bit first.
+pub fn sidecar_name(id: u32) -> String {
+    format!("{:032b}.blob", id.reverse_bits())
+}
+
+/// The data file that a sidecar belongs to, if `path` is a sidecar's. Both paths start from the same directory.
+pub fn sidecar_owner(path: &str) -> Option<String> {
+    let (directory, digits) = path.strip_suffix(".blob")?.rsplit_once('/')?;
+    (digits.len() == 32 && digits.bytes().all(|digit| matches!(digit, b'0' | b'1')))
+        .then(|| format!("{directory}.lance"))
+}

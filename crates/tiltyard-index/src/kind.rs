@@ -123,7 +123,15 @@ pub enum Family {
 impl Family {
     /// From the `X` of the details' type `XIndexDetails`, and the version of the layout.
     pub fn of(name: &str, version: i32) -> Option<Self> {
-        let known = [(Self::BTree, 0), (Self::Bitmap, 0), (Self::ZoneMap, 1), (Self::Vector, 1)];
+        // Version 1 of the first two has the same files, and holds addresses even where rows have stable ids.
+        let known = [
+            (Self::BTree, 0),
+            (Self::BTree, 1),
+            (Self::Bitmap, 0),
+            (Self::Bitmap, 1),
+            (Self::ZoneMap, 1),
+            (Self::Vector, 1),
+        ];
         known.into_iter().find(|known| (known.0.name(), known.1) == (name, version)).map(|(family, _)| family)
     }
 

@@ -72,11 +72,12 @@ impl Terms {
 
 /// How a write lays out its files.
 #[derive(FromPyObject)]
-pub(crate) struct Layout(Option<u64>, Option<String>);
+pub(crate) struct Layout(Option<u64>, Option<String>, bool, bool);
 
 impl Layout {
     pub(crate) fn of<T>(self, write: Write<T>) -> Result<Write<T>> {
-        let Self(max_rows_per_file, file_version) = self;
+        let Self(max_rows_per_file, file_version, stable_row_ids, copy_blobs) = self;
+        let write = write.stable_row_ids(stable_row_ids).copy_blobs(copy_blobs);
         let write = max_rows_per_file.into_iter().fold(write, Write::max_rows_per_file);
         Ok(file_version.map(|version| version.parse()).transpose()?.into_iter().fold(write, Write::file_version))
     }

@@ -1,6 +1,7 @@
 //! `tiltyard._native`, which the Python package in `python/` is built on. It converts and calls, and has no rule of
 //! its own. Options come in as JSON and reports go out as JSON; rows cross as Arrow C streams.
 
+mod blobs;
 mod capsules;
 mod catalog;
 mod change;
@@ -20,6 +21,8 @@ mod native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::blobs::{Blob, Blobs};
+    #[pymodule_export]
     use crate::catalog::{Catalog, Namespace, Transaction};
     #[pymodule_export]
     use crate::change::{Change, Params};
@@ -28,7 +31,7 @@ mod native {
     #[pymodule_export]
     use crate::options::Options;
     #[pymodule_export]
-    use crate::scan::{Batches, Scan};
+    use crate::scan::{Batches, Changes, Scan};
     #[pymodule_export]
     use crate::serializable::{OpenTransaction, TransactionTable};
     #[pymodule_export]

@@ -6,12 +6,13 @@ use std::thread::{self, ThreadId};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
-use futures::TryStreamExt;
+use futures::{Stream, TryStreamExt};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde::Deserialize;
 use tiltyard::{Approximate, Result, RowStream};
 
+use crate::blobs::Blobs;
 use crate::capsules::{export_schema, export_stream};
 use crate::errors::OrRaise;
 use crate::json::{parse, report};
@@ -49,8 +50,12 @@ impl Scan {
 impl Scan {
     fn batches(&self, py: Python<'_>) -> PyResult<Batches> {
         let scan = self.get()?;
-        let stream = run(py, async move { scan.stream().await })?;
-        Ok(Batches { schema: stream.schema(), rest: Arc::new(Owned::new(Mutex::new(Some(stream)))) })
+        run(py, async move { scan.stream().await }).map(Batches::new)
+    }
+
+    fn blobs(&self, py: Python<'_>, column: String) -> PyResult<Blobs> {
+        let scan = self.get()?;
+        run(py, async move { scan.blobs(&column).await }).map(Blobs::new)
     }
 
     fn count(&self, py: Python<'_>) -> PyResult<u64> {
@@ -85,25 +90,46 @@ impl Scan {
     }
 }
 
+#[pyclass(frozen, module = "tiltyard._native")]
+pub(crate) struct Changes(pub(crate) Owned<tiltyard::Changes>);
+
+#[pymethods]
+impl Changes {
+    fn batches(&self, py: Python<'_>) -> PyResult<Batches> {
+        let changes = self.0.get().cloned().or_raise()?;
+        run(py, async move { changes.stream().await }).map(Batches::new)
+    }
+}
+
+/// A stream that Python takes items from.
+pub(crate) type Cursor<S> = Arc<Owned<Mutex<Option<S>>>>;
+
+pub(crate) async fn next_of<T>(
+    rest: Cursor<impl Stream<Item = Result<T>> + Unpin + Send + 'static>,
+) -> Result<Option<T>> {
+    // A read that was interrupted has lost its place, and must not pass for the end of the rows.
+    let stream = lock(rest.get()?).take();
+    let mut stream = stream.ok_or_else(|| tiltyard::Error::invalid_input("the scan has been cut off"))?;
+    let item = stream.try_next().await?;
+    *lock(rest.get()?) = Some(stream);
+    Ok(item)
+}
+
 /// A scan under way.
 #[pyclass(frozen, module = "tiltyard._native")]
 #[derive(Clone)]
 pub(crate) struct Batches {
     schema: SchemaRef,
-    rest: Arc<Owned<Mutex<Option<RowStream>>>>,
+    rest: Cursor<RowStream>,
 }
 
 impl Batches {
+    fn new(stream: RowStream) -> Self {
+        Self { schema: stream.schema(), rest: Arc::new(Owned::new(Mutex::new(Some(stream)))) }
+    }
+
     fn pull(&self) -> impl Future<Output = Result<Option<RecordBatch>>> + Send + use<> {
-        let rest = self.rest.clone();
-        async move {
-            // A read that was interrupted has lost its place, and must not pass for the end of the rows.
-            let stream = lock(rest.get()?).take();
-            let mut stream = stream.ok_or_else(|| tiltyard::Error::invalid_input("the scan has been cut off"))?;
-            let batch = stream.try_next().await?;
-            *lock(rest.get()?) = Some(stream);
-            Ok(batch)
-        }
+        next_of(self.rest.clone())
     }
 
     /// Only the main thread hears Ctrl-C, and another library's may not be able to get the GIL.

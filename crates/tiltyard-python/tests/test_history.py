@@ -79,3 +79,11 @@ def test_lancedb_searches_a_copy_through_its_indices(lake, root, tmp_path):
     assert len(copy.list_indices()) == 2 and searches(copy) == expected
     copy.optimize()
     assert searches(copy) == expected
+
+
+def test_a_restore_by_pylance_opens_after_later_commits(tmp_path):
+    table = tiltyard.write(tmp_path, rows(1))
+    table.append(rows(2))
+    lance.dataset(tmp_path, 1).restore()
+    tiltyard.open(tmp_path).append(rows(3))
+    assert ids(tiltyard.open(tmp_path, 3)) == [1]

@@ -17,6 +17,9 @@ REPOSITORY = Path(__file__).parents[3]
         "docs/indices.md",
         "docs/loading.md",
         "docs/partitions.md",
+        "docs/changes.md",
+        "docs/branches.md",
+        "docs/blobs.md",
     ],
 )
 def test_the_examples_of_a_page_run_one_after_another(page, tmp_path):

@@ -53,7 +53,7 @@ def test_pylance_and_nested_names(lake):
     assert lake.namespace().describe_table(DescribeTableRequest(id=["sales", "orders"])).managed_versioning
 
 
-def test_a_table_that_tiltyard_cannot_write_still_works(lake):
+def test_lancedb_makes_a_table_with_stable_row_ids(lake):
     options = {"new_table_enable_stable_row_ids": "true"}
     table = lake.lancedb().create_table("t", rows(1), storage_options=options)
     table.add(rows(2))

@@ -62,6 +62,8 @@ pub enum Bug {
     IgnoresStamps,
     /// An upsert into a partitioned table is rebased over other writes, which may have put its key into any partition.
     UpsertsPassAnchor,
+    /// New rows get their ids from the version that the writer has read, and keep them in a rebase.
+    IdsFromReadVersion,
 }
 
 impl Bug {
@@ -86,6 +88,7 @@ impl Bug {
             Self::MissedConflict
             | Self::CleanupOfFilesInFlight
             | Self::CleanupIgnoresTags
+            | Self::IdsFromReadVersion
             | Self::ErrorReadAsAbsence => None,
         }
     }
@@ -107,6 +110,7 @@ impl Bug {
             Self::SnapshotInOnePass => scenario.commits_together(),
             Self::ErrorReadAsAbsence => scenario.faults.contains_key(&Fault::Throttled),
             Self::IgnoresStamps | Self::UpsertsPassAnchor => scenario.partitioned,
+            Self::IdsFromReadVersion => scenario.stable_row_ids,
             _ => !scenario.partitioned,
         }
     }

@@ -171,6 +171,7 @@ pub(crate) struct Scenario {
     /// Whether its one table is the anchor of a partitioned one.
     pub(crate) partitioned: bool,
 
+    pub(crate) stable_row_ids: bool,
     /// Chances in 10,000 for each request.
     pub(crate) faults: BTreeMap<Fault, u64>,
     pub(crate) cancellations: bool,
@@ -223,6 +224,7 @@ impl Scenario {
             rewinds: rng.percent(35),
             serializable: false,
             partitioned: false,
+            stable_row_ids: false,
             faults,
             cancellations: rng.percent(30),
         };
@@ -253,6 +255,7 @@ impl Scenario {
         if backend.has_catalog() && rng.percent(20) {
             scenario.partition();
         }
+        scenario.stable_row_ids = !scenario.partitioned && rng.percent(50);
         scenario
     }
 

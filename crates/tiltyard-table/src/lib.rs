@@ -24,6 +24,8 @@
 //! |-|-|
 //! | open or create a table | [`Dataset`] |
 //! | read, count, find nearest neighbours | [`Scan`] |
+//! | follow a table's changes | [`Changes`] |
+//! | stream large values | [`Scan::blobs`] |
 //! | change rows, columns or config | [`Change`], [`Write`] |
 //! | split a table into partitions | [`Change::partition_by`] |
 //! | apply a change log | [`Merge`] |
@@ -38,6 +40,7 @@
 //!
 //! It needs a Tokio runtime. Any storage, commit handler or catalog that makes a [`Table`](tiltyard_commit::Table) works.
 
+mod blob;
 mod cache;
 mod codec;
 mod compact;
@@ -45,6 +48,7 @@ mod dataset;
 mod fragment;
 mod group;
 mod index;
+mod lineage;
 mod maintain;
 mod partitioned;
 mod progress;
@@ -61,6 +65,7 @@ mod write;
 /// The version of Arrow that batches are exchanged in.
 pub use arrow;
 
+pub use blob::Blob;
 pub use codec::{FileVersion, encoder_threads};
 pub use compact::{Compacted, Compaction};
 pub use dataset::{At, Dataset};
@@ -68,6 +73,7 @@ pub use group::{CatalogWriter, GroupWriter};
 pub use index::{
     BTree, IndexJob, IndexKind, IndexSearch, IndexSummary, Indexed, NewIndex, Segment, SegmentSummary, VectorModel,
 };
+pub use lineage::Changes;
 pub use maintain::{Due, Maintained};
 pub use partitioned::{MAX_PARTITIONS_PER_WRITE, Partition};
 pub use progress::Progress;

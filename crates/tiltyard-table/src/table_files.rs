@@ -9,8 +9,7 @@ use tiltyard_commit::{KeyCheck, Operation, Result, Snapshot, Storage, TableFiles
 use tiltyard_format::{Fragment, Index};
 
 use crate::cache::Cache;
-use crate::fragment::{read_deletions, row_counts};
-use crate::sql::Predicate;
+use crate::fragment::{read_deletions_in, row_counts};
 use crate::view::View;
 use crate::write::{Keys, Matching};
 
@@ -32,7 +31,7 @@ struct Files(Arc<Cache>);
 impl TableFiles for Files {
     async fn deleted_rows(&self, table: &Storage, fragment: &Fragment) -> Result<RoaringBitmap> {
         let file = fragment.deletion_file()?;
-        read_deletions(table, &self.0, fragment.id(), file.as_ref()).await.map(Arc::unwrap_or_clone)
+        read_deletions_in(table, &self.0, fragment.id(), file.as_ref()).await.map(Arc::unwrap_or_clone)
     }
 
     async fn physical_rows(&self, table: &Storage, snapshot: &Snapshot, fragment: &Fragment) -> Result<u64> {
@@ -45,7 +44,7 @@ impl TableFiles for Files {
 
     fn matching(&self, table: &Storage, snapshot: &Snapshot, filter: &str) -> Result<Arc<dyn KeyCheck>> {
         let view = View::new(table, snapshot, Arc::default())?;
-        Matching::check(&Predicate::parse(filter, view.schema().arrow())?, view.schema())
+        Matching::check(&view.filter(filter)?, view.schema())
     }
 
     async fn keys_in(

@@ -10,14 +10,16 @@ use object_store::path::Path;
 use roaring::RoaringBitmap;
 use tiltyard_commit::partitioned::is_anchor;
 use tiltyard_commit::{Error, Result, RowsByFragment, Snapshot, Storage};
-use tiltyard_format::{Fragment, Fragments, Manifest, pb};
+use tiltyard_format::{Fragment, Fragments, Manifest, flags, pb};
 use tokio::sync::OnceCell;
 
 use crate::cache::Cache;
 use crate::codec::{FileVersion, load_dictionaries};
 use crate::fragment::{recorded_live_rows, row_counts};
+use crate::lineage::Locator;
 use crate::partitioned::Reached;
 use crate::schema::TableSchema;
+use crate::sql::Predicate;
 
 const PARALLEL_COUNTS: usize = 32;
 
@@ -31,6 +33,7 @@ struct Inner {
     schema: TableSchema,
     cache: Arc<Cache>,
     legacy_dictionaries: OnceCell<TableSchema>,
+    locator: OnceCell<Locator>,
     /// Of a partitioned table, whose other partitions are missing from the content.
     reached: Option<Arc<Reached>>,
 }
@@ -74,14 +77,28 @@ impl View {
     }
 
     /// A table that has no rows yet.
-    pub(crate) fn empty(storage: &Storage, schema: &TableSchema, version: FileVersion, cache: &Arc<Cache>) -> Self {
-        let manifest = Manifest::new(schema.to_manifest(), &version.to_string());
+    pub(crate) fn empty(
+        storage: &Storage,
+        schema: &TableSchema,
+        version: FileVersion,
+        stable_row_ids: bool,
+        cache: &Arc<Cache>,
+    ) -> Self {
+        let mut manifest = Manifest::new(schema.to_manifest(), &version.to_string());
+        manifest.reader_flags = if stable_row_ids { flags::STABLE_ROW_IDS } else { 0 };
         Self::staged(
             storage,
             Uncommitted { manifest, deleted: Default::default(), unsent: Default::default() },
             schema,
             cache,
         )
+    }
+
+    /// The same table before its first version.
+    pub(crate) fn without_history(&self) -> Self {
+        let mut manifest = self.manifest().clone();
+        (manifest.version, manifest.fragments) = (0, Fragments::default());
+        self.restaged(Uncommitted { manifest, deleted: Default::default(), unsent: Default::default() }, self.schema())
     }
 
     /// Another version of the same table.
@@ -106,7 +123,15 @@ impl View {
     ) -> Self {
         // The cache keeps the files that a commit opens through this.
         let storage = storage.clone().without_deadline();
-        Self(Arc::new(Inner { storage, content, schema, cache, legacy_dictionaries: OnceCell::new(), reached }))
+        Self(Arc::new(Inner {
+            storage,
+            content,
+            schema,
+            cache,
+            legacy_dictionaries: OnceCell::new(),
+            locator: OnceCell::new(),
+            reached,
+        }))
     }
 
     pub(crate) fn storage(&self) -> &Storage {
@@ -138,6 +163,41 @@ impl View {
 
     pub(crate) fn is_committed(&self) -> bool {
         self.staging().is_none()
+    }
+
+    /// The table that a deletion file or an index segment with this base id is in.
+    pub(crate) fn base(&self, id: Option<u32>) -> Result<Storage> {
+        match self.cache().bases.get(id) {
+            Some((partition, _)) => Ok(Storage::clone(&partition)),
+            None => self.storage().base(self.manifest(), id),
+        }
+    }
+
+    /// The store and the key of a data file.
+    pub(crate) fn data_file(&self, file: &pb::DataFile) -> Result<(Storage, Path)> {
+        if file.base_id.is_none() || self.cache().bases.get(file.base_id).is_some() {
+            let table = self.base(file.base_id)?;
+            let path = table.data_path(&file.path);
+            return Ok((table, path));
+        }
+        let folder = self.storage().data_folder(self.manifest(), file.base_id)?;
+        let path = folder.root().clone().join(file.path.as_str());
+        Ok((folder, path))
+    }
+
+    /// The columns that a filter or a list of columns can name: the table's, and those of Lance's own that `text` has.
+    pub(crate) fn scope(&self, text: &str) -> TableSchema {
+        let text = text.to_ascii_lowercase();
+        self.schema().with_system_columns(|name| text.contains(name) && !self.is_partitioned())
+    }
+
+    pub(crate) fn filter(&self, sql: &str) -> Result<Predicate> {
+        Predicate::parse(sql, self.scope(sql).arrow())
+    }
+
+    /// Where the live rows are, by their stable ids.
+    pub(crate) async fn locator(&self) -> Result<&Locator> {
+        self.0.locator.get_or_try_init(|| Locator::of(self)).await
     }
 
     /// The version in which the table's data files are written.

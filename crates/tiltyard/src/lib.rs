@@ -28,9 +28,9 @@ use std::ffi::OsStr;
 /// The layer below: transactions on manifests, and the traits for handlers, locks and manifest stores.
 pub use tiltyard_commit as commit;
 pub use tiltyard_commit::{
-    CatalogCommit, CatalogTag, CleanupPolicy, CleanupReport, CommitOptions, Conflict, Copied, CreateOnly, Error,
-    HistoryEntry, MaintenancePolicy, Name, NameChange, OperationKind, Overlap, Past, Resolution, Restored, Result,
-    SKIP_CHECK_AFTER_PUT, Snapshot, Storage, Subject, Summary, Table, Tag, object_store,
+    Branch, CatalogCommit, CatalogTag, CleanupPolicy, CleanupReport, CommitOptions, Conflict, Copied, CreateOnly,
+    Error, HistoryEntry, MaintenancePolicy, Name, NameChange, OperationKind, Overlap, Past, Resolution, Restored,
+    Result, SKIP_CHECK_AFTER_PUT, Snapshot, Storage, Subject, Summary, Table, Tag, object_store,
 };
 pub use tiltyard_local::{CreateMethod, LocalStore};
 /// The REST catalog's client, and with the feature `server` its server.
@@ -57,3 +57,7 @@ pub async fn open(location: impl AsRef<OsStr>) -> Result<Dataset> {
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../../../docs/tables.md"), include_str!("../../../docs/compatibility.md"))]
 struct TablesManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/changes.md")]
+struct ChangesManual;

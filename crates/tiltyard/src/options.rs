@@ -160,7 +160,9 @@ impl Options {
     pub(crate) fn storage_at(&self, location: &Location) -> Result<Storage> {
         let rely_on_storage =
             !self.has_referee && matches!(self.choice, Choice::Mode(mode) if mode != CommitMode::Unsafe);
-        Ok(self.backends.storage(location, rely_on_storage)?.with_patience(self.retry_policy.deadline()))
+        let (storage, backends) = (self.backends.storage(location, rely_on_storage)?, self.backends.clone());
+        let storage = storage.with_connector(move |other| backends.storage(&Location::parse(other.as_ref())?, false));
+        Ok(storage.with_patience(self.retry_policy.deadline()))
     }
 
     /// Fails if a handler was chosen by hand although `decider` picks the winner. Obeying would go around it.

@@ -2,6 +2,7 @@
 
 mod alter;
 mod bench;
+mod branch;
 mod catalog;
 mod history;
 mod index;
@@ -29,6 +30,8 @@ pub(crate) enum Command {
     Scan(read::Scan),
     Count(read::Count),
     Nearest(read::Nearest),
+    Changes(read::Changes),
+    Blob(read::Blob),
     Delete(write::Delete),
     Update(write::Update),
     Upsert(write::Upsert),
@@ -39,6 +42,10 @@ pub(crate) enum Command {
     /// Create, list and delete names for versions
     #[command(subcommand, after_help = "Example:\n  tiltyard tag create cities.lance reviewed")]
     Tag(tag::Tag),
+    /// Create, list and delete branches; --branch works on one
+    #[command(subcommand, after_help = "Example:\n  tiltyard branch create cities.lance trial")]
+    Branch(branch::Branch),
+    Clone(branch::ShallowClone),
     Resolve(history::Resolve),
     /// Build and manage indices
     #[command(subcommand, after_help = "Example:\n  tiltyard index create cities.lance population")]
@@ -61,6 +68,18 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) async fn run(self, context: &Context) -> Result<()> {
+        if matches!(
+            self,
+            Self::Drop(_)
+                | Self::Doctor(_)
+                | Self::Transact(_)
+                | Self::Snapshot(_)
+                | Self::Catalog(_)
+                | Self::Serve(_)
+                | Self::Bench(_)
+        ) {
+            context.refuse_branch()?;
+        }
         let new_table = match &self {
             Self::Write(command) => Some(command.table.to_os_string()),
             Self::Bench(command) => Some(command.table.to_os_string()),
@@ -84,6 +103,8 @@ impl Command {
             Self::Scan(command) => command.run(context).await,
             Self::Count(command) => command.run(context).await,
             Self::Nearest(command) => command.run(context).await,
+            Self::Changes(command) => command.run(context).await,
+            Self::Blob(command) => command.run(context).await,
             Self::Delete(command) => command.run(context).await,
             Self::Update(command) => command.run(context).await,
             Self::Upsert(command) => command.run(context).await,
@@ -95,6 +116,8 @@ impl Command {
             Self::Compact(command) => command.run(context).await,
             Self::Verify(command) => command.run(context).await,
             Self::Tag(command) => command.run(context).await,
+            Self::Branch(command) => command.run(context).await,
+            Self::Clone(command) => command.run(context).await,
             Self::Resolve(command) => command.run(context).await,
             Self::Index(command) => command.run(context).await,
             Self::Cleanup(command) => command.run(context).await,

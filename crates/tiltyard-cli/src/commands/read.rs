@@ -1,12 +1,16 @@
 //! `scan`, `count` and `nearest`.
 
-use anyhow::Result;
+use std::io::{IsTerminal, Write};
+
+use anyhow::{Result, bail};
 use clap::Args;
-use futures::stream;
-use tiltyard::{Approximate, Metric};
+use futures::{TryStreamExt, stream};
+use tiltyard::{Approximate, At, Metric};
 
 use crate::context::{Context, TableArg};
+use crate::exit::Usage;
 use crate::flags::{VersionFlags, filter, metric};
+use crate::output;
 use crate::output::{FormatFlags, progress};
 
 /// Which rows of which version to read.
@@ -145,5 +149,69 @@ impl Nearest {
             Ok((batch.schema(), stream::iter([Ok(batch)])))
         };
         self.format.print(context.print.json, search).await
+    }
+}
+
+/// Print the rows that have changed after a version, of a table with stable row ids
+#[derive(Args)]
+#[command(after_help = "Example:
+  tiltyard changes cities.lance --from 3 --columns id,city --format jsonl")]
+pub(crate) struct Changes {
+    #[command(flatten)]
+    table: TableArg,
+    /// The version that you have seen; from 0, all rows are inserts
+    #[arg(long, value_name = "N")]
+    from: u64,
+    /// The last version to include [default: the latest]
+    #[arg(long, value_name = "M")]
+    to: Option<u64>,
+    /// Only these columns, after _change, _version and _rowid
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    columns: Vec<String>,
+    #[command(flatten)]
+    format: FormatFlags,
+}
+
+impl Changes {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let open = async {
+            let changes = context.open(&self.table, self.to.map_or(At::Latest, At::Version)).await?.changes(self.from);
+            let names = self.columns.iter().map(|name| name.trim());
+            let rows = if self.columns.is_empty() { changes } else { changes.columns(names) }.stream().await?;
+            Ok((rows.schema(), rows))
+        };
+        self.format.print(context.print.json, open).await
+    }
+}
+
+/// Print the bytes of one row's blob
+#[derive(Args)]
+#[command(after_help = "Example:
+  tiltyard blob films.lance video --where \"id = 7\" > 7.mp4")]
+pub(crate) struct Blob {
+    #[command(flatten)]
+    query: Query,
+    /// A blob column, or any binary one
+    column: String,
+}
+
+impl Blob {
+    pub(super) async fn run(self, context: &Context) -> Result<()> {
+        let scan = self.query.scan(context, Vec::new()).await?.limit(2);
+        let found: Vec<_> = scan.blobs(&self.column).await?.try_collect().await?;
+        let mut chunks = match found.as_slice() {
+            [Some(blob)] => blob.stream(),
+            [None] => bail!("the row's {} is null", self.column),
+            [] => bail!("no row matches"),
+            _ => bail!("several rows match: choose one with --where"),
+        };
+        if std::io::stdout().is_terminal() {
+            return Err(Usage::new("a blob is binary; redirect the output to a file or a pipe").into());
+        }
+        let mut out = output::stdout();
+        while let Some(chunk) = chunks.try_next().await? {
+            tokio::task::block_in_place(|| out.write_all(&chunk))?;
+        }
+        Ok(out.flush()?)
     }
 }

@@ -34,6 +34,8 @@ struct Description<'a> {
     fragments: usize,
     fragment_ids: Vec<u32>,
     file_version: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    stable_row_ids: bool,
     columns: Vec<Column<'a>>,
     indices: BTreeSet<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -83,6 +85,7 @@ impl Show {
             fragments,
             fragment_ids: dataset.fragment_ids(),
             file_version: manifest.file_version()?,
+            stable_row_ids: manifest.has_stable_row_ids(),
             columns: columns.collect(),
             indices,
             partitioned_by: dataset.partitioned_by()?,
@@ -113,6 +116,9 @@ impl fmt::Display for Description<'_> {
             line("partitions", &format_args!("{}, by {}", partitions.len(), self.partitioned_by.join(", ")))?;
         }
         line("file version", &self.file_version)?;
+        if self.stable_row_ids {
+            line("row ids", &"stable")?;
+        }
         self.indices.iter().try_for_each(|name| line("index", name))?;
         self.maintenance_due.iter().try_for_each(|due| line("due", &format_args!("{due}: run `tiltyard maintain`")))?;
         for (label, settings) in [("config", self.config), ("metadata", self.metadata)] {

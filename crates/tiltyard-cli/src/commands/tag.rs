@@ -55,7 +55,7 @@ impl Tag {
                 };
                 table.create_tag(&name, version).await?;
                 let text = format!("tag {name} is version {version}");
-                context.print.done(&Entry { name, version, branch: None }, text);
+                context.print.done(&Entry { name, version, branch: table.branch_name().await.ok().flatten() }, text);
             }
             Self::List { .. } => {
                 // A missing table has no tags either, which is not the answer to give.

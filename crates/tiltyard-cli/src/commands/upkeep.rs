@@ -49,6 +49,7 @@ impl Maintain {
         match table {
             Some(table) => drop(context.open(table, At::Latest).await?),
             None => {
+                context.refuse_branch()?;
                 context.catalog().await?;
                 context.check_catalog_exists().await?;
             }

@@ -60,8 +60,15 @@ pub(crate) struct Write {
     #[arg(long, value_name = "TERM")]
     partition_by: Vec<String>,
 
+    /// Give the new table row ids that survive updates and compaction, which `tiltyard changes` needs
+    #[arg(long)]
+    stable_row_ids: bool,
+    /// Copy the objects that blobs name by a uri into the table
+    #[arg(long)]
+    copy_blobs: bool,
     /// Send a few rows to the server in --catalog, which commits them with others; needs no access to storage
     #[arg(long, conflicts_with_all = ["mode", "replace_where", "replace_partitions", "partition_by", "evolve", "expect_version"])]
+    #[arg(conflicts_with_all = ["stable_row_ids", "copy_blobs"])]
     group: bool,
     #[command(flatten)]
     commit: CommitFlags,
@@ -71,6 +78,7 @@ pub(crate) struct Write {
 
 impl Write {
     async fn run_in_group(self, context: &Context) -> Result<()> {
+        context.refuse_branch()?;
         let catalog = context.catalog_for(&self.table).await?.ok_or_else(|| Usage::new("--group needs --catalog"))?;
         let table = name(&self.table)?;
         let schema = match catalog.schema(table).await {
@@ -119,7 +127,8 @@ impl Write {
         let outcome = match existing {
             Some(dataset) => {
                 let before = dataset.partitioned_by()?;
-                let outcome = commit(dataset.apply(change), self.commit, expected).await?;
+                let write = dataset.apply(change).stable_row_ids(self.stable_row_ids).copy_blobs(self.copy_blobs);
+                let outcome = commit(write, self.commit, expected).await?;
                 if is_partitioned && dataset.partitioned_by().is_ok_and(|now| now != before) {
                     output::message(
                         "note",
@@ -130,7 +139,9 @@ impl Write {
             }
             None => {
                 let table = context.plan(&self.table, is_partitioned).await?;
-                commit(Dataset::write(table, change), self.commit, expected).await?.1
+                let write =
+                    Dataset::write(table, change).stable_row_ids(self.stable_row_ids).copy_blobs(self.copy_blobs);
+                commit(write, self.commit, expected).await?.1
             }
         };
         report(context, outcome);

@@ -64,3 +64,9 @@ fn the_input_page_is_true() {
 fn the_partitions_page_is_true() {
     run_page("partitions.md");
 }
+
+#[test]
+fn the_pages_on_changes_and_branches_are_true() {
+    run_page("changes.md");
+    run_page("branches.md");
+}

@@ -177,7 +177,7 @@ impl Comparison<'_> {
                 changed.push(new);
             }
         }
-        deletions.load(self.table, &changed).await?;
+        deletions.load(self.table, self.later.manifest(), &changed).await?;
         let overlaps = |id: &u64| rows.get(id).is_some_and(|ours| deletions.overlap(*id, ours));
         match changed.iter().map(Fragment::id).find(overlaps) {
             Some(id) => {

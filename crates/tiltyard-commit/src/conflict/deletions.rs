@@ -45,8 +45,8 @@ impl Deletions {
         Self { files, fragments: BTreeMap::new() }
     }
 
-    /// Gets to know the deleted rows of `fragments`.
-    pub(crate) async fn load(&mut self, table: &Storage, fragments: &[Fragment]) -> Result<()> {
+    /// Gets to know the deleted rows of `fragments`, which are of `version`.
+    pub(crate) async fn load(&mut self, table: &Storage, version: &Manifest, fragments: &[Fragment]) -> Result<()> {
         let mut reads = Vec::new();
         for fragment in fragments {
             let existing_file = fragment.deletion_file()?;
@@ -56,7 +56,7 @@ impl Deletions {
             let files = self.files.clone();
             reads.push(async move {
                 let existing_rows = match existing_file {
-                    Some(_) => files.deleted_rows(table, fragment).await?,
+                    Some(_) => files.deleted_rows(&table.home_of_deletions(version, fragment)?, fragment).await?,
                     None => RoaringBitmap::new(),
                 };
                 Ok::<_, Error>((fragment.id(), Known { existing_file, existing_rows, merged: None }))
@@ -74,7 +74,7 @@ impl Deletions {
 
     pub(crate) async fn merge(&mut self, table: &Storage, head: &Manifest, rows: &RowsByFragment) -> Result<Merged> {
         let touched: Vec<Fragment> = by_id(head, |id| rows.contains_key(&id)).into_values().collect();
-        self.load(table, &touched).await?;
+        self.load(table, head, &touched).await?;
 
         let mut merged = Merged::default();
         for fragment in touched {

@@ -37,10 +37,14 @@ impl Creation {
 
 /// What a creation turns into when the table exists.
 pub(super) fn change_for<'a>(table: &Storage, change: &'a Change, head: Option<&Snapshot>) -> Result<Cow<'a, Change>> {
-    let (Change::Overwrite { schema, file_version, fragments, if_exists }, Some(head)) = (change, head) else {
+    let (Change::Overwrite { schema, file_version, fragments, if_exists, stable_row_ids }, Some(head)) = (change, head)
+    else {
         return Ok(Cow::Borrowed(change));
     };
     let existing = head.manifest();
+    if *stable_row_ids && !existing.has_stable_row_ids() && *if_exists != IfExists::Fail {
+        return Err(Conflict::retryable(table, head.version(), "it has no stable row ids").into());
+    }
     match if_exists {
         IfExists::Replace => Ok(Cow::Borrowed(change)),
         IfExists::Fail => Err(Error::already_exists(Subject::Table, table)),

@@ -103,7 +103,7 @@ impl Displaced {
             let base = self.base.as_ref().filter(|_| self.has_true_base).map(Snapshot::manifest);
             base.ok_or_else(|| cannot("the version that it was built on has been cleaned up"))
         };
-        let (new, mut checks) = (new_fragments(staged, &record), Vec::new());
+        let (new, mut checks) = (pending_fragments(staged, &record)?, Vec::new());
         for key in &terms.keys {
             checks.push(table.files.keys_in(storage, &self.manifest, &new, key).await?);
         }
@@ -115,6 +115,7 @@ impl Displaced {
         let operation = match &record.operation {
             Some(Recorded::Overwrite(_) | Recorded::Append(_)) if self.base.is_none() => {
                 Operation::create_or_append(staged.schema.clone(), &staged.file_version()?, new)
+                    .with_stable_row_ids(staged.has_stable_row_ids())
             }
             Some(Recorded::Overwrite(_)) => Operation::overwrite(staged.schema.clone(), &staged.file_version()?, new),
             Some(Recorded::Append(_)) => Operation::append(new),
@@ -185,7 +186,7 @@ impl Displaced {
         let (storage, staged) = (table.storage(), self.manifest.manifest());
         let Some(record) = self.manifest.transaction(storage).await? else { return Ok(None) };
         // The writers that displaced it have given the ids of its new fragments out again.
-        let (mut added, mut kept) = (new_fragments(staged, &record), staged.clone());
+        let (mut added, mut kept) = (pending_fragments(staged, &record)?, staged.clone());
         kept.fragments = staged.fragments.iter().take(staged.fragments.len() - added.len()).collect();
 
         let mut undone = Vec::new();
@@ -212,7 +213,8 @@ impl Displaced {
         }
         let mut deletions = Vec::new();
         for fragment in kept.fragments.iter() {
-            let file = fragment.deletion_file()?.and_then(|file| deletion_file_path(fragment.id(), &file));
+            let own = fragment.deletion_file()?.filter(|file| file.base_id.is_none());
+            let file = own.and_then(|file| deletion_file_path(fragment.id(), &file));
             deletions.extend(file.map(|file| storage.path(&file)).transpose()?);
         }
         if storage.first_missing(&deletions).await?.is_some() {
@@ -248,14 +250,22 @@ fn new_fragments(manifest: &Manifest, record: &pb::Transaction) -> Vec<Fragment>
     manifest.fragments.iter().skip(manifest.fragments.len().saturating_sub(count)).collect()
 }
 
+/// The same, as they were before the commit gave their new rows ids.
+fn pending_fragments(manifest: &Manifest, record: &pb::Transaction) -> Result<Vec<Fragment>> {
+    new_fragments(manifest, record).iter().map(|new| Ok(new.reopened(manifest.version - 1)?)).collect()
+}
+
 async fn deleted_rows(table: &Table, base: &Manifest, staged: &Manifest) -> Result<RowsByFragment> {
     let (mut rows, after) = (RowsByFragment::new(), by_id(staged, |_| true));
+    let deleted = async |fragment: &Fragment| {
+        table.files.deleted_rows(&table.storage().home_of_deletions(staged, fragment)?, fragment).await
+    };
     for old in base.fragments.iter().filter(|old| after.get(&old.id()) != Some(old)) {
         let all = match after.get(&old.id()) {
-            Some(new) => table.files.deleted_rows(table.storage(), new).await?,
+            Some(new) => deleted(new).await?,
             None => RoaringBitmap::from_iter(0..u32::try_from(old.physical_rows()?).unwrap_or(u32::MAX)),
         };
-        rows.insert(old.id(), all - table.files.deleted_rows(table.storage(), &old).await?);
+        rows.insert(old.id(), all - deleted(&old).await?);
     }
     rows.retain(|_, rows| !rows.is_empty());
     Ok(rows)
@@ -281,11 +291,12 @@ fn rows_fit(theirs: &Manifest, ours: &Manifest) -> Result<bool> {
 
 fn data_files(fragments: &[Fragment]) -> Result<BTreeSet<String>> {
     let decoded = fragments.iter().map(Fragment::decode).collect::<Result<Vec<_>, _>>()?;
-    Ok(decoded.into_iter().flat_map(|fragment| fragment.files).map(|file| file.path).collect())
+    let own = decoded.into_iter().flat_map(|fragment| fragment.files).filter(|file| file.base_id.is_none());
+    Ok(own.map(|file| file.path).collect())
 }
 
 async fn has_files(storage: &Storage, segment: &Index) -> Result<bool> {
-    Ok(!storage.names(&directory_of(storage, segment)?, 1).await?.is_empty())
+    Ok(segment.metadata().base_id.is_some() || !storage.names(&directory_of(storage, segment)?, 1).await?.is_empty())
 }
 
 /// Another program's cleanup knows nothing of a staged manifest.

@@ -40,7 +40,7 @@ pub(super) async fn copy_files(change: &mut Change, files: &StagedFiles, head: u
         for file in &mut decoded.files {
             copy(file, files).await?;
         }
-        *fragment = Fragment::new(decoded.files, decoded.physical_rows);
+        *fragment = Fragment::from(&decoded);
     }
     Ok(())
 }
@@ -58,7 +58,12 @@ fn check_segments(segments: &[Index], files: &StagedFiles, head: u64) -> Result<
 async fn copy(file: &mut pb::DataFile, files: &StagedFiles) -> Result<()> {
     let (storage, from) = (files.storage(), files.storage().data_path(&file.path));
     if files.exposed().contains(&from) {
+        let sidecars = storage.sidecars(&file.path).await?;
         file.path = files.add_data_file();
+        for sidecar in sidecars {
+            let copy = files.add_sidecar(&file.path, sidecar.filename().unwrap_or_default());
+            storage.object_store().copy(&sidecar, &copy).await?;
+        }
         storage.object_store().copy(&from, &storage.data_path(&file.path)).await?;
     }
     Ok(())

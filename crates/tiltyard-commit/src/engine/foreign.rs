@@ -101,8 +101,14 @@ pub(super) async fn fsync_new_files(candidate: &Candidate<'_>) -> Result<()> {
             Some(old) => gained_files(old, &fragment)?,
             None => fragment.decode()?.files,
         };
-        files.extend(gained.iter().map(|file| storage.data_path(&file.path)));
-        let deletions = fragment.deletion_file()?.and_then(|file| deletion_file_path(fragment.id(), &file));
+        for file in gained.iter().filter(|file| file.base_id.is_none()) {
+            files.push(storage.data_path(&file.path));
+            if next.has_sidecars() {
+                files.extend(storage.sidecars(&file.path).await?);
+            }
+        }
+        let deletions = fragment.deletion_file()?.filter(|file| file.base_id.is_none());
+        let deletions = deletions.and_then(|file| deletion_file_path(fragment.id(), &file));
         files.extend(deletions.map(|name| storage.path(&name)).transpose()?);
     }
     for segment in next.indices.iter().filter(|segment| head.is_none_or(|head| !head.indices.contains(segment))) {

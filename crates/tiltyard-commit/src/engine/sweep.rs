@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use object_store::path::Path;
-use tiltyard_format::names::{INDICES_DIR, data_file_name};
+use tiltyard_format::names::{DATA_DIR, INDICES_DIR, data_file_name, sidecar_directory, sidecar_owner};
 use tiltyard_format::{Fragment, Index};
 use url::Url;
 
@@ -67,6 +67,13 @@ impl StagedFiles {
         name
     }
 
+    /// Registers a file of blobs beside a new data file, and returns its key.
+    pub fn add_sidecar(&self, data_file: &str, name: &str) -> Path {
+        let path = self.storage.data_path(sidecar_directory(data_file)).join(name);
+        self.add(path.clone());
+        path
+    }
+
     /// Passes on the result of writing files for another process to commit, and deletes them if it is an error.
     pub async fn unless_failed<T>(&self, result: Result<T>) -> Result<T> {
         if let Err(error) = &result {
@@ -79,9 +86,10 @@ impl StagedFiles {
         self.lock().values().min().copied()
     }
 
-    /// A version that has landed names these files, and all that are in these directories.
+    /// A version that has landed names these files with their sidecars, and all that are in these directories.
     pub(super) fn hand_over(&self, named: &BTreeSet<Path>) {
-        self.lock().retain(|path, _| !named.contains(path) && !path.parent().is_some_and(|up| named.contains(&up)));
+        let owner = |path: &Path| sidecar_owner(path.as_ref()).map_or_else(|| path.parent(), |it| Path::parse(it).ok());
+        self.lock().retain(|path, _| !named.contains(path) && !owner(path).is_some_and(|owner| named.contains(&owner)));
     }
 
     /// Deletes what has not been handed over to a version, unless one may yet name it. Tells whether it did.
@@ -105,9 +113,10 @@ impl StagedFiles {
     async fn delete_all(&self) {
         let (table, unused) = (&self.storage, Vec::from_iter(std::mem::take(&mut *self.lock()).into_keys()));
         table.discard(&unused).await;
-        let indices = table.join([INDICES_DIR]);
-        for segment in unused.iter().filter_map(Path::parent).filter(|up| up.parent().as_ref() == Some(&indices)) {
-            table.remove_empty_directories(&segment).await.ok();
+        let nesting = [INDICES_DIR, DATA_DIR].map(|directory| Some(table.join([directory])));
+        let folders = unused.iter().filter_map(Path::parent).filter(|folder| nesting.contains(&folder.parent()));
+        for folder in folders.collect::<BTreeSet<_>>() {
+            table.remove_empty_directories(&folder).await.ok();
         }
     }
 

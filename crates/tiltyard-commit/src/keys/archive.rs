@@ -13,6 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
+use tiltyard_format::Manifest;
 use uuid::Uuid;
 
 use crate::storage::PARALLEL_READS;
@@ -84,12 +85,18 @@ fn share_of(table: &Storage, key: &Digest, depth: usize) -> Result<usize> {
 
 impl Archive {
     /// Those of `keys` that are below `root`, with their versions.
-    pub(super) async fn find(&self, table: &Storage, root: Uuid, keys: Vec<Digest>) -> Result<Vec<(Digest, u64)>> {
+    pub(super) async fn find(
+        &self,
+        table: &Storage,
+        version: &Manifest,
+        root: Uuid,
+        keys: Vec<Digest>,
+    ) -> Result<Vec<(Digest, u64)>> {
         let (mut level, mut depth, mut found) = (BTreeMap::from([(root, keys)]), 0, Vec::new());
         while !level.is_empty() {
             let reads: Vec<_> = std::mem::take(&mut level)
                 .into_iter()
-                .map(|(id, keys)| async move { self.read(table, id).await.map(|node| (node, keys)) })
+                .map(|(id, keys)| async move { self.read(table, version, id).await.map(|node| (node, keys)) })
                 .collect();
             let mut nodes = stream::iter(reads).buffered(PARALLEL_READS);
             while let Some((node, keys)) = nodes.try_next().await? {
@@ -110,6 +117,7 @@ impl Archive {
     pub(super) async fn insert(
         &self,
         table: &Storage,
+        version: &Manifest,
         node: Option<Uuid>,
         depth: usize,
         mut keys: BTreeMap<Digest, u64>,
@@ -117,7 +125,7 @@ impl Archive {
     ) -> Result<Uuid> {
         let mut children = [Uuid::nil(); FAN_OUT];
         if let Some(node) = node {
-            let node = self.read(table, node).await?;
+            let node = self.read(table, version, node).await?;
             children = node.children();
             keys.append(&mut node.entries().iter().map(split).collect());
         }
@@ -132,7 +140,7 @@ impl Archive {
         {
             let handed_down = share.iter().filter_map(|key| keys.remove_entry(key)).collect();
             let old = Some(*child).filter(|child| !child.is_nil());
-            *child = Box::pin(self.insert(table, old, depth + 1, handed_down, files)).await?;
+            *child = Box::pin(self.insert(table, version, old, depth + 1, handed_down, files)).await?;
         }
         let id = table.env().uuid();
         files.push((path(table, id), encode(children, &keys)));
@@ -140,10 +148,15 @@ impl Archive {
     }
 
     /// Every node below `roots`, and what is wrong with those that are missing or damaged.
-    pub(crate) async fn survey(table: &Storage, roots: BTreeSet<Uuid>) -> Result<(BTreeSet<Uuid>, Vec<(Uuid, Error)>)> {
+    pub(crate) async fn survey(
+        table: &Storage,
+        version: &Manifest,
+        roots: BTreeSet<Uuid>,
+    ) -> Result<(BTreeSet<Uuid>, Vec<(Uuid, Error)>)> {
         let (mut reached, mut level, mut damage) = (roots.clone(), Vec::from_iter(roots), Vec::new());
         while !level.is_empty() {
-            let reads: Vec<_> = level.drain(..).map(|id| async move { (id, fetch(table, id).await) }).collect();
+            let reads: Vec<_> =
+                level.drain(..).map(|id| async move { (id, fetch(table, version, id).await) }).collect();
             let mut nodes = stream::iter(reads).buffered(PARALLEL_READS);
             while let Some((id, node)) = nodes.next().await {
                 match node {
@@ -158,12 +171,12 @@ impl Archive {
         Ok((reached, damage))
     }
 
-    async fn read(&self, table: &Storage, id: Uuid) -> Result<Node> {
+    async fn read(&self, table: &Storage, version: &Manifest, id: Uuid) -> Result<Node> {
         let cached = self.cache().0.get(&id).cloned();
         if let Some(node) = cached {
             return Ok(node);
         }
-        let node = fetch(table, id).await?;
+        let node = fetch(table, version, id).await?;
         let mut cache = self.cache();
         if cache.1 > CACHED_BYTES {
             *cache = Default::default();
@@ -178,8 +191,16 @@ impl Archive {
     }
 }
 
-async fn fetch(table: &Storage, id: Uuid) -> Result<Node> {
-    let file = table.read(&path(table, id)).await?;
+/// A branch or a clone has inherited the keys of its source, where their files stay.
+async fn fetch(table: &Storage, version: &Manifest, id: Uuid) -> Result<Node> {
+    let mut file = table.read(&path(table, id)).await;
+    for source in version.base_paths.iter().rev().filter(|base| base.is_dataset_root) {
+        if matches!(file, Err(Error::NotFound { .. })) {
+            let source = table.follow(&source.path)?;
+            file = source.read(&path(&source, id)).await;
+        }
+    }
+    let file = file?;
     match file.split_last_chunk() {
         Some((body, sum)) if body.len() >= HEADER_BYTES && crc32fast::hash(body).to_be_bytes() == *sum => {
             Ok(Node(file.slice_ref(body)))

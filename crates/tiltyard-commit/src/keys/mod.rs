@@ -161,7 +161,7 @@ impl Archive {
         keys: Vec<Digest>,
     ) -> Result<Vec<(Digest, u64)>> {
         match if keys.is_empty() { None } else { archived(manifest)? } {
-            Some((root, _)) => self.find(table, root, keys).await,
+            Some((root, _)) => self.find(table, manifest, root, keys).await,
             None => Ok(Vec::new()),
         }
     }
@@ -187,7 +187,7 @@ impl Archive {
             if !unlisted.is_empty() || !waiting.is_empty() && waiting.len() + new.len() > MAX_UNARCHIVED {
                 let waiting = waiting.into_iter().map(|(key, version)| Ok((decoded(key)?, version)));
                 let keys = waiting.chain(unlisted.iter().map(|key| Ok((*key, version)))).collect::<Result<_>>()?;
-                let root = self.insert(table, root, 0, keys, &mut files).await?;
+                let root = self.insert(table, manifest, root, 0, keys, &mut files).await?;
                 manifest.table_metadata.insert(ARCHIVE.into(), format!("{root}:{}", version - 1));
             }
         }

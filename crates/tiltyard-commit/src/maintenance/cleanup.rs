@@ -10,7 +10,7 @@ use tiltyard_format::names::{is_detached, parse_manifest_name, parse_staging_nam
 use uuid::Uuid;
 
 use super::catalog::{self, Opened};
-use super::references::{DIRECTORIES, References, looks_like_table_file, segment_directory};
+use super::references::{DIRECTORIES, References, looks_like_table_file, own_directory};
 use crate::fragments::check_consistent;
 use crate::head::{all_slots, floor, write_hint};
 use crate::keys::archive::Archive;
@@ -143,7 +143,7 @@ impl Table {
 
         let survey = self.survey(&head, |version| version < floor && !spared.contains(&version)).await?;
         let cutoff = env.clock().now().checked_sub(UNNAMED_FILE_GRACE).unwrap_or(SystemTime::UNIX_EPOCH);
-        let (manifests, mut files) = self.unneeded_files(&survey, head.version(), cutoff).await?;
+        let (manifests, mut files) = self.unneeded_files(&survey, &head, cutoff).await?;
 
         if !policy.dry_run {
             // A spared version keeps its manifest, but not its record.
@@ -165,8 +165,8 @@ impl Table {
                 storage.delete_all(&paths).await?;
             }
             let names = files.iter().filter_map(|file| relative(&file.location, storage.root()));
-            for segment in names.filter_map(segment_directory).collect::<BTreeSet<_>>() {
-                storage.remove_empty_directories(&storage.path(segment)?).await?;
+            for folder in names.filter_map(own_directory).collect::<BTreeSet<_>>() {
+                storage.remove_empty_directories(&storage.path(folder)?).await?;
             }
             storage.remove_empty_directories(&storage.join([OWN_DIR, WORKSPACES])).await?;
             storage.discard(&expired_pins).await;
@@ -334,7 +334,7 @@ impl Table {
     async fn unneeded_files(
         &self,
         survey: &Survey,
-        head: u64,
+        head: &Snapshot,
         cutoff: SystemTime,
     ) -> Result<(Vec<ObjectMeta>, Vec<ObjectMeta>)> {
         let storage = self.storage();
@@ -355,7 +355,7 @@ impl Table {
         let mut nodes = storage.list(&storage.join([OWN_DIR, KEY_ARCHIVE])).await?;
         nodes.retain(|node| is_old(node) && !survey.has_blind_spot);
         if !nodes.is_empty() {
-            let (needed, damage) = Archive::survey(storage, survey.archives.clone()).await?;
+            let (needed, damage) = Archive::survey(storage, head.manifest(), survey.archives.clone()).await?;
             let is_unneeded = |name: &str| name.parse().is_ok_and(|id| damage.is_empty() && !needed.contains(&id));
             unneeded.extend(nodes.into_iter().filter(|file| file.location.filename().is_some_and(is_unneeded)));
         }
@@ -369,7 +369,7 @@ impl Table {
             if let Some(slot) = Slot::of(name).filter(|slot| is_doomed(*slot)) {
                 manifests.push((slot, file));
             // A manifest staged for a later version than the head may be one that the store has recorded.
-            } else if is_old(&file) && parse_staging_name(name).is_some_and(|(_, slot)| slot < head) {
+            } else if is_old(&file) && parse_staging_name(name).is_some_and(|(_, slot)| slot < head.version()) {
                 unneeded.push(file);
             }
         }

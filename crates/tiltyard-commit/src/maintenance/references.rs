@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use object_store::path::Path;
-use tiltyard_format::names::{DATA_DIR, DELETIONS_DIR, INDICES_DIR, TRANSACTIONS_DIR, deletion_file_path};
+use tiltyard_format::names::{
+    DATA_DIR, DELETIONS_DIR, INDICES_DIR, TRANSACTIONS_DIR, deletion_file_path, sidecar_owner,
+};
 use tiltyard_format::{Fragments, Manifest};
 
 use crate::Result;
@@ -11,7 +13,7 @@ use crate::Result;
 /// The directories whose files belong to versions.
 pub(super) const DIRECTORIES: [&str; 4] = [DATA_DIR, DELETIONS_DIR, TRANSACTIONS_DIR, INDICES_DIR];
 
-/// Paths from the table's root. An index segment is entered by its directory.
+/// Paths from the table's root. An index segment is entered by its directory, and a sidecar by its data file.
 #[derive(Default)]
 pub(crate) struct References {
     paths: HashSet<String>,
@@ -42,13 +44,19 @@ impl References {
 
     pub(super) fn contains(&self, relative: &str) -> bool {
         self.paths.contains(segment_directory(relative).unwrap_or(relative))
+            || sidecar_owner(relative).is_some_and(|owner| self.paths.contains(&owner))
     }
 }
 
 /// The directory of the index segment that a file belongs to.
-pub(super) fn segment_directory(relative: &str) -> Option<&str> {
+fn segment_directory(relative: &str) -> Option<&str> {
     let (end, _) = relative.match_indices('/').nth(1).filter(|_| relative.starts_with(INDICES_DIR))?;
     Some(&relative[..end])
+}
+
+/// The same, or that of a sidecar.
+pub(super) fn own_directory(relative: &str) -> Option<&str> {
+    segment_directory(relative).or_else(|| sidecar_owner(relative).and(relative.rsplit_once('/')).map(|(up, _)| up))
 }
 
 /// Whether a file is of a kind that Lance writers leave behind when a commit fails. Anything else is someone's own.
@@ -56,6 +64,7 @@ pub(super) fn looks_like_table_file(relative: &str) -> bool {
     let is_number = |text: &str| text.parse::<u64>().is_ok();
     match relative.split('/').collect::<Vec<_>>().as_slice() {
         [DATA_DIR, name] => name.ends_with(".lance"),
+        [DATA_DIR, _, _] => sidecar_owner(relative).is_some(),
         [DELETIONS_DIR, name] => {
             name.strip_suffix(".arrow").or(name.strip_suffix(".bin")).is_some_and(|stem| stem.split('-').all(is_number))
         }

@@ -43,7 +43,7 @@ impl Table {
     pub async fn check_keys(&self, version: &Snapshot, repair: bool) -> Result<Vec<Error>> {
         let storage = self.storage();
         let root = keys::archived(version.manifest())?.map(|(root, _)| root);
-        let (_, damage) = Archive::survey(storage, root.into_iter().collect()).await?;
+        let (_, damage) = Archive::survey(storage, version.manifest(), root.into_iter().collect()).await?;
         for (node, _) in damage.iter().filter(|_| repair) {
             self.admit(Intent::Maintain).await?;
             storage.write(&archive::path(storage, *node), archive::encode(Default::default(), &[].into())).await?;

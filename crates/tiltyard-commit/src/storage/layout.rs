@@ -27,6 +27,8 @@ pub(crate) const WORKSPACES: &str = "workspaces";
 /// Within it, the lease of whoever is maintaining the table.
 pub(crate) const MAINTAINER: &str = "maintainer";
 
+/// The directory that has a folder for each branch, in which it is a table of its own.
+pub(crate) const BRANCHES_DIR: &str = "tree";
 /// Ends the data files that are written for a table that does not exist yet.
 pub(crate) const FIRST_FILE_SUFFIX: &str = "-first.lance";
 

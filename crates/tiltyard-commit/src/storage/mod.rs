@@ -1,5 +1,6 @@
 //! A place in an object store, and what is known about how that store behaves.
 
+mod bases;
 mod capabilities;
 mod delivery;
 pub(crate) mod layout;
@@ -44,6 +45,7 @@ pub struct Storage {
     paged_listing: Option<Arc<dyn PaginatedListStore>>,
     conditional_delete: Option<Arc<dyn ConditionalDelete>>,
     probes: Arc<Probes>,
+    connector: Option<bases::Connector>,
     /// What a higher layer knows of this very directory.
     pub(crate) attachment: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -74,6 +76,7 @@ impl Storage {
             paged_listing: None,
             conditional_delete: None,
             probes: Arc::default(),
+            connector: None,
             attachment: None,
         }
     }

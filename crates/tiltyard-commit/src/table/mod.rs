@@ -1,9 +1,11 @@
 //! The handle of one table, and what can be read through it.
 
 pub(crate) mod ancestry;
+pub(crate) mod branches;
 pub(crate) mod history;
 pub(crate) mod intervening;
 pub(crate) mod partitions;
+pub(crate) mod refs;
 pub(crate) mod retention;
 pub(crate) mod tags;
 pub(crate) mod together;

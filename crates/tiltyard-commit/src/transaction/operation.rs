@@ -19,15 +19,40 @@ pub struct Operation(pub(crate) Change);
 /// A restore with `instead` brings back that manifest, which never was a version, and adds those fragments to it.
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
-    Overwrite { schema: Schema, file_version: String, fragments: Vec<Fragment>, if_exists: IfExists },
-    Append { fragments: Vec<Fragment> },
-    Delete { rows: RowsByFragment, predicate: String },
-    Update { rows: RowsByFragment, fragments: Vec<Fragment>, keys: Vec<Arc<dyn KeyCheck>> },
-    Rewrite { groups: Vec<(Vec<u64>, Vec<Fragment>)>, indices: IndexUpdate },
+    Overwrite {
+        schema: Schema,
+        file_version: String,
+        fragments: Vec<Fragment>,
+        if_exists: IfExists,
+        stable_row_ids: bool,
+    },
+    Append {
+        fragments: Vec<Fragment>,
+    },
+    Delete {
+        rows: RowsByFragment,
+        predicate: String,
+    },
+    Update {
+        rows: RowsByFragment,
+        fragments: Vec<Fragment>,
+        keys: Vec<Arc<dyn KeyCheck>>,
+    },
+    Rewrite {
+        groups: Vec<(Vec<u64>, Vec<Fragment>)>,
+        indices: IndexUpdate,
+    },
     Alter(Alteration),
-    Project { fields: Vec<pb::Field> },
-    Restore { version: u64, instead: Option<(Snapshot, Vec<Fragment>)> },
-    ReserveFragments { count: u32 },
+    Project {
+        fields: Vec<pb::Field>,
+    },
+    Restore {
+        version: u64,
+        instead: Option<(Snapshot, Vec<Fragment>)>,
+    },
+    ReserveFragments {
+        count: u32,
+    },
     UpdateConfig(ConfigUpdate),
     CreateIndex(IndexUpdate),
 }
@@ -62,7 +87,24 @@ impl Operation {
     }
 
     fn whole_table(schema: Schema, file_version: &str, fragments: Vec<Fragment>, if_exists: IfExists) -> Self {
-        Self(Change::Overwrite { schema, file_version: file_version.into(), fragments, if_exists })
+        Self(Change::Overwrite {
+            schema,
+            file_version: file_version.into(),
+            fragments,
+            if_exists,
+            stable_row_ids: false,
+        })
+    }
+
+    /// Gives the table stable row ids, if this creates it. It is a retryable conflict if there is one without them.
+    ///
+    /// The rows of new fragments get their ids in the commit. Those that an update or a rewrite moves keep theirs if
+    /// the fragment has a [`Lineage`](tiltyard_format::Lineage).
+    pub fn with_stable_row_ids(mut self, is_wanted: bool) -> Self {
+        if let Change::Overwrite { stable_row_ids, .. } = &mut self.0 {
+            *stable_row_ids = is_wanted;
+        }
+        self
     }
 
     /// Adds rows.

@@ -14,7 +14,7 @@ use crate::{Error, Result, Snapshot, Storage};
 /// Reads a table's files for the engine. `tiltyard-table` implements it.
 #[async_trait]
 pub trait TableFiles: Debug + Send + Sync {
-    /// The offsets of a fragment's deleted rows.
+    /// The offsets of a fragment's deleted rows. `table` is the one that has its deletion file, which may be a base.
     async fn deleted_rows(&self, table: &Storage, fragment: &Fragment) -> Result<RoaringBitmap>;
 
     /// The number of rows in a fragment's data files. Asked only of old tables, whose manifests do not say.

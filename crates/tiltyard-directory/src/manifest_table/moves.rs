@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use futures::future::{Either, select};
-use tiltyard_commit::{Error, FileSystem, Name, Result, Snapshot, Storage};
+use tiltyard_commit::{Error, FileSystem, Name, Result, Snapshot, Storage, Table};
 
 use super::pending::Pending;
 use super::{ManifestTable, Request};
@@ -102,9 +102,9 @@ impl ManifestTable {
     /// Takes the lock, and picks the folder in the root that a new table `to` would get.
     pub(crate) async fn plan_move(&self, source: &str, to: &Name) -> Result<(Move, Lock)> {
         let lock = self.lock_moves().await?;
-        if folder::has_branches(&self.places.open(source)?).await? {
+        if Table::new(self.places.open(source)?).has_dependants().await? {
             return Err(Error::invalid_input(format!(
-                "the rename would move the folder {source}, by which the table's branches find their files: delete them first"
+                "the rename would move the folder {source}, by which the table's branches or shallow clones find their files: delete them first"
             )));
         }
         self.end_moves().await?;

@@ -105,9 +105,9 @@ fn every_truncation_is_refused() {
 #[test]
 fn features_are_refused_by_name() {
     let mut manifest = sample();
-    (manifest.reader_flags, manifest.writer_flags) = (flags::STABLE_ROW_IDS, flags::STABLE_ROW_IDS);
+    (manifest.reader_flags, manifest.writer_flags) = (flags::SPILLED_LINEAGE, flags::SPILLED_LINEAGE);
     assert_eq!(flags::check_readable(&manifest), Ok(()));
-    assert!(flags::check_writable(&manifest).unwrap_err().to_string().contains("stable row ids"));
+    assert!(flags::check_writable(&manifest).unwrap_err().to_string().contains("row lineage"));
     manifest.reader_flags = 1 << 40;
     assert!(flags::check_readable(&manifest).unwrap_err().to_string().contains("bit 40"));
     manifest.reader_flags = flags::MIXED_FILE_VERSIONS;

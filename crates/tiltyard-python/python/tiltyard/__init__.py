@@ -6,11 +6,13 @@
 from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._blob import Blob
 from ._catalog import Catalog, connect
 from ._options import MergeRules, Options, Terms
 from ._paths import doctor, drop, verify, write
 from ._paths import open as open
 from ._reports import (
+    Branch,
     CatalogCommit,
     CatalogTag,
     CleanupReport,
@@ -30,7 +32,7 @@ from ._reports import (
     RowCounts,
     Verification,
 )
-from ._scan import Scan
+from ._scan import Changes, Scan
 from ._serializable import OpenTransaction, TransactionTable
 from ._snapshot import Snapshot
 from ._table import GroupWriter, Table
@@ -60,9 +62,12 @@ __version__: str = _native.VERSION
 
 __all__ = [
     "AlreadyExistsError",
+    "Blob",
+    "Branch",
     "Catalog",
     "CatalogCommit",
     "CatalogTag",
+    "Changes",
     "Claim",
     "CleanupReport",
     "CommitLock",

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from . import _changes, _native
 from ._changes import Names
-from ._options import (
+from ._options import (Layout, 
     Connection,
     Description,
     Location,
@@ -96,14 +96,17 @@ class Catalog:
         evolve: bool = False,
         max_rows_per_file: int | None = None,
         file_version: str | None = None,
+        stable_row_ids: bool = False,
+        copy_blobs: bool = False,
         **terms: Unpack[Terms],
     ) -> Table:
         """Writes rows to a table, which is created if it is missing, and returns it open."""
-        return write_to(_Named(self, name), rows, mode, terms, (max_rows_per_file, file_version), evolve, partition_by)
+        layout = Layout(max_rows_per_file, file_version, stable_row_ids, copy_blobs)
+        return write_to(_Named(self, name), rows, mode, terms, layout, evolve, partition_by)
 
-    def create_table(self, name: str, rows: Rows, *, partition_by: Names | None = None, **terms: Unpack[Terms]) -> Table:
+    def create_table(self, name: str, rows: Rows, *, partition_by: Names | None = None, stable_row_ids: bool = False, **terms: Unpack[Terms]) -> Table:
         """Creates a table from rows or a schema, or raises `AlreadyExistsError`."""
-        return self.write(name, rows, "create", partition_by=partition_by, **terms)
+        return self.write(name, rows, "create", partition_by=partition_by, stable_row_ids=stable_row_ids, **terms)
 
     def append_grouped(self, name: str, rows: Rows, **terms: Unpack[Terms]) -> Outcome:
         """Adds a few rows to a table, which is created if it is missing. Appends at the same time share a version.

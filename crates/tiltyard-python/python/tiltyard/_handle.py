@@ -1,9 +1,11 @@
 """The part of a table that finds it again after a fork or in another process."""
 
 import os
+from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from . import _native
+from ._options import Connection
 from .errors import NotFoundError
 
 
@@ -11,6 +13,34 @@ class Origin(Protocol):
     """Where a table came from. It can be pickled."""
 
     def place(self, is_partitioned: bool = False) -> _native.Place: ...
+
+
+@dataclass(frozen=True)
+class AtPath:
+    connection: Connection
+
+    def place(self, is_partitioned: bool = False) -> _native.Place:
+        return self.connection.native().place(self.connection.location, is_partitioned)
+
+    def __str__(self) -> str:
+        return self.connection.location
+
+
+@dataclass(frozen=True)
+class OnBranch:
+    table: Origin
+    name: str
+
+    @classmethod
+    def of(cls, origin: Origin, name: str) -> Origin:
+        table = origin.table if isinstance(origin, cls) else origin
+        return table if name == "main" else cls(table, name)
+
+    def place(self, is_partitioned: bool = False) -> _native.Place:
+        return self.table.place().branch(self.name)
+
+    def __str__(self) -> str:
+        return f"{self.table} on {self.name}"
 
 
 class Handle:

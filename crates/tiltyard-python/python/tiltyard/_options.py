@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, cast
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, TypedDict, cast
 
 from . import _native
 from .errors import InvalidInputError, UnsupportedError
@@ -62,6 +62,15 @@ class Terms(TransactionTerms, total=False):
 
     expect_version: int | None
     """Commit on top of exactly this version, or raise `ConflictError`. 0 means that there is no table."""
+
+
+class Layout(NamedTuple):
+    """How a write stores its rows."""
+
+    max_rows_per_file: int | None = None
+    file_version: str | None = None
+    stable_row_ids: bool = False
+    copy_blobs: bool = False
 
 
 class MergeRules(TypedDict, total=False):

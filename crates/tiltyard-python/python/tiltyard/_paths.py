@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, Unpack, cast
 
 import pyarrow as pa
 
 from . import _changes, _native
 from ._changes import Names
-from ._handle import Origin
-from ._options import Connection, Location, Options, Terms, Version, encode, version_or_moment
+from ._handle import AtPath, Origin
+from ._options import Connection, Layout, Location, Options, Terms, Version, encode, version_or_moment
 from ._reports import Diagnosis, Verification
 from ._rows import Capsule, Rows, source
 from ._table import Table
@@ -23,20 +22,9 @@ class _WriteArguments(Options, Terms, total=False):
     """An `author` counts as one of the terms."""
 
 
-@dataclass(frozen=True)
-class _Path:
-    connection: Connection
-
-    def place(self, is_partitioned: bool = False) -> _native.Place:
-        return self.connection.native().place(self.connection.location, is_partitioned)
-
-    def __str__(self) -> str:
-        return self.connection.location
-
-
 def open(location: Location, version: Version = None, **options: Unpack[Options]) -> Table:
     """Opens the table at a path or URL: its latest version, or one given by number, tag or time."""
-    origin = _Path(Connection(location, options))
+    origin = AtPath(Connection(location, options))
     return Table(origin, origin.place().open(version_or_moment(version)))
 
 
@@ -49,26 +37,30 @@ def write(
     evolve: bool = False,
     max_rows_per_file: int | None = None,
     file_version: str | None = None,
+    stable_row_ids: bool = False,
+    copy_blobs: bool = False,
     **arguments: Unpack[_WriteArguments],
 ) -> Table:
     """Writes rows to the table at a path or URL, which is created if it is missing, and returns it open.
 
-    `partition_by` takes columns, and terms such as `day(ts)` and `bucket(16, id)`.
+    `partition_by` takes columns, and terms such as `day(ts)` and `bucket(16, id)`. A table that is created with
+    `stable_row_ids` has a change feed.
     """
     terms = {name: value for name, value in arguments.items() if name in Terms.__optional_keys__}
     options = cast(Options, {name: value for name, value in arguments.items() if name not in terms})
-    origin = _Path(Connection(location, options))
-    return write_to(origin, rows, mode, terms, (max_rows_per_file, file_version), evolve, partition_by)
+    origin = AtPath(Connection(location, options))
+    layout = Layout(max_rows_per_file, file_version, stable_row_ids, copy_blobs)
+    return write_to(origin, rows, mode, terms, layout, evolve, partition_by)
 
 
 def drop(location: Location, **options: Unpack[Options]) -> None:
     """Removes the table at a path or URL, with all its versions."""
-    _Path(Connection(location, options)).place().drop()
+    AtPath(Connection(location, options)).place().drop()
 
 
 def verify(location: Location, *, repair: bool = False, **options: Unpack[Options]) -> Verification:
     """Like `Table.verify`, for a table that may be too damaged to open."""
-    return Verification._of(json.loads(_Path(Connection(location, options)).place().verify(repair)))
+    return Verification._of(json.loads(AtPath(Connection(location, options)).place().verify(repair)))
 
 
 def doctor(location: Location, **options: Unpack[Options]) -> Diagnosis:
@@ -82,7 +74,7 @@ def write_to(
     rows: Rows,
     mode: Mode,
     terms: Mapping[str, Any],
-    layout: tuple[int | None, str | None],
+    layout: Layout,
     evolve: bool,
     partition_by: Names | None,
 ) -> Table:

@@ -47,6 +47,15 @@ class Fragments:
 
 
 @dataclass(frozen=True)
+class Branch:
+    name: str
+    parent: str | None
+    """The branch that it starts from, unless that is the main one."""
+    version: int
+    """The version there that it starts from, which is also its own first."""
+
+
+@dataclass(frozen=True)
 class Partition:
     """One partition: an ordinary table at `location`. `values` has what its rows have in common, as text."""
 

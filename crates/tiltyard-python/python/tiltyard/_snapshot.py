@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from ._scan import Changes
 from ._table import Table
 from .errors import UnsupportedError
 
@@ -38,6 +39,13 @@ class Snapshot(Mapping[str, Table]):
     @property
     def versions(self) -> dict[str, int]:
         return {name: table.version for name, table in self._tables.items()}
+
+    def changes(self, since: Mapping[str, int | None]) -> dict[str, Changes]:
+        """Each table's changes after its version in `since`, such as an earlier snapshot's `versions`, up to this one.
+
+        All rows of a table that has no version there are inserts.
+        """
+        return {name: table.changes(since.get(name) or 0) for name, table in self._tables.items()}
 
     def lancedb(self, **arguments: Any) -> "DBConnection":
         """A read-only LanceDB connection whose tables stay at these versions."""

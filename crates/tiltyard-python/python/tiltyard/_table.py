@@ -8,12 +8,16 @@ import pyarrow as pa
 
 from . import _changes, _native
 from ._changes import Names, Parameters
-from ._handle import Handle
+from ._handle import AtPath, Handle, OnBranch
 from ._options import (
+    Connection,
     IndexDefinition,
     IndexTerms,
+    Layout,
+    Location,
     MergeRules,
     MergeTerms,
+    Options,
     PerProcess,
     Progress,
     Seconds,
@@ -28,6 +32,7 @@ from ._options import (
 )
 from ._readable import Readable
 from ._reports import (
+    Branch,
     CleanupReport,
     Compacted,
     Fragments,
@@ -40,8 +45,9 @@ from ._reports import (
     Verification,
 )
 from ._rows import Rows, in_memory, source
-from ._scan import Scan
+from ._scan import Changes, Scan
 from ._serializable import TransactionTable, run
+from .errors import InvalidInputError
 
 
 class Table(Handle, Readable):
@@ -75,6 +81,10 @@ class Table(Handle, Readable):
         """How new rows are partitioned. Empty unless the table was created with `partition_by`."""
         return self._native().partitioned_by()
 
+    @property
+    def has_stable_row_ids(self) -> bool:
+        return self._native().has_stable_row_ids()
+
     def partitions(self) -> list[Partition]:
         return [Partition(**partition) for partition in json.loads(self._native().partitions())]
 
@@ -97,6 +107,13 @@ class Table(Handle, Readable):
     def _scan(self, query: str) -> Scan:
         return Scan(type(self)(self._origin, self._native().pinned()), query)
 
+    def changes(self, since: int, columns: Names | None = None) -> Changes:
+        """The rows that have changed after version `since`, up to this one. The table must have stable row ids."""
+        if not isinstance(since, int) or since < 0:
+            raise InvalidInputError(f"changes start from the number of a version, or from 0, and not from {since!r}")
+        names = None if columns is None else _changes.names(columns)
+        return Changes(type(self)(self._origin, self._native().pinned()), since, names)
+
     # Writing
 
     def append(
@@ -105,13 +122,16 @@ class Table(Handle, Readable):
         *,
         evolve: bool = False,
         max_rows_per_file: int | None = None,
+        copy_blobs: bool = False,
         **terms: Unpack[Terms],
     ) -> Outcome:
         """Adds rows, matching columns by name, or commits what `write_fragments` has returned.
 
-        With `evolve`, the same commit adds the columns that the table lacks, and widens its types to fit.
+        With `evolve`, the same commit adds the columns that the table lacks, and widens its types to fit. With
+        `copy_blobs`, the objects that blobs name by a `uri` are streamed into the table.
         """
-        return self._apply(_changes.append(rows, lambda: self.schema, evolve=evolve), terms, max_rows_per_file)
+        layout = Layout(max_rows_per_file, copy_blobs=copy_blobs)
+        return self._apply(_changes.append(rows, lambda: self.schema, evolve=evolve), terms, layout)
 
     def replace_where(
         self, where: str, rows: Rows, *, params: Parameters = None, evolve: bool = False, **terms: Unpack[Terms]
@@ -129,10 +149,11 @@ class Table(Handle, Readable):
         *,
         max_rows_per_file: int | None = None,
         file_version: str | None = None,
+        copy_blobs: bool = False,
         **terms: Unpack[Terms],
     ) -> Outcome:
         """Replaces the rows and the schema, and drops the indices."""
-        return self._apply(_changes.overwrite(rows), terms, max_rows_per_file, file_version)
+        return self._apply(_changes.overwrite(rows), terms, Layout(max_rows_per_file, file_version, False, copy_blobs))
 
     def merge(self, rows: Rows, on: Names, *, dry_run: bool = False, **arguments: Unpack[MergeTerms]) -> Outcome:
         """Replaces the rows whose `on` columns match, and inserts the rest. A column left out keeps its values.
@@ -255,6 +276,30 @@ class Table(Handle, Readable):
     def delete_tag(self, name: str) -> None:
         self._place().delete_tag(name)
 
+    # Branches and clones
+
+    def branch(self, name: str, version: Version = None) -> Self:
+        """A handle on another branch of the table, or on `main`: its latest version, unless another is given."""
+        return type(self)(OnBranch.of(self._origin, name), self._place().branch(name).open(version_or_moment(version)))
+
+    def branches(self) -> list[Branch]:
+        return [Branch(**branch) for branch in json.loads(self._place().branches())]
+
+    def create_branch(self, name: str, version: int | None = None) -> Self:
+        """Starts a branch from a version, by default this one, and returns it open. No rows are copied."""
+        place = self._place().create_branch(name, self.version if version is None else version)
+        return type(self)(OnBranch.of(self._origin, name), place.open(None))
+
+    def delete_branch(self, name: str) -> None:
+        self._place().delete_branch(name)
+
+    def clone(self, location: Location, version: int | None = None, **options: Unpack[Options]) -> Self:
+        """Makes a table that starts as a version of this one and shares its files, which a tag keeps from cleanup."""
+        origin = AtPath(Connection(location, options))
+        place = origin.place()
+        self._place().shallow_clone(self.version if version is None else version, place)
+        return type(self)(origin, place.open(None))
+
     # Indices
 
     def indices(self) -> list[Index]:
@@ -346,14 +391,8 @@ class Table(Handle, Readable):
             return Outcome._of(json.loads(self._native().dry_run(changes, encode(terms))))
         return self._apply(changes, terms)
 
-    def _apply(
-        self,
-        changes: Sequence[_native.Change],
-        terms: Terms,
-        max_rows_per_file: int | None = None,
-        file_version: str | None = None,
-    ) -> Outcome:
-        return Outcome._of(json.loads(self._native().apply(changes, encode(terms), (max_rows_per_file, file_version))))
+    def _apply(self, changes: Sequence[_native.Change], terms: Terms, layout: Layout | None = None) -> Outcome:
+        return Outcome._of(json.loads(self._native().apply(changes, encode(terms), layout or Layout())))
 
     def __repr__(self) -> str:
         return f"<tiltyard.Table {self._origin} at version {self.version}>"

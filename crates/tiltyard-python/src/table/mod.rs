@@ -18,7 +18,7 @@ use crate::errors::OrRaise;
 use crate::json::{Layout, Terms, parse, report};
 use crate::progress::reporter;
 use crate::runtime::{Owned, run};
-use crate::scan::Scan;
+use crate::scan::{Changes, Scan};
 use crate::serializable::{Function, TransactionTable};
 
 #[pyclass(frozen, module = "tiltyard._native")]
@@ -130,6 +130,14 @@ impl Table {
 
     fn scan(&self, query: &str) -> PyResult<Scan> {
         Scan::new(self.dataset()?.scan(), query).or_raise()
+    }
+
+    fn changes(&self, since: u64, columns: Option<Vec<String>>) -> PyResult<Changes> {
+        Ok(Changes(Owned::new(columns.into_iter().fold(self.dataset()?.changes(since), tiltyard::Changes::columns))))
+    }
+
+    fn has_stable_row_ids(&self) -> PyResult<bool> {
+        Ok(self.dataset()?.snapshot().manifest().has_stable_row_ids())
     }
 
     fn apply(&self, py: Python<'_>, changes: Vec<Py<Change>>, terms: &str, layout: Layout) -> PyResult<String> {

@@ -69,8 +69,8 @@ impl Place {
     }
 
     fn tags(&self, py: Python<'_>) -> PyResult<Vec<(String, u64)>> {
-        let tags = self.call(py, async |table| table.tags().await)?;
-        Ok(tags.into_iter().filter(|tag| tag.branch.is_none()).map(|tag| (tag.name, tag.version)).collect())
+        let (tags, branch) = self.call(py, async |table| Ok((table.tags().await?, table.branch_name().await?)))?;
+        Ok(tags.into_iter().filter(|tag| tag.branch == branch).map(|tag| (tag.name, tag.version)).collect())
     }
 
     fn create_tag(&self, py: Python<'_>, name: String, version: u64) -> PyResult<()> {
@@ -79,6 +79,27 @@ impl Place {
 
     fn delete_tag(&self, py: Python<'_>, name: String) -> PyResult<()> {
         self.call(py, async move |table| table.delete_tag(&name).await)
+    }
+
+    fn branch(&self, py: Python<'_>, name: String) -> PyResult<Self> {
+        self.call(py, async move |table| table.branch(&name).await).map(Self::from)
+    }
+
+    fn branches(&self, py: Python<'_>) -> PyResult<String> {
+        self.call(py, async |table| report(table.branches().await?))
+    }
+
+    fn create_branch(&self, py: Python<'_>, name: String, version: u64) -> PyResult<Self> {
+        self.call(py, async move |table| table.create_branch(&name, version).await).map(Self::from)
+    }
+
+    fn delete_branch(&self, py: Python<'_>, name: String) -> PyResult<()> {
+        self.call(py, async move |table| table.delete_branch(&name).await)
+    }
+
+    fn shallow_clone(&self, py: Python<'_>, version: u64, destination: &Self) -> PyResult<String> {
+        let destination = destination.0.get().cloned().or_raise()?;
+        self.call(py, async move |table| table.shallow_clone(version, &destination).await)
     }
 
     fn cleanup(&self, py: Python<'_>, older_than: Option<f64>, keep_last: usize, dry_run: bool) -> PyResult<String> {

@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 use tiltyard_commit::format::pb::transaction::Operation;
+use tiltyard_commit::format::{Lineage, flags};
 
 use super::{Guarantee, Verdict, Violation, manifest, require};
 use crate::log::{CALL_PROPERTY, Log, Tick};
@@ -28,6 +29,8 @@ pub(super) struct Version {
     /// Sorted.
     pub(super) rows: Vec<Row>,
     pub(super) fragments: Vec<u64>,
+    /// Each live row with its id, if the table has stable ones.
+    pub(super) ids: Vec<(u64, Row)>,
     pub(super) operation: Option<Operation>,
     pub(super) landed: Tick,
     /// `Tick::MAX` if it never was.
@@ -122,7 +125,7 @@ impl History {
 
         let (manifest, transaction) = manifest::decode(bytes).ok_or_else(damaged)?;
         open(format!("_transactions/{}", manifest.transaction_file))?;
-        let (mut rows, mut newest) = (Vec::new(), Vec::new());
+        let (mut rows, mut newest, mut ids) = (Vec::new(), Vec::new(), Vec::new());
         for fragment in &manifest.fragments {
             let deleted = match manifest::deletion_path(fragment) {
                 Some(path) => RoaringBitmap::deserialize_from(&open(path)?[..]).map_err(|_| damaged())?,
@@ -131,6 +134,11 @@ impl History {
             for file in &fragment.files {
                 newest = rows::live(open(manifest::data_path(file))?, &deleted);
                 rows.extend(newest.iter().map(|(_, row)| *row));
+            }
+            if manifest.reader_feature_flags & flags::STABLE_ROW_IDS != 0 {
+                let lineage =
+                    Lineage::of(&fragment.into()).ok().filter(|_| !fragment.row_ids.is_empty()).ok_or_else(damaged)?;
+                ids.extend(newest.iter().filter_map(|(offset, row)| Some((lineage.ids.get((*offset).into())?, *row))));
             }
         }
         rows.sort_unstable();
@@ -156,6 +164,7 @@ impl History {
             calls,
             rows,
             fragments,
+            ids,
             operation,
             landed,
             removed: Tick::MAX,

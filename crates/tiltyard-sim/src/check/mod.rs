@@ -1,4 +1,4 @@
-//! Judges a run from its log alone. Nothing here calls the code under test.
+//! Judges a run from its log alone. Nothing here calls the code under test, but to decode row ids.
 
 mod catalog;
 mod commits;
@@ -9,6 +9,7 @@ mod lives;
 mod manifest;
 mod partitions;
 mod reads;
+mod row_ids;
 mod serializability;
 
 use std::fmt;
@@ -89,6 +90,7 @@ pub(crate) fn check(scenario: &Scenario, log: &Log) -> Verdict {
         return reads::check(&evidence).and_then(|()| partitions::check(&evidence));
     }
     isolation::check(&evidence)?;
+    row_ids::check(&evidence)?;
     serializability::check(&evidence)?;
     reads::check(&evidence)?;
     errors::check(&evidence)

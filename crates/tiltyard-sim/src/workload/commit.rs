@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::{Either, select};
+use tiltyard_commit::format::{Fragment, Lineage};
 use tiltyard_commit::{
     Alteration, CommitOptions, Committed, Conflict, Error, Job, KeyCheck, Operation, Overlap, Plan, Result,
     RowsByFragment, Snapshot, Staging, Subject, Transaction, run,
@@ -16,6 +17,7 @@ use super::premises::Premise;
 use crate::bugs::BlindKeyCheck;
 use crate::log::{CALL_PROPERTY, Commit, Edit, Kind, Receipt, life_of};
 use crate::rows::{self, DataFile, FILE_VERSION, Key, Located, Row};
+use crate::world::World;
 use crate::{Bug, Fault};
 
 /// One table's part in a commit.
@@ -82,8 +84,30 @@ impl Draft {
         Ok(())
     }
 
-    fn operation(&self, file: Option<&DataFile>, bug: Option<Bug>) -> Operation {
-        let fragments = file.map(|file| file.fragment.clone()).into_iter().collect();
+    /// The rows of a compaction keep their ids, and an upsert's row takes that of the first one that it replaces.
+    fn with_lineage(&self, fragment: &Fragment, bug: Option<Bug>) -> Result<Fragment> {
+        let Some(base) = self.base.as_ref().map(Snapshot::manifest).filter(|base| base.has_stable_row_ids()) else {
+            return Ok(fragment.clone());
+        };
+        let (mut lineage, rows) = (Lineage::default(), fragment.physical_rows()?);
+        for found in self.doomed.iter().take(rows as usize) {
+            let origin = Lineage::of(&base.fragments.get(found.fragment).unwrap_or(fragment.clone()))?;
+            lineage.extend_from(&origin, found.offset.into()..u64::from(found.offset) + 1);
+        }
+        lineage.push_new(rows - lineage.rows());
+        if bug == Some(Bug::IdsFromReadVersion) {
+            lineage = lineage.committed(base.version + 1, &mut { base.next_row_id })?;
+        }
+        Ok(fragment.with_lineage(&if self.kind == Kind::Upsert {
+            lineage.updated_at(Lineage::PENDING)
+        } else {
+            lineage
+        })?)
+    }
+
+    fn operation(&self, file: Option<&DataFile>, world: &World) -> Result<Operation> {
+        let bug = world.bug;
+        let fragments = file.iter().map(|file| self.with_lineage(&file.fragment, bug)).collect::<Result<_>>()?;
         let mut doomed = RowsByFragment::new();
         for found in &self.doomed {
             doomed.entry(found.fragment).or_default().insert(found.offset);
@@ -91,7 +115,7 @@ impl Draft {
         let check = |key: &u32| -> Arc<dyn KeyCheck> {
             if bug == Some(Bug::MissedConflict) { Arc::new(BlindKeyCheck) } else { Arc::new(Key(*key)) }
         };
-        match self.kind {
+        let operation = match self.kind {
             Kind::Create => Operation::create(rows::schema(), FILE_VERSION, fragments),
             Kind::Append if self.base.is_none() => Operation::create_or_append(rows::schema(), FILE_VERSION, fragments),
             Kind::Append => Operation::append(fragments),
@@ -105,7 +129,8 @@ impl Draft {
             Kind::Compact => Operation::rewrite(vec![(doomed.into_keys().collect(), fragments)]),
             Kind::Overwrite => Operation::overwrite(rows::schema(), FILE_VERSION, fragments),
             Kind::Restore(version) => Operation::restore(version),
-        }
+        };
+        Ok(operation.with_stable_row_ids(world.scenario.stable_row_ids))
     }
 }
 
@@ -185,12 +210,13 @@ impl Client {
     async fn stage(&self, call: usize, draft: &mut Draft, staging: &Staging) -> Result<Transaction> {
         let storage = staging.files().storage();
         let rows = if draft.kind == Kind::Compact { draft.doomed_rows() } else { draft.new_rows(call) };
-        let transaction = |draft: &Draft, file| Transaction::new(staging.base(), draft.operation(file, self.world.bug));
+        let transaction =
+            |draft: &Draft, file| Ok(Transaction::new(staging.base(), draft.operation(file, &self.world)?));
         if rows.is_empty() || draft.written.is_some() && self.world.percent(50) {
-            return Ok(transaction(draft, draft.written.as_ref()));
+            return transaction(draft, draft.written.as_ref());
         }
         let file = DataFile::new(staging.files(), &rows);
-        let transaction = transaction(draft, Some(&file));
+        let transaction = transaction(draft, Some(&file))?;
         if self.world.percent(50) {
             return Ok(transaction.attach(file.path, file.bytes));
         }

@@ -50,7 +50,7 @@ fn breaks(bug: Bug) -> Guarantee {
         | Bug::IgnoresStamps
         | Bug::UpsertsPassAnchor => Guarantee::WholeSnapshots,
         Bug::SkipsReadCheck => Guarantee::Serializable,
-        Bug::MissedConflict => Guarantee::Isolation,
+        Bug::MissedConflict | Bug::IdsFromReadVersion => Guarantee::Isolation,
         Bug::CleanupOfFilesInFlight | Bug::CleanupIgnoresTags | Bug::UnconditionalDelete => Guarantee::SafeMaintenance,
         Bug::ErrorReadAsAbsence => Guarantee::HonestErrors,
         Bug::LockOutlivesHolder => Guarantee::Progress,

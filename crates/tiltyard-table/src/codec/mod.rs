@@ -27,6 +27,7 @@ pub(crate) use allowance::{Allowance, BATCH_BYTES, Fit, MAX_BATCH_BYTES, TooLarg
 pub(crate) use dictionaries::{Vocabulary, narrow_dictionaries};
 pub(crate) use legacy::{LegacyReader, load_dictionaries};
 pub(crate) use reader::FileReader;
+pub(crate) use sink::Sink;
 pub(crate) use source::{Source, check_size};
 pub use writer::encoder_threads;
 pub(crate) use writer::{FileWriter, SealedFile, WrittenFile};

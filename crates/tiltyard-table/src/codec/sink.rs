@@ -10,8 +10,8 @@ use bytes::Bytes;
 use lance_io::object_writer::WriteResult;
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt};
-use tiltyard_commit::{Result, Storage};
-use tokio::io::AsyncWrite;
+use tiltyard_commit::{Error, Result, Storage};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::task::{Task, spawn};
 
@@ -70,7 +70,7 @@ impl lance_io::traits::Writer for Inlet {
 }
 
 /// The end that uploads. Dropping it unfinished aborts the upload.
-pub(super) struct Sink {
+pub(crate) struct Sink {
     storage: Storage,
     path: Path,
     inlet: Inlet,
@@ -79,7 +79,7 @@ pub(super) struct Sink {
 }
 
 impl Sink {
-    pub(super) fn new(storage: &Storage, path: Path) -> Self {
+    pub(crate) fn new(storage: &Storage, path: Path) -> Self {
         Self { storage: storage.clone(), path, inlet: Inlet::default(), upload: None, in_flight: Default::default() }
     }
 
@@ -91,8 +91,22 @@ impl Sink {
         &self.path
     }
 
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.inlet.encoded().size as u64
+    }
+
+    /// Adds bytes that no encoder has made.
+    pub(crate) async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.inlet.write_all(bytes).await.map_err(Error::internal)?;
+        self.drain().await
+    }
+
+    /// Puts the whole file into storage.
+    pub(crate) async fn store(mut self) -> Result<()> {
+        match self.finish().await? {
+            Some(whole) => self.storage.write(&self.path, whole).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     /// Starts uploading the parts that are full, waiting while too many are in flight.

@@ -14,7 +14,6 @@ use tiltyard_format::Fragment;
 
 use self::groups::{Candidate, Group, is_full, pack};
 pub(crate) use self::groups::{FAN_IN, tier};
-use crate::Dataset;
 use crate::fragment::row_counts;
 use crate::index::Remapper;
 use crate::partitioned::only_describing;
@@ -23,6 +22,7 @@ use crate::scan::Plan;
 use crate::table_files::transaction;
 use crate::view::{Uncommitted, View};
 use crate::write::{DEFAULT_ROWS_PER_FILE, Scratch, check_writable, data_files};
+use crate::{Dataset, lineage};
 
 /// After this many conflicts, a fragment that other writers change is left as it is, so that they cannot starve us.
 /// After more, they are changing many, and groups shrink so that some get through.
@@ -203,7 +203,7 @@ impl Job for Work {
                 writer.write(&morsel.batch).await?;
                 pass.advance(morsel.batch.num_rows());
             }
-            group.new = writer.into_fragments().await?;
+            group.new = lineage::inherit_live(&view, &group.old, writer.into_fragments().await?).await?;
             // Dictionaries whose keys ran out can split the rows as they were.
             if group.is_wasteful || group.new.len() < group.old.len() {
                 self.done.push(group);

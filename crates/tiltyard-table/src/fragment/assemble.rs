@@ -16,7 +16,7 @@ use crate::schema::used_values;
 
 /// The part of `field` that a file holds, given the ids that it `holds`.
 pub(super) fn part_held(field: &LanceField, holds: &impl Fn(i32) -> bool) -> Option<LanceField> {
-    if field.children.is_empty() || (field.is_packed_struct() && holds(field.id)) {
+    if field.children.is_empty() || field.is_blob() || (field.is_packed_struct() && holds(field.id)) {
         return holds(field.id).then(|| field.clone());
     }
     let children: Vec<_> = field.children.iter().filter_map(|child| part_held(child, holds)).collect();

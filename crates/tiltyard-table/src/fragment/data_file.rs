@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use lance_core::datatypes::Schema as LanceSchema;
-use object_store::path::Path;
-use tiltyard_commit::{Error, Result};
+use tiltyard_commit::Result;
 use tiltyard_format::pb;
 
 use crate::codec::{Allowance, FileReader, FileVersion, LegacyReader, Selection, Source};
@@ -20,21 +19,10 @@ pub(crate) enum DataFileReader {
 }
 
 impl DataFileReader {
-    pub(crate) fn path(view: &View, file: &pb::DataFile) -> Result<Path> {
-        match view.cache().bases.get(file.base_id) {
-            Some((partition, _)) => Ok(partition.data_path(&file.path)),
-            None if file.base_id.is_none() => Ok(view.storage().data_path(&file.path)),
-            None => {
-                Err(Error::unsupported(format!("data file {} lies under a base path, outside the table", file.path)))
-            }
-        }
-    }
-
     pub(crate) async fn open(view: &View, file: &pb::DataFile) -> Result<Self> {
         let version = FileVersion::from_numbers(file.file_major_version, file.file_minor_version)?;
-        let partition = view.cache().bases.get(file.base_id);
-        let (storage, path) =
-            (partition.as_ref().map_or(view.storage(), |(partition, _)| partition), Self::path(view, file)?);
+        let (storage, path) = view.data_file(file)?;
+        let storage = &storage;
         let source = match view.unsent(&path) {
             Some(bytes) => Source::in_memory(storage, path, bytes),
             None => Source::open(storage, path, Some(file.file_size_bytes).filter(|size| *size > 0)).await?,

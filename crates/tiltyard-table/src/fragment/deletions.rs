@@ -9,33 +9,42 @@ use arrow::ipc::reader::{FileDecoder, read_footer_length};
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 use tiltyard_commit::{Error, Result, Storage};
+use tiltyard_format::Fragment;
 use tiltyard_format::names::deletion_file_path;
 use tiltyard_format::pb::{self, deletion_file::FileType};
 
 use crate::cache::Cache;
 use crate::task::catch_panic;
+use crate::view::View;
 
 /// Writers switch to a bitmap long before a list of offsets is this large.
 const MAX_LIST_BYTES: i64 = 1 << 30;
 
 type Decoded = Result<RoaringBitmap, Box<dyn std::error::Error + Send + Sync>>;
 
-/// The offsets of the deleted rows of fragment `id`.
+/// The offsets of the rows of fragment `id` that `file` lists as deleted.
 pub(crate) async fn read_deletions(
+    view: &View,
+    id: u64,
+    file: Option<&pb::DeletionFile>,
+) -> Result<Arc<RoaringBitmap>> {
+    let Some(base_id) = file.map(|file| file.base_id) else { return Ok(Arc::default()) };
+    let own_id = view.cache().bases.get(base_id).and_then(|(_, own_id)| own_id);
+    read_deletions_in(&view.base(base_id)?, view.cache(), own_id.unwrap_or(id), file).await
+}
+
+pub(crate) async fn deleted_rows(view: &View, fragment: &Fragment) -> Result<Arc<RoaringBitmap>> {
+    read_deletions(view, fragment.id(), fragment.deletion_file()?.as_ref()).await
+}
+
+/// The same, for a file that is known to be in the table at `storage`.
+pub(crate) async fn read_deletions_in(
     storage: &Storage,
     cache: &Cache,
     id: u64,
     file: Option<&pb::DeletionFile>,
 ) -> Result<Arc<RoaringBitmap>> {
     let Some(file) = file else { return Ok(Arc::default()) };
-    let partition = cache.bases.get(file.base_id);
-    let (storage, id) =
-        partition.as_ref().map_or((storage, id), |(partition, own_id)| (partition, own_id.unwrap_or(id)));
-    if file.base_id.is_some() && partition.is_none() {
-        return Err(Error::unsupported(format!(
-            "the deletions of fragment {id} lie under a base path, outside the table"
-        )));
-    }
     let Some(name) = deletion_file_path(id, file) else {
         let corrupt = |cause| Error::corrupt(storage, format!("the inline deletions of fragment {id}: {cause}"));
         return decode_bitmap(&file.inline_bitmap).map(Arc::new).map_err(corrupt);

@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, Re
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
+use futures::FutureExt;
 use futures::future::try_join_all;
 use lance_core::datatypes::{Field as LanceField, Schema as LanceSchema};
 use roaring::RoaringBitmap;
@@ -16,7 +17,9 @@ use tiltyard_format::{Fragment, pb};
 use super::assemble::{assemble, part_held, readable_together};
 use super::data_file::{self, DataFileReader};
 use super::read_deletions;
+use crate::blob::BlobFile;
 use crate::codec::{Allowance, Fit, Selection, narrow_dictionaries};
+use crate::lineage::columns::SystemColumns;
 use crate::scan::least_row_bytes;
 use crate::schema::TableSchema;
 use crate::view::View;
@@ -31,6 +34,7 @@ pub(crate) struct FragmentReader {
     files: Vec<OpenFile>,
     /// Ascending offsets that one read must not cross, since a narrow dictionary starts anew there.
     breaks: Vec<u32>,
+    system: SystemColumns,
     view: View,
 }
 
@@ -39,12 +43,14 @@ struct OpenFile {
     columns: BTreeMap<u32, u32>,
     /// The table's schema with the values of its dictionaries, if this file needs them.
     dictionaries: Option<TableSchema>,
+    /// Present if the table has blobs of either kind.
+    blobs: Option<BlobFile>,
 }
 
 impl FragmentReader {
     /// Opens the files that hold any of the `wanted` columns, and reads the fragment's deletions.
     pub(crate) async fn open(view: &View, fragment: &Fragment, wanted: &TableSchema) -> Result<Self> {
-        let fragment = view.decode(fragment)?;
+        let (system, fragment) = (SystemColumns::new(view, fragment, wanted)?, view.decode(fragment)?);
         let invalid = |fault: &str| view.corrupt(format!("fragment {} {fault}", fragment.id));
         let id = u32::try_from(fragment.id).map_err(|_| invalid("has an id of more than 32 bits"))?;
         let recorded_rows = recorded_rows(view, &fragment);
@@ -57,7 +63,7 @@ impl FragmentReader {
         }
         let (mut files, mut deleted) = futures::try_join!(
             try_join_all(needed.iter().map(|file| OpenFile::open(view, file))),
-            read_deletions(view.storage(), view.cache(), fragment.id, fragment.deletion_file.as_ref()),
+            read_deletions(view, fragment.id, fragment.deletion_file.as_ref()),
         )?;
 
         hide_dropped_columns(&mut files);
@@ -65,7 +71,8 @@ impl FragmentReader {
         let rows = recorded_rows.or(files.first().map(|file| file.reader.rows())).unwrap_or_default();
         if let Some((entry, file)) = needed.iter().zip(&files).find(|(_, file)| file.reader.rows() != rows) {
             let fault = format!("it has {} rows, but fragment {id} has {rows}", file.reader.rows());
-            return Err(Error::corrupt(view.storage().describe(&DataFileReader::path(view, entry)?), fault));
+            let (storage, path) = view.data_file(entry)?;
+            return Err(Error::corrupt(storage.describe(&path), fault));
         }
         let physical_rows = u32::try_from(rows).map_err(|_| invalid("has more than 2^32 rows"))?;
         if deleted.max().is_some_and(|offset| offset >= physical_rows) {
@@ -76,7 +83,7 @@ impl FragmentReader {
         }
         let mut breaks: Vec<u32> = files.iter().flat_map(|file| file.dictionary_ends(wanted)).collect();
         breaks.sort_unstable();
-        Ok(Self { id, physical_rows, deleted, files, breaks, view: view.clone() })
+        Ok(Self { id, physical_rows, deleted, files, breaks, system, view: view.clone() })
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -136,7 +143,7 @@ impl FragmentReader {
         allowance.foresee(least_row_bytes(columns.arrow().fields()).saturating_mul(rows.len() as u64));
         allowance.check().map_err(Error::internal)?;
         let parts = try_join_all(self.files.iter().map(|file| file.read(columns.stored(), rows, allowance))).await?;
-        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        let parts: Vec<_> = parts.into_iter().flatten().chain(self.system.read(columns, rows)).collect();
         put_together(columns, &parts, rows.len()).map_err(|cause| self.unfit(&cause))
     }
 
@@ -148,7 +155,7 @@ impl FragmentReader {
 
 impl OpenFile {
     async fn open(view: &View, file: &pb::DataFile) -> Result<Self> {
-        let (cache, path) = (&view.cache().data_files, DataFileReader::path(view, file)?);
+        let (cache, path) = (&view.cache().data_files, view.data_file(file)?.1);
         let reader = match cache.get(&path).filter(|reader| reader.still_reads(file)) {
             Some(reader) => reader,
             None => {
@@ -159,7 +166,14 @@ impl OpenFile {
         };
         let needs_dictionaries = matches!(reader, DataFileReader::Legacy(..)) && view.schema().has_dictionaries();
         let dictionaries = if needs_dictionaries { Some(view.legacy_dictionaries().await?.clone()) } else { None };
-        Ok(Self { reader, columns: data_file::columns(file), dictionaries })
+        let has_blobs = matches!(reader, DataFileReader::Current(_))
+            && view.schema().stored().fields_pre_order().any(LanceField::is_blob);
+        Ok(Self {
+            reader,
+            columns: data_file::columns(file),
+            dictionaries,
+            blobs: has_blobs.then(|| BlobFile::new(view, file)),
+        })
     }
 
     fn dictionary_ends(&self, wanted: &TableSchema) -> Vec<u32> {
@@ -179,10 +193,42 @@ impl OpenFile {
             return Ok(Vec::new());
         }
         let read = |fields| async move {
-            self.reader.read(&LanceSchema { fields, ..LanceSchema::default() }, &self.columns, rows, allowance).await
+            let fields = LanceSchema { fields, ..LanceSchema::default() };
+            match self.blobs.as_ref().filter(|_| fields.fields_pre_order().any(LanceField::is_blob)) {
+                Some(blobs) => self.read_blobs(blobs, &fields, rows, allowance).boxed().await,
+                None => self.reader.read(&fields, &self.columns, rows, allowance).await,
+            }
         };
         try_join_all(readable_together(fields).into_iter().map(read)).await
     }
+
+    async fn read_blobs(
+        &self,
+        blobs: &BlobFile,
+        fields: &LanceSchema,
+        rows: &Selection,
+        allowance: &Allowance,
+    ) -> Result<RecordBatch> {
+        let is_older = |id: i32| match (&self.reader, self.columns.get(&id.unsigned_abs())) {
+            (DataFileReader::Current(reader), Some(column)) => reader.has_older_blobs(*column),
+            _ => false,
+        };
+        let [described, with_sizes] = [false, true].map(|of_both_kinds| BlobFile::descriptors(fields, of_both_kinds, &is_older));
+        // The codec itself fetches the older kind, whose sizes only the descriptors tell.
+        if fields.fields.iter().any(has_older_blobs) && rows.len() > 1 {
+            let mut older = with_sizes;
+            older.fields.retain(|column| fields.field_by_id(column.id).is_some_and(has_older_blobs));
+            let sizes = self.reader.read(&older, &self.columns, rows, &Allowance::unlimited()).await?;
+            sizes.columns().iter().for_each(|column| allowance.foresee(BlobFile::described_bytes(column)));
+            allowance.check().map_err(Error::internal)?;
+        }
+        let batch = self.reader.read(&described, &self.columns, rows, allowance).await?;
+        blobs.load(fields, &batch, allowance).await
+    }
+}
+
+fn has_older_blobs(field: &LanceField) -> bool {
+    !field.is_blob_v2() && (field.is_blob() || field.children.iter().any(has_older_blobs))
 }
 
 /// Early Lance releases gave new columns the ids of dropped ones. The last file with an id holds the column of today.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use arrow::array::AsArray;
 use futures::{StreamExt, TryStreamExt};
 use roaring::{RoaringBitmap, RoaringTreemap};
 use tiltyard_commit::{Result, StagedFiles};
@@ -10,9 +11,10 @@ use tiltyard_format::{Fragment, Index, pb};
 use tiltyard_index::{Chunk, Chunks, Family, Format, Ivf, Kind, Resources, Training};
 
 use super::files::Directory;
-use super::inventory::{self, family};
+use super::inventory::{self, family, holds_row_ids};
 use super::segment::Segment;
 use crate::fragment::{address, row_counts};
+use crate::lineage::columns::ROW_ID;
 use crate::progress::Observer;
 use crate::scan::Plan;
 use crate::sql::ColumnPath;
@@ -60,14 +62,22 @@ impl Builder {
             ..Default::default()
         };
         let (directory, started) = (Directory::create(view, staged)?, view.storage().env().clock().now());
-        // Deleted rows are indexed too, so that the segment depends on data files alone and outlives a restore.
-        let plan = Plan::new(view).only_fragments(fragments).with_deleted_rows();
-        let rows = chunks(plan, key, &self.observer, recorded_rows(view, fragments))?;
+        let mut format = kind.format();
+        format.version = sibling.as_ref().and_then(|it| it.metadata().index_version).unwrap_or_else(|| {
+            // Beside stable row ids, the first version of each kind that has a choice holds those, and the next addresses.
+            format.version.max(view.manifest().has_stable_row_ids().into())
+        });
+        let described = || describe(metadata.clone(), &directory, format.clone(), sibling.as_ref(), started);
+        let (plan, by_id) = (Plan::new(view).only_fragments(fragments), holds_row_ids(view, &described()));
+        let rows = match by_id {
+            // A deleted row may share its id with a live one.
+            true => entries(plan, key, true, &self.observer, None)?,
+            // Deleted rows are indexed too, so that the segment depends on data files alone and outlives a restore.
+            false => chunks(plan.with_deleted_rows(), key, &self.observer, recorded_rows(view, fragments))?,
+        };
         kind.write(key.data_type(), rows, &directory, &self.resources).await?;
-        Segment::new(
-            view,
-            describe(metadata, &directory, kind.format(), sibling.as_ref(), started).with_coverage(Some(fragments))?,
-        )
+        let segment = described().with_coverage(Some(fragments))?;
+        if by_id { Segment::adopt(view, segment).await } else { Segment::new(view, segment) }
     }
 
     /// Trains on a sample of the live rows, which is the same for everyone who reads this version.
@@ -97,8 +107,23 @@ pub(super) fn chunks<'a>(
     observer: &'a Observer,
     total: Option<u64>,
 ) -> Result<Chunks<'a>> {
-    let (plan, key, mut pass) = (plan.columns([key.root()])?, key.clone(), None);
-    let chunks = plan.map(move |rows| Ok(Chunk { keys: key.extract(&rows.batch)?, addresses: rows.addresses() }));
+    entries(plan, key, false, observer, total)
+}
+
+/// The same, and `by_id` with stable row ids in the place of the addresses.
+fn entries<'a>(
+    plan: Plan,
+    key: &ColumnPath,
+    by_id: bool,
+    observer: &'a Observer,
+    total: Option<u64>,
+) -> Result<Chunks<'a>> {
+    let (plan, key, mut pass) =
+        (plan.columns([key.root()].into_iter().chain(by_id.then_some(ROW_ID)))?, key.clone(), None);
+    let chunks = plan.map(move |rows| {
+        let addresses = if by_id { rows.batch.column(1).as_primitive().clone() } else { rows.addresses() };
+        Ok(Chunk { keys: key.extract(&rows.batch)?, addresses })
+    });
     Ok(chunks
         .inspect_ok(move |chunk| pass.get_or_insert_with(|| observer.start(total)).advance(chunk.keys.len()))
         .boxed())
@@ -118,6 +143,7 @@ pub(super) fn describe(
         index_version: Some(format.version),
         created_at: started.duration_since(SystemTime::UNIX_EPOCH).ok().map(|since| since.as_millis() as u64),
         files: directory.files(),
+        base_id: None,
         ..metadata
     };
     let details = metadata.index_details.get_or_insert_default();

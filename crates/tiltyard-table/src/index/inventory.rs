@@ -11,6 +11,8 @@ use tiltyard_index::{Family, Ivf};
 
 use super::build::Blueprint;
 use super::cache::Opened;
+use crate::fragment::fragment_of;
+use crate::lineage::Locator;
 use crate::sql::ColumnPath;
 use crate::view::View;
 
@@ -74,6 +76,21 @@ pub(super) struct Trusted<'a> {
     pub(super) segment: &'a Index,
     pub(super) opened: Arc<Opened>,
     pub(super) fragments: RoaringBitmap,
+    /// Present if its entries are stable row ids.
+    pub(super) locator: Option<&'a Locator>,
+}
+
+impl Trusted<'_> {
+    /// The address of the row that an entry stands for, if that is in one of the fragments. The entry of a row that an
+    /// update has moved elsewhere is out of date.
+    pub(super) fn address(&self, entry: u64) -> Option<u64> {
+        let address = self.locator.map_or(Some(entry), |locator| locator.address(entry));
+        address.filter(|address| self.fragments.contains(fragment_of(*address)))
+    }
+}
+
+pub(super) fn holds_row_ids(view: &View, segment: &Index) -> bool {
+    view.manifest().has_stable_row_ids() && segment.holds_row_ids()
 }
 
 impl<'a> Named<'a> {
@@ -104,11 +121,11 @@ impl<'a> Named<'a> {
     pub(super) fn key(&self) -> Option<(ColumnPath, Family)> {
         let first = self.segments.first()?;
         let ours = family(first)?;
-        let has_addresses = self.view.manifest().reader_flags & flags::STABLE_ROW_IDS == 0;
+        let has_entries = self.view.manifest().reader_flags & flags::SPILLED_LINEAGE == 0;
         let is_uniform =
             self.segments.iter().all(|segment| family(segment) == Some(ours) && is_same_kind(segment, first));
         match first.metadata().fields[..] {
-            [field] if has_addresses && is_uniform => {
+            [field] if has_entries && is_uniform => {
                 self.view.schema().path_of(field).filter(|key| ours.takes(key.data_type())).map(|key| (key, ours))
             }
             _ => None,
@@ -130,7 +147,7 @@ impl<'a> Named<'a> {
     }
 
     async fn open_for(&self, segment: &Index, key: &ColumnPath) -> Result<Option<Arc<Opened>>> {
-        let opened = self.view.cache().indices.open(self.view.storage(), segment).await?;
+        let opened = self.view.cache().indices.open(&self.view.base(segment.metadata().base_id)?, segment).await?;
         Ok(opened.filter(|opened| match opened.vectors() {
             Some(vectors) => vectors.model().fits(key.data_type()),
             None => opened.content.key_type() == key.data_type(),
@@ -178,7 +195,8 @@ impl<'a> Named<'a> {
         if remap.is_some() && !fragments.is_subset(opened.fragments().await?) {
             return Ok(None);
         }
-        Ok(Some(Trusted { segment, opened, fragments }))
+        let locator = if holds_row_ids(self.view, segment) { Some(self.view.locator().await?) } else { None };
+        Ok(Some(Trusted { segment, opened, fragments, locator }))
     }
 
     pub(super) fn summary(&self, live: &RoaringBitmap) -> Result<IndexSummary> {
@@ -214,7 +232,7 @@ pub(super) fn is_same_kind(one: &Index, other: &Index) -> bool {
 /// `None` for a segment that the manifest shows to be beyond us.
 pub(super) fn family(segment: &Index) -> Option<Family> {
     let metadata = segment.metadata();
-    let is_plain = metadata.base_id.is_none() && metadata.covering_fields.is_empty();
+    let is_plain = metadata.covering_fields.is_empty();
     Family::of(segment.kind()?, metadata.index_version.unwrap_or(0)).filter(|_| is_plain)
 }
 

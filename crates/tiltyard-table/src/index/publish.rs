@@ -210,7 +210,9 @@ impl Draft<'_> {
         if family(one) != Some(Family::Vector) {
             return Ok(true);
         }
-        let open = |segment| self.view.cache().indices.open(self.view.storage(), segment);
+        let open = async |segment: &Index| {
+            self.view.cache().indices.open(&self.view.base(segment.metadata().base_id)?, segment).await
+        };
         let (one, other) = futures::try_join!(open(one), open(other))?;
         Ok(match (one.as_ref().and_then(|it| it.vectors()), other.as_ref().and_then(|it| it.vectors())) {
             (Some(one), Some(other)) => alike(one.model(), other.model()),

@@ -3,12 +3,12 @@
 use roaring::RoaringBitmap;
 use tiltyard_commit::{Error, IndexUpdate, Result, StagedFiles, Subject};
 use tiltyard_format::{Fragment, Index};
-use tiltyard_index::Moves;
+use tiltyard_index::{Format, Moves};
 
 use super::build::{Blueprint, Builder, chunks, describe};
 use super::files::Directory;
-use super::inventory::{Named, Trusted, deferred_remap, fragment_ids};
-use crate::fragment::{read_deletions, row_counts};
+use super::inventory::{Named, Trusted, deferred_remap, fragment_ids, holds_row_ids};
+use crate::fragment::{deleted_rows, row_counts};
 use crate::progress::Observer;
 use crate::scan::Plan;
 use crate::view::View;
@@ -20,6 +20,8 @@ type Group<'a> = (&'a [Fragment], &'a [Fragment]);
 pub(crate) struct Remapper<'a> {
     view: &'a View,
     indices: Vec<Carried<'a>>,
+    /// The segments of other kinds that hold stable row ids, and so stay right wherever rows move, with their fragments.
+    by_id: Vec<(&'a Index, RoaringBitmap)>,
     /// The fragments under segments that we cannot remap.
     pub(crate) opaque: RoaringBitmap,
 }
@@ -53,13 +55,23 @@ impl<'a> Remapper<'a> {
         }
         let mut others = view.manifest().clone();
         others.indices.retain(|other| indices.iter().flat_map(|index| &index.segments).all(|it| it.segment != other));
-        Ok(Self { view, indices, opaque: others.indexed_fragments()? })
+        let mut by_id = Vec::new();
+        for index in &candidates {
+            for &segment in index.segments.iter().filter(|it| holds_row_ids(view, it) && others.indices.contains(it)) {
+                by_id.extend(index.claim(segment, &live)?.map(|claim| (segment, claim)));
+            }
+        }
+        others.indices.retain(|other| by_id.iter().all(|(segment, _)| *segment != other));
+        Ok(Self { view, indices, by_id, opaque: others.indexed_fragments()? })
     }
 
     /// Fragments can be merged only where this is the same: an index covers a whole fragment or none of it.
     pub(crate) fn covering(&self, fragment: &Fragment) -> Vec<usize> {
-        let covers = |position: &usize| ids([fragment]).is_subset(&self.indices[*position].covered);
-        (0..self.indices.len()).filter(covers).collect()
+        let all = self.indices.iter().map(|index| &index.covered).chain(self.by_id.iter().map(|(_, covered)| covered));
+        all.enumerate()
+            .filter(|(_, covered)| ids([fragment]).is_subset(covered))
+            .map(|(position, _)| position)
+            .collect()
     }
 
     /// Writes what keeps the rows of `groups` in their indices. `after` has the new fragments.
@@ -75,13 +87,23 @@ impl<'a> Remapper<'a> {
         let (mut update, builder) =
             (IndexUpdate::default(), Builder { observer: observer.clone(), ..Builder::default() });
         let gone = ids(groups.iter().flat_map(|(old, _)| *old));
+        let swapped = |update: IndexUpdate, segment: &Index, covered: &RoaringBitmap, own: &[Group<'_>]| {
+            let coverage = (covered - &gone) | ids(own.iter().flat_map(|(_, new)| *new));
+            Ok::<_, Error>(update.remove_segment(segment.clone()).add_segment(segment.with_coverage(Some(&coverage))?))
+        };
+        for (segment, covered) in self.by_id.iter().filter(|(_, covered)| !covered.is_disjoint(&gone)) {
+            let own: Vec<_> = groups.iter().copied().filter(|(old, _)| ids(*old).is_subset(covered)).collect();
+            update = swapped(update, segment, covered, &own)?;
+        }
         for Carried { blueprint, segments, covered } in &self.indices {
             let mut left: Vec<_> = groups.iter().copied().filter(|(old, _)| ids(*old).is_subset(covered)).collect();
             let mut emptied = Vec::new();
             for trusted in segments {
                 let own = Vec::from_iter(left.extract_if(.., |(old, _)| ids(*old).is_subset(&trusted.fragments)));
                 let kept = &trusted.fragments - &gone;
-                if !own.is_empty() {
+                if !own.is_empty() && trusted.locator.is_some() {
+                    update = swapped(update, trusted.segment, &trusted.fragments, &own)?;
+                } else if !own.is_empty() {
                     let moves = self.moves(kept, &own).await?;
                     let copy = remap(trusted, &moves, blueprint, after, staged, observer).await?;
                     update = update.remap_segment(trusted.segment.clone(), copy);
@@ -103,9 +125,8 @@ impl<'a> Remapper<'a> {
         for (old, new) in groups {
             let mut sources = Vec::new();
             for fragment in *old {
-                let (id, file) = (fragment.id(), fragment.deletion_file()?);
-                let deleted = read_deletions(view.storage(), view.cache(), id, file.as_ref()).await?;
-                sources.push((id as u32, row_counts(view, fragment).await?.0, deleted));
+                let deleted = deleted_rows(view, fragment).await?;
+                sources.push((fragment.id() as u32, row_counts(view, fragment).await?.0, deleted));
             }
             let targets = new.iter().map(|fragment| Ok((fragment.id() as u32, fragment.physical_rows()?)));
             moves.add_group(sources, &targets.collect::<Result<Vec<_>>>()?);
@@ -125,7 +146,8 @@ async fn remap(
     let (directory, started) = (Directory::create(after, staged)?, after.storage().env().clock().now());
     let moved = chunks(Plan::new(after).only_fragments(&moves.new_fragments()), &index.key, observer, None)?;
     old.opened.content.remap(moves, moved, &directory).await?;
-    let copy = describe(old.segment.metadata().clone(), &directory, index.kind.format(), Some(old.segment), started);
+    let format = Format { version: old.segment.metadata().index_version.unwrap_or(0), ..index.kind.format() };
+    let copy = describe(old.segment.metadata().clone(), &directory, format, Some(old.segment), started);
     Ok(copy.with_coverage(Some(&moves.coverage()))?)
 }
 

@@ -14,6 +14,7 @@ use super::inventory::{Named, fragment_ids};
 use super::keys::{probe, probe_for};
 use super::partitioned;
 use super::query::{Query, analyze};
+use crate::fragment::fragment_of;
 use crate::scan::unworkable;
 use crate::sql::{ColumnPath, Predicate};
 use crate::view::View;
@@ -167,7 +168,7 @@ impl<'a> Searcher<'a> {
 
     async fn probe(&self, key: &ColumnPath, index: &Named<'_>, probe: &Probe) -> Result<Option<Hits>> {
         let trusted = index.trusted(key, &self.live).await?;
-        let segments: Vec<_> = trusted.iter().filter_map(|it| Some((it.opened.keys()?, &it.fragments))).collect();
+        let segments: Vec<_> = trusted.iter().filter_map(|it| Some((it.opened.keys()?, it))).collect();
         let wanted = segments.iter().map(|(keys, _)| keys.locate(probe)).collect::<Result<Vec<_>>>()?;
         let search = IndexSearch {
             index: index.name.to_owned(),
@@ -181,9 +182,13 @@ impl<'a> Searcher<'a> {
         }
         let mut searching = Vec::new();
         let mut covered = RoaringBitmap::new();
-        for ((keys, fragments), wanted) in segments.iter().zip(&wanted) {
-            searching.push(keys.find(probe, wanted, fragments));
-            covered |= *fragments;
+        for ((keys, segment), wanted) in segments.iter().zip(&wanted) {
+            searching.push(async move {
+                let Some(locator) = segment.locator else { return keys.find(probe, wanted, &segment.fragments).await };
+                let ids = keys.find(probe, wanted, &(0..=fragment_of(locator.end())).collect()).await?;
+                Ok(ids.iter().filter_map(|id| segment.address(id)).collect())
+            });
+            covered |= &segment.fragments;
         }
         let rows = try_join_all(searching).await?.into_iter().fold(RoaringTreemap::new(), |all, rows| all | rows);
         Ok(Some(Hits {

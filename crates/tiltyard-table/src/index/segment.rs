@@ -15,7 +15,7 @@ use tiltyard_format::{Fragment, Index, Manifest, pb};
 
 use super::files::Directory;
 use super::inventory::fragments_among;
-use crate::fragment::read_deletions;
+use crate::fragment::deleted_rows;
 use crate::view::View;
 
 /// A piece of an index whose files are in a table's directory, but which no version names yet.
@@ -202,10 +202,6 @@ pub(super) fn check_name(name: &str) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::invalid_input(format!("an index cannot be named {name:?}: {fault}")))
-}
-
-async fn deleted_rows(view: &View, fragment: &Fragment) -> Result<Arc<RoaringBitmap>> {
-    read_deletions(view.storage(), view.cache(), fragment.id(), fragment.deletion_file()?.as_ref()).await
 }
 
 /// For each of `fragments` that exists, the data files that hold `fields`, one per line.

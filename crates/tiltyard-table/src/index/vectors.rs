@@ -6,7 +6,6 @@ use tiltyard_commit::{Error, Result};
 use tiltyard_index::{Family, Metric, VectorQuery};
 
 use super::inventory::{Named, Trusted, field, fragment_ids};
-use crate::fragment::fragment_of;
 use crate::sql::ColumnPath;
 use crate::view::View;
 
@@ -54,9 +53,11 @@ impl<'a> VectorIndex<'a> {
     /// The addresses of the rows that seem nearest.
     pub(crate) async fn candidates(&self, query: VectorQuery<'_>) -> Result<RoaringTreemap> {
         let search = async |segment: &Trusted<'_>| {
-            let admits = |address: u64| segment.fragments.contains(fragment_of(address)) && (query.admits)(address);
+            let admits = |entry: u64| segment.address(entry).is_some_and(query.admits);
             let Some(vectors) = segment.opened.vectors() else { return Ok(Vec::new()) };
-            vectors.nearest(VectorQuery { admits: &admits, ..query }).await
+            let mut found = vectors.nearest(VectorQuery { admits: &admits, ..query }).await?;
+            found.retain_mut(|row| segment.address(row.address).map(|address| row.address = address).is_some());
+            Ok::<_, Error>(found)
         };
         let mut searches = Vec::new();
         for segment in &self.segments {

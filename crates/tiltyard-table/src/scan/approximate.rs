@@ -9,7 +9,7 @@ use tiltyard_index::{Metric, VectorQuery};
 
 use super::nearest::{Neighbour, Search, closer, keep_nearest};
 use super::plan::Plan;
-use crate::fragment::{address, fragment_of, read_deletions};
+use crate::fragment::{address, deleted_rows, fragment_of};
 use crate::index;
 use crate::index::VectorIndex;
 use crate::partitioned::Member;
@@ -122,8 +122,7 @@ impl Approximate {
         } else {
             let mut deleted = HashMap::new();
             for work in indexed.work() {
-                let (id, file) = (work.fragment.id(), work.fragment.deletion_file()?);
-                deleted.insert(id, read_deletions(view.storage(), view.cache(), id, file.as_ref()).await?);
+                deleted.insert(work.fragment.id(), deleted_rows(&view, &work.fragment).await?);
             }
             let admits = |address: u64| {
                 deleted.get(&u64::from(fragment_of(address))).is_some_and(|rows| !rows.contains(address as u32))

@@ -22,6 +22,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use tiltyard_commit::{Error, Result};
 use tiltyard_index::Metric;
 
+use crate::Blob;
 use crate::reads::{Read, ReadObserver};
 use crate::sql::{ColumnPath, Predicate};
 use crate::view::View;
@@ -65,6 +66,9 @@ impl Scan {
     }
 
     /// Returns only these columns, in this order. `a.b` gives field `b` of struct `a`, as a column named `a.b`.
+    ///
+    /// Here and in a filter, `_rowid` and `_rowaddr` are columns too, and with stable row ids so are
+    /// `_row_created_at_version` and `_row_last_updated_at_version`.
     pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { columns: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
@@ -110,6 +114,14 @@ impl Scan {
     /// Reads all the rows into memory.
     pub async fn collect(&self) -> Result<Vec<RecordBatch>> {
         self.stream().await?.try_collect().await
+    }
+
+    /// The values of a blob column, or of any binary one, in table order. Large blobs are not read until they are asked to.
+    pub async fn blobs(&self, column: &str) -> Result<BoxStream<'static, Result<Option<Blob>>>> {
+        let (table, path) = (self.view.storage().clone(), column_path(&self.view, column)?);
+        Blob::check_column(&path)?;
+        let rows = self.clone().columns([column]).stream().await?;
+        Ok(rows.map_ok(move |batch| stream::iter(Blob::all_in(&table, batch.column(0)))).try_flatten().boxed())
     }
 
     /// Counts the rows. It reads only the columns that the filter needs, and none without a filter.
@@ -213,8 +225,7 @@ impl Scan {
     }
 
     fn predicate(&self) -> Result<Option<Predicate>> {
-        let parse =
-            |sql: &String| self.compiled.clone().map_or_else(|| Predicate::parse(sql, self.view.schema().arrow()), Ok);
+        let parse = |sql: &String| self.compiled.clone().map_or_else(|| self.view.filter(sql), Ok);
         self.filter.as_ref().map(parse).transpose()
     }
 
@@ -269,12 +280,13 @@ struct Output {
 
 impl Output {
     fn new(view: &View, names: Option<&[String]>) -> Result<Self> {
-        let table = view.schema().arrow();
+        let scope = view.scope(&names.unwrap_or_default().join(","));
+        let table = scope.arrow();
         let Some(names) = names else {
             view.schema().check_supported()?;
             return Ok(Self { schema: table.clone(), paths: None });
         };
-        let paths = names.iter().map(|name| column_path(view, name)).collect::<Result<Vec<_>>>()?;
+        let paths = names.iter().map(|name| ColumnPath::parse(name, table)).collect::<Result<Vec<_>>>()?;
         let field = |(name, path): (&String, &ColumnPath)| match table.fields().find(path.root()) {
             Some((_, column)) if path.names().count() == 1 => column.clone(),
             _ => Field::new(name, path.data_type().clone(), true).into(),
@@ -315,6 +327,13 @@ pub struct RowStream {
 }
 
 impl RowStream {
+    pub(crate) fn new(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> Self {
+        let until_error = stream::try_unfold(batches.boxed(), |mut rest| async move {
+            Ok(rest.try_next().await?.map(|batch| (batch, rest)))
+        });
+        Self { schema, batches: until_error.fuse().boxed() }
+    }
+
     /// The schema of every batch.
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()

@@ -12,6 +12,7 @@ use super::plan::{Morsel, Plan, Work, unworkable};
 use super::width::{fixed_width, row_bytes, used_bytes};
 use crate::codec::{BATCH_BYTES, MAX_BATCH_BYTES, Selection, TooLarge};
 use crate::fragment::FragmentReader;
+use crate::lineage::columns;
 use crate::schema::TableSchema;
 use crate::sql::{Predicate, Value};
 use crate::view::View;
@@ -49,8 +50,9 @@ impl Reading {
         let Plan { view, output, filter, hits, computed, with_deleted_rows, max_morsel_rows, .. } = plan;
         let tested = filter.as_ref().map_or(&[][..], Predicate::columns);
         let is_tested = |name: &str| tested.iter().any(|tested| tested == name);
-        let all_columns = view.schema().retain(|name| output.has(name) || is_tested(name));
-        all_columns.check_supported()?;
+        let is_read = |name: &str| output.has(name) || is_tested(name);
+        let all_columns = view.schema().with_system_columns(is_read).retain(is_read);
+        all_columns.check_supported().and(columns::check(&view, &all_columns))?;
         let split = |filter| (filter, all_columns.retain(is_tested), output.retain(|name| !is_tested(name)));
         let width: Option<u64> = all_columns.arrow().fields().iter().map(|field| fixed_width(field.data_type())).sum();
         Ok(Self {

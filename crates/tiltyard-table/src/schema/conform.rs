@@ -18,6 +18,7 @@ use arrow::error::ArrowError;
 use tiltyard_commit::{Error, Result};
 
 use super::widened;
+use crate::blob::is_blob;
 
 /// Returns `batch` with exactly the columns and types of `target`.
 pub(crate) fn conform(batch: &RecordBatch, target: &SchemaRef) -> Result<RecordBatch> {
@@ -71,7 +72,24 @@ fn conform_field(array: &ArrayRef, field: &Field, path: &str, parent: Option<&Nu
     {
         return Err(Error::invalid_input(format!("column `{path}` cannot be null, but the rows have nulls in it")));
     }
+    if is_blob(field) && array.data_type() != field.data_type() {
+        return reshape(&as_blobs(array), field.data_type(), path);
+    }
     reshape(array, field.data_type(), path)
+}
+
+/// Bytes are a blob's data, and a field that no blob uses need not be in the table.
+fn as_blobs(array: &ArrayRef) -> ArrayRef {
+    let (mut parts, nulls): (Vec<(&str, &ArrayRef)>, _) = match array.as_struct_opt() {
+        Some(blobs) => (blobs.column_names().into_iter().zip(blobs.columns()).collect(), blobs.nulls()),
+        None if array.data_type().is_binary() => (vec![("data", array)], array.nulls()),
+        None => return array.clone(),
+    };
+    parts.retain(|(_, values)| values.logical_null_count() < values.len());
+    let fields = parts.iter().map(|(name, values)| Field::new(*name, values.data_type().clone(), true)).collect();
+    let columns = parts.into_iter().map(|(_, values)| values.clone()).collect();
+    StructArray::try_new_with_length(fields, columns, nulls.cloned(), array.len())
+        .map_or(array.clone(), |it| Arc::new(it))
 }
 
 fn reshape(array: &ArrayRef, target: &DataType, path: &str) -> Result<ArrayRef> {

@@ -15,7 +15,9 @@ use prost::Message;
 use tiltyard_commit::{Error, Result};
 use tiltyard_format::pb;
 
+use crate::blob;
 use crate::codec::describe;
+use crate::lineage::columns;
 use crate::sql::ColumnPath;
 pub(crate) use conform::{check_columns, check_names, conform, conform_column, used_items, used_values};
 pub(crate) use graft::{Graft, Scion, retyped};
@@ -23,6 +25,8 @@ pub(crate) use widen::widened;
 
 /// How deeply types may nest. Arrow's and Lance's code recurses over them.
 const MAX_DEPTH: usize = 32;
+/// The columns that Lance reserves count down from here, below the ids that data files use.
+const FIRST_SYSTEM_ID: i32 = -100;
 
 /// Columns with their field ids. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -143,13 +147,27 @@ impl TableSchema {
         self.with_fields(fields)
     }
 
-    /// The named top-level columns, each once, in the order given.
+    /// The same, with those of the columns that Lance reserves which `is_wanted` accepts.
+    pub(crate) fn with_system_columns(&self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let mut added = columns::ALL.into_iter().filter(|name| is_wanted(name) && !self.has(name)).peekable();
+        if added.peek().is_none() {
+            return self.clone();
+        }
+        self.with_fields(self.stored.fields.iter().cloned().chain(added.filter_map(system_column)).collect())
+    }
+
+    pub(crate) fn system_columns(&self) -> impl Iterator<Item = &str> {
+        self.stored.fields.iter().filter(|field| field.id <= FIRST_SYSTEM_ID).map(|field| field.name.as_str())
+    }
+
+    /// The named top-level columns, each once, in the order given. They may be among those that Lance reserves.
     pub(crate) fn project(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let mut fields: Vec<LanceField> = Vec::new();
         for name in names {
-            let field = self.column(name.as_ref())?;
+            let name = name.as_ref();
+            let field = self.column(name).cloned().or_else(|unknown| system_column(name).ok_or(unknown))?;
             if fields.iter().all(|taken| taken.id != field.id) {
-                fields.push(field.clone());
+                fields.push(field);
             }
         }
         Ok(self.with_fields(fields))
@@ -195,11 +213,17 @@ impl TableSchema {
     }
 }
 
+fn system_column(name: &str) -> Option<LanceField> {
+    let position = columns::ALL.iter().position(|known| *known == name)?;
+    let field = LanceField::try_from(&Field::new(name, DataType::UInt64, true)).ok()?;
+    Some(LanceField { id: FIRST_SYSTEM_ID - position as i32, ..field })
+}
+
 /// `within` says whether a parent of `field` is a list or map, and whether one is a fixed-size list.
 fn unsupported_part(field: &LanceField, within: (bool, bool)) -> Option<&'static str> {
     let name = field.logical_type.to_string();
-    if field.is_blob() || name == "blob" {
-        return Some("blobs");
+    if name == "blob" || !blob::is_reachable(field) {
+        return Some("blobs within a map or a fixed-size list, or of an unknown layout");
     }
     let is_list = name.starts_with("list") || name.starts_with("large_list") || name == "map";
     match (within.0 || is_list, within.1 || name.starts_with("fixed_size_list:struct")) {

@@ -157,7 +157,8 @@ impl Verify {
             tags => tags?,
         };
         let mut problems = Vec::new();
-        for tag in tags.into_iter().filter(|tag| tag.branch.is_none()) {
+        let branch = self.table.branch_name().await?;
+        for tag in tags.into_iter().filter(|tag| tag.branch == branch) {
             // The tag may have been deleted meanwhile, and its version cleaned up.
             if matches!(self.open(tag.version).await?, Opened::Gone) && self.table.tags().await?.contains(&tag) {
                 let message = format!("the tag {:?} names this version, which the table does not have", tag.name);

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use tiltyard_commit::{Error, Result, Snapshot, Storage, Subject};
 use tiltyard_format::names::INDICES_DIR;
-use tiltyard_format::{Fragment, Fragments, Index};
+use tiltyard_format::{Fragment, Fragments, Index, flags};
 
 use crate::codec::check_size;
-use crate::fragment::{DataFileReader, FragmentReader, recorded_live_rows};
+use crate::fragment::{FragmentReader, recorded_live_rows};
 use crate::progress::{Observer, Pass};
 use crate::scan::Plan;
 use crate::view::View;
@@ -57,7 +57,9 @@ impl Checker {
         let checked =
             std::mem::replace(&mut self.segments, manifest.indices.iter().map(|s| s.as_bytes().clone()).collect());
         for segment in manifest.indices.iter().filter(|segment| !checked.contains(segment.as_bytes())) {
-            problems.extend(self.tally(check_segment(&self.storage, segment).await)?);
+            problems.extend(
+                self.tally(check_segment(&self.storage.base(manifest, segment.metadata().base_id)?, segment).await)?,
+            );
         }
         Ok(problems)
     }
@@ -89,7 +91,10 @@ impl Checker {
         let total = view.count().await.ok();
         let mut problems = Vec::new();
         for segment in &view.manifest().indices {
-            problems.extend(damage(crate::index::verify(&self.storage, segment).await)?);
+            problems.extend(damage(crate::index::verify(&view.base(segment.metadata().base_id)?, segment).await)?);
+        }
+        if view.manifest().has_stable_row_ids() && view.manifest().reader_flags & flags::SPILLED_LINEAGE == 0 {
+            problems.extend(damage(view.locator().await.and_then(|rows| rows.check(&view)))?);
         }
         let (rows, problem) = decode(plan.clone(), &mut observer.start(total)).await?;
         if problem.is_none() {
@@ -148,7 +153,8 @@ pub(super) fn unmended(storage: &Storage, snapshot: &Snapshot) -> Vec<Error> {
 async fn check_fragment(view: View, fragment: Fragment) -> Result<usize> {
     let entry = view.decode(&fragment)?;
     for file in &entry.files {
-        check_size(view.storage(), &DataFileReader::path(&view, file)?, file.file_size_bytes).await?;
+        let (storage, path) = view.data_file(file)?;
+        check_size(&storage, &path, file.file_size_bytes).await?;
     }
     let reader = FragmentReader::open(&view, &fragment, view.schema()).await?;
     let live = u64::from(reader.physical_rows()) - reader.deleted().len();
@@ -161,7 +167,7 @@ async fn check_fragment(view: View, fragment: Fragment) -> Result<usize> {
 /// Returns the number of files checked. Their contents are not read.
 async fn check_segment(storage: &Storage, segment: &Index) -> Result<usize> {
     segment.coverage()?;
-    if segment.is_system() || segment.metadata().base_id.is_some() {
+    if segment.is_system() {
         return Ok(0);
     }
     let directory = format!("{INDICES_DIR}/{}", segment.uuid()?);

@@ -136,6 +136,19 @@ impl<T> Write<T> {
         self
     }
 
+    /// Gives the table that this write creates stable row ids: a row keeps its `_rowid` through updates and compaction,
+    /// and the table has a [change feed](Dataset::changes). It is an error if the table exists without them.
+    pub fn stable_row_ids(mut self, is_wanted: bool) -> Self {
+        self.staged.options.stable_row_ids = is_wanted;
+        self
+    }
+
+    /// Streams the objects into the table that the given blobs name by a `uri`, in place of keeping the references.
+    pub fn copy_blobs(mut self, is_wanted: bool) -> Self {
+        self.staged.options.copies_blobs = is_wanted;
+        self
+    }
+
     /// Calls `callback` after each batch of rows.
     pub fn progress(mut self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         self.staged.options.observer = Observer::new(callback);

@@ -13,9 +13,11 @@ use super::input::Written;
 use super::redo::Found;
 use super::scratch::{FragmentWriter, Scratch, Trimmed};
 use super::{RowCounts, WriteOptions};
+use crate::blob::has_blobs;
 use crate::codec::FileVersion;
 use crate::fragment::address;
 use crate::index::Carried;
+use crate::lineage;
 use crate::partitioned::{FIRST_ADDED_FRAGMENT, Layout};
 use crate::progress::Pass;
 use crate::scan::Plan;
@@ -282,12 +284,12 @@ impl<'a> Draft<'a> {
 
     async fn copy_live_rows(&mut self, fragment: Fragment) -> Result<Vec<Fragment>> {
         let view = self.view();
-        let mut morsels = Plan::new(&view).fragments(vec![fragment]).morsels();
+        let mut morsels = Plan::new(&view).fragments(vec![fragment.clone()]).morsels();
         let mut writer = self.writer(view.schema())?;
         while let Some(morsel) = morsels.try_next().await? {
             writer.write(&morsel.batch).await?;
         }
-        writer.into_fragments().await
+        lineage::inherit_live(&view, &[fragment], writer.into_fragments().await?).await
     }
 
     /// All that the changes do, given the `fragments` that they add.
@@ -339,6 +341,11 @@ impl<'a> Draft<'a> {
         let version = self.file_version()?;
         if version == FileVersion::Legacy && columns.has_dictionaries() {
             return Err(Error::unsupported("Tiltyard cannot write dictionary columns in data file version 0.1"));
+        }
+        if version != FileVersion::V2_2 && columns.stored().fields.iter().any(has_blobs) {
+            return Err(Error::invalid_input(format!(
+                "data file version {version} cannot store `lance.blob.v2` columns"
+            )));
         }
         crate::codec::FileWriter::new(self.storage(), self.storage().root().clone(), columns, version).map(drop)
     }

@@ -14,8 +14,8 @@ use tiltyard_format::Fragment;
 use super::draft::Draft;
 use super::partitioned::Router;
 use super::{FragmentSet, Rows};
+use crate::blob::is_blob;
 use crate::codec::{FileVersion, check_size};
-use crate::fragment::DataFileReader;
 use crate::scan::{MAX_GROWTH, growth};
 use crate::schema::{TableSchema, check_columns, check_names, conform};
 
@@ -153,7 +153,9 @@ impl Input {
                 (rows.total(), rows.into_stream())
             }
         };
-        let (mut pass, mut writer) = (draft.start_pass(total), draft.writer(&schema)?.in_version(version));
+        let copies_blobs = draft.options.copies_blobs;
+        let (mut pass, mut writer) =
+            (draft.start_pass(total), draft.writer(&schema)?.in_version(version).copying_blobs(copies_blobs));
         while let Some(mut batch) = batches.try_next().await? {
             for field in left_out {
                 batch.schema().index_of(field.name()).ok().map(|index| batch.remove_column(index));
@@ -181,8 +183,11 @@ impl Input {
     }
 }
 
-/// The field with nulls allowed in it and in its struct fields, and without the metadata that may forbid them.
+/// The field with nulls allowed in it and in its struct fields, and without the metadata that may forbid them. A blob stays one.
 pub(super) fn relaxed(field: &FieldRef) -> FieldRef {
+    if is_blob(field) {
+        return field.as_ref().clone().with_nullable(true).into();
+    }
     let data_type = match field.data_type() {
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(relaxed).collect()),
         other => other.clone(),
@@ -196,7 +201,7 @@ async fn check_staged(written: &Written, draft: &Draft<'_>) -> Result<()> {
     let mut files = Vec::new();
     for fragment in &written.fragments {
         for file in fragment.decode().map_err(|cause| Error::invalid_input(cause.to_string()))?.files {
-            files.push((DataFileReader::path(draft.columns(), &file)?, file.file_size_bytes));
+            files.push((draft.columns().data_file(&file)?.1, file.file_size_bytes));
         }
     }
     let check = |(path, recorded)| async move {

@@ -62,11 +62,22 @@ struct WriteOptions {
     /// Whether the write rests on reads, and so has its own filters checked too.
     is_serializable: bool,
     is_dry_run: bool,
+    stable_row_ids: bool,
+    /// Whether the objects that blobs refer to are copied into the table.
+    copies_blobs: bool,
 }
 
 impl Default for WriteOptions {
     fn default() -> Self {
-        let (file_version, observer, is_serializable, is_dry_run) = Default::default();
-        Self { max_rows_per_file: DEFAULT_ROWS_PER_FILE, file_version, observer, is_serializable, is_dry_run }
+        let (file_version, observer, is_serializable, is_dry_run, stable_row_ids, copies_blobs) = Default::default();
+        Self {
+            max_rows_per_file: DEFAULT_ROWS_PER_FILE,
+            file_version,
+            observer,
+            is_serializable,
+            is_dry_run,
+            stable_row_ids,
+            copies_blobs,
+        }
     }
 }

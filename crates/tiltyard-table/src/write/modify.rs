@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use tiltyard_commit::{Error, KeyCheck, Result, Snapshot, Storage};
+use roaring::RoaringTreemap;
+use tiltyard_commit::{Conflict, Error, KeyCheck, Result, Snapshot, Storage};
 use tiltyard_format::Fragment;
 
 use super::Update;
@@ -13,6 +14,8 @@ use super::draft::Draft;
 use super::input::{Input, Required};
 use super::keys::show_row;
 use super::redo::{Found, Kept, without_rows};
+use crate::lineage;
+use crate::lineage::columns::is_positional;
 use crate::scan::{Morsel, Plan};
 use crate::schema::TableSchema;
 use crate::sql::Predicate;
@@ -36,12 +39,11 @@ pub(super) struct Updated {
 /// Returns the compiled filter.
 pub(super) async fn delete(draft: &mut Draft<'_>, sql: &str, earlier: &mut Kept<Deleted>) -> Result<Predicate> {
     let known = earlier.peek(draft.columns()).map(|work| work.filter.clone());
-    let filter = known.map_or_else(|| Predicate::parse(sql, draft.schema().arrow()), Ok)?;
+    let filter = known.map_or_else(|| draft.columns().filter(sql), Ok)?;
     draft.reach_matching(Some(&filter)).await?;
     let (view, start) = (draft.view(), async { Ok(Deleted { filter, rows: Found::default() }) });
     let (mut work, delta) = earlier.resume(&view, start).await?;
-    work.rows.follow(&delta);
-
+    check_still_there(&view, Some(&work.filter), &work.rows.follow(&delta))?;
     let mut matches = delta.plan(&view).no_columns().filter(Some(work.filter.clone()), delta.is_first).await?.morsels();
     let mut pass = draft.start_pass(None);
     while let Some(Morsel { fragment, offsets, .. }) = matches.try_next().await? {
@@ -119,7 +121,7 @@ impl KeyCheck for Matching {
 
 /// Deletes the matching rows and adds their new versions.
 pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut Kept<Updated>) -> Result<()> {
-    let parse = || update.filter.as_ref().map(|sql| Predicate::parse(sql, draft.schema().arrow())).transpose();
+    let parse = || update.filter.as_ref().map(|sql| draft.columns().filter(sql)).transpose();
     let filter = earlier.peek(draft.columns()).map_or_else(parse, |work| Ok(work.filter.clone()))?;
     draft.reach_matching(filter.as_ref()).await?;
     let view = draft.view();
@@ -133,6 +135,7 @@ pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut
     };
     let (mut work, delta) = earlier.resume(&view, start).await?;
     let lost = work.rows.follow(&delta);
+    check_still_there(&view, work.filter.as_ref(), &lost)?;
     work.fragments = without_rows(draft, work.fragments, &lost).await?;
 
     let values = work.values.clone();
@@ -151,7 +154,18 @@ pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut
 
     draft.counts.updated += work.rows.len();
     draft.predicates.push(work.filter.clone());
-    draft.replace(&work.rows, &work.fragments)?;
+    draft.replace(&work.rows, &lineage::inherit(&view, &work.fragments, work.rows.addresses().map(Some))?)?;
     earlier.keep(view, work);
     Ok(())
+}
+
+/// A filter on addresses would not find the rows again that a rival has moved.
+fn check_still_there(view: &View, filter: Option<&Predicate>, lost: &RoaringTreemap) -> Result<()> {
+    match filter.iter().flat_map(|filter| filter.columns()).find(|name| !lost.is_empty() && is_positional(view, name)) {
+        Some(name) => {
+            let reason = format!("it moved or deleted rows that were chosen by `{name}`: look them up again");
+            Err(Conflict::incompatible(view.storage(), view.manifest().version, reason).into())
+        }
+        None => Ok(()),
+    }
 }

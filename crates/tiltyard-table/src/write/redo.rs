@@ -143,7 +143,7 @@ impl Deletions<'_> {
     }
 
     async fn read(&self) -> Result<RoaringBitmap> {
-        let stored = read_deletions(self.view.storage(), self.view.cache(), self.id, self.file.as_ref()).await?;
+        let stored = read_deletions(self.view, self.id, self.file.as_ref()).await?;
         Ok(self.staged().map_or_else(|| (*stored).clone(), |staged| &*stored | staged))
     }
 }

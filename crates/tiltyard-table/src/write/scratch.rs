@@ -10,6 +10,7 @@ use tiltyard_commit::{Result, StagedFiles, Storage, Transaction};
 use tiltyard_format::{Fragment, pb};
 
 use super::partitioned::Routes;
+use crate::blob::{Sidecars, has_blobs};
 use crate::codec::{FileVersion, FileWriter, SealedFile, Vocabulary, WrittenFile, narrow_dictionaries};
 use crate::scan::leading_rows;
 use crate::schema::TableSchema;
@@ -85,6 +86,8 @@ impl Scratch {
             version,
             limits,
             open: None,
+            sidecars: None,
+            copies_blobs: false,
             sealing: VecDeque::new(),
             closed: Vec::new(),
         }
@@ -150,6 +153,9 @@ pub(crate) struct FragmentWriter<'a> {
     /// Of the open file, which is also closed when that is full.
     vocabulary: Option<Vocabulary>,
     open: Option<(String, FileWriter)>,
+    /// Of the open file, if it has blobs.
+    sidecars: Option<Sidecars>,
+    copies_blobs: bool,
     sealing: VecDeque<(String, Task<SealedFile>)>,
     closed: Vec<(pb::DataFile, u64)>,
 }
@@ -158,6 +164,11 @@ impl FragmentWriter<'_> {
     /// Rows that are only read back, and never committed, can have another file version than the table's.
     pub(super) fn in_version(self, version: FileVersion) -> Self {
         Self { version, vocabulary: self.vocabulary.map(|_| Vocabulary::new(version)), ..self }
+    }
+
+    /// Whether external blobs are copied into the table.
+    pub(super) fn copying_blobs(self, copies_blobs: bool) -> Self {
+        Self { copies_blobs, ..self }
     }
 
     /// Starts a new file after this many rows, if not before.
@@ -185,11 +196,17 @@ impl FragmentWriter<'_> {
                 Some(open) => open,
                 unopened => {
                     let (storage, name) = (self.scratch.staged.storage(), self.scratch.staged.add_data_file());
-                    let path = storage.data_path(&name);
+                    let (path, has_blobs) =
+                        (storage.data_path(&name), self.schema.stored().fields.iter().any(has_blobs));
+                    self.sidecars = has_blobs.then(|| Sidecars::new(&self.scratch.staged, &name, self.copies_blobs));
                     unopened.insert((name, FileWriter::new(storage, path, &self.schema, self.version)?))
                 }
             };
             start += piece.num_rows();
+            let piece = match &mut self.sidecars {
+                Some(sidecars) => sidecars.prepare(&piece).await?,
+                None => piece,
+            };
             if piece.num_rows() as u64 == room {
                 self.seal_in_background(piece).await?;
                 continue;
@@ -204,7 +221,7 @@ impl FragmentWriter<'_> {
 
     /// Ends the open file with `last_rows`, and goes on while they are encoded.
     async fn seal_in_background(&mut self, last_rows: RecordBatch) -> Result<()> {
-        let Some((name, mut file)) = self.take_open() else { return Ok(()) };
+        let Some((name, mut file)) = self.take_open().await? else { return Ok(()) };
         let sealed = spawn(async move {
             file.write(&last_rows).await?;
             file.seal().await
@@ -215,14 +232,17 @@ impl FragmentWriter<'_> {
 
     /// Stores every file that has been begun.
     async fn close(&mut self) -> Result<()> {
-        let Some((name, file)) = self.take_open() else { return self.wait_until_sealing(0).await };
+        let Some((name, file)) = self.take_open().await? else { return self.wait_until_sealing(0).await };
         let (older, sealed) = futures::join!(self.wait_until_sealing(0), file.seal());
         self.store(name, older.and(sealed)?).await
     }
 
-    fn take_open(&mut self) -> Option<(String, FileWriter)> {
+    async fn take_open(&mut self) -> Result<Option<(String, FileWriter)>> {
+        if let Some(sidecars) = self.sidecars.take() {
+            sidecars.finish().await?;
+        }
         self.vocabulary = self.vocabulary.take().map(|_| Vocabulary::new(self.version));
-        self.open.take()
+        Ok(self.open.take())
     }
 
     async fn wait_until_sealing(&mut self, at_most: usize) -> Result<()> {

@@ -183,6 +183,14 @@ impl Staged {
         }
         partitioned::refuse_partition(table.table(), base, group)?;
         let layout = partitioned::layout_of(storage, base)?;
+        if self.options.stable_row_ids && layout.is_some() {
+            return Err(Error::unsupported("a partitioned table cannot have stable row ids"));
+        }
+        if self.options.stable_row_ids && base.is_some_and(|base| !base.manifest().has_stable_row_ids()) {
+            return Err(Error::invalid_input(format!(
+                "{storage} has no stable row ids, and only a new table can get them"
+            )));
+        }
         let (done, content) = match (self.previewed.take(), base) {
             (Some(previewed), _) => previewed,
             (None, Some(base)) if group != Group::WholeTable => (0, Content::new(self.view_of(storage, base)?, layout)),
@@ -263,7 +271,8 @@ impl Staged {
             Group::Contents => draft.row_operation(edit, only_appends),
             Group::Settings => Operation::update_config(draft.settings.clone()),
             Group::Restore(version) => Operation::restore(version),
-            Group::WholeTable => make_table(draft.fields().clone(), &file_version, edit.fragments),
+            Group::WholeTable => make_table(draft.fields().clone(), &file_version, edit.fragments)
+                .with_stable_row_ids(draft.base.manifest().has_stable_row_ids()),
         };
         let mut partitions = None;
         if draft.layout.is_some() && !matches!(group, Group::Restore(_)) {
@@ -298,7 +307,11 @@ impl Staged {
             Some(adoption) => adoption.layout()?,
             None => self.new_layout(replaced)?,
         };
-        Ok(View::empty(storage, &schema, version, &self.cache))
+        let stable_row_ids = match (replaced, self.adoption()) {
+            (Some(replaced), _) => replaced.manifest().has_stable_row_ids(),
+            (None, adoption) => self.options.stable_row_ids || adoption.is_some_and(Adoption::has_stable_row_ids),
+        };
+        Ok(View::empty(storage, &schema, version, stable_row_ids, &self.cache))
     }
 
     fn new_layout(&self, replaced: Option<&Snapshot>) -> Result<(TableSchema, FileVersion)> {

@@ -18,6 +18,8 @@ use tiltyard_commit::{self as commit, CommitOptions, Error, Name, Properties, Re
 use tiltyard_table::{CatalogTransaction, CatalogWriter, Dataset, OpenTransaction, Ran, run_serializable};
 use url::Url;
 
+use crate::Changes;
+
 pub use self::maintain::CatalogMaintained;
 
 /// Nested namespaces of tables that can be committed and read together. Cheap to clone.
@@ -139,6 +141,13 @@ impl Catalog {
             }
         })?;
         Dataset::from_snapshots(tables.into_iter().zip(snapshots).collect())
+    }
+
+    /// The [changes](Dataset::changes) of several tables, each after the version that it is given with, and up to one
+    /// [snapshot](Self::snapshot). No transaction is in some of the feeds only.
+    pub async fn changes(&self, since: impl IntoIterator<Item = (impl AsRef<str>, u64)>) -> Result<Vec<Changes>> {
+        let (names, versions): (Vec<_>, Vec<u64>) = since.into_iter().unzip();
+        Ok(self.snapshot(names).await?.iter().zip(versions).map(|(table, from)| table.changes(from)).collect())
     }
 
     /// Whether there is a catalog at its place, as opposed to one that its first change will make.

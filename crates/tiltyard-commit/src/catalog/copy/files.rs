@@ -113,7 +113,7 @@ async fn needed(table: &Storage, version: &Manifest, listed: &Listing) -> Result
     let mut references = References::default();
     references.add(version)?;
     let root = keys::archived(version)?.map(|(root, _)| root);
-    let (nodes, damage) = Archive::survey(table, root.into_iter().collect()).await?;
+    let (nodes, damage) = Archive::survey(table, version, root.into_iter().collect()).await?;
     damage.into_iter().try_for_each(|(_, error)| Err(error))?;
     let nodes: Vec<Path> = nodes.into_iter().map(|node| archive::path(table, node)).collect();
 

@@ -115,6 +115,9 @@ impl Job for Copy<'_> {
         for held in &self.held {
             let refusal = |cause| format!("{} cannot be copied ({cause}); name the other tables", held.name);
             held.table.check_writable(&held.version).map_err(|cause| Error::unsupported(refusal(cause)))?;
+            if !held.version.manifest().base_paths.is_empty() {
+                return Err(Error::unsupported(refusal(Error::unsupported("it has files under base paths"))));
+            }
         }
         let chosen = (!self.names.is_empty()).then_some(self.held.as_slice());
         let originals = copy_names(self.source, self.destination, chosen).await?;

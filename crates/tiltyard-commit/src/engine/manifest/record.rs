@@ -116,8 +116,11 @@ fn decoded(fragments: impl Iterator<Item = Fragment>) -> Result<Vec<pb::DataFrag
     fragments.map(|fragment| Ok(fragment.decode()?)).collect()
 }
 
+/// Without the ids that each attempt gives anew, of fragments and of rows.
 fn unnumbered(fragments: &[Fragment]) -> Result<Vec<pb::DataFragment>> {
-    fragments.iter().map(|fragment| Ok(pb::DataFragment { id: 0, ..fragment.decode()? })).collect()
+    let outline =
+        |pb::DataFragment { files, physical_rows, .. }| pb::DataFragment { files, physical_rows, ..Default::default() };
+    fragments.iter().map(|fragment| Ok(outline(fragment.decode()?))).collect()
 }
 
 fn update_map(edits: &Edits) -> Option<record::UpdateMap> {

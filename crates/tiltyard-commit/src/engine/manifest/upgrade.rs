@@ -77,7 +77,8 @@ async fn counted(
         fragment = fragment.with_physical_rows(files.physical_rows(table, snapshot, &fragment).await?)?;
     }
     if let Some(file) = fragment.deletion_file()?.filter(|file| !reliable || file.num_deleted_rows == 0) {
-        let num_deleted_rows = files.deleted_rows(table, &fragment).await?.len();
+        let home = table.home_of_deletions(snapshot.manifest(), &fragment)?;
+        let num_deleted_rows = files.deleted_rows(&home, &fragment).await?.len();
         fragment = fragment.with_deletion_file(&pb::DeletionFile { num_deleted_rows, ..file })?;
     }
     Ok(fragment)

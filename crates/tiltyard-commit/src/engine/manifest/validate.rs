@@ -62,6 +62,11 @@ fn change(change: &Change, base: &Manifest) -> Result<()> {
         Change::Delete { rows, .. } => existing_fragments(rows.keys(), base),
         Change::Update { rows, fragments, .. } => existing_fragments(rows.keys(), base).and(new_fragments(fragments)),
         Change::Rewrite { groups, indices } => {
+            for new in groups.iter().flat_map(|(_, new)| new).filter(|_| base.has_stable_row_ids()) {
+                if !new.has_lineage()? {
+                    return invalid("the table has stable row ids, so a rewritten fragment needs its rows' lineage");
+                }
+            }
             segments(indices, base, u64::MAX)?;
             existing_fragments(groups.iter().flat_map(|(old, _)| old), base)?;
             groups.iter().try_for_each(|(_, new)| new_fragments(new))

@@ -14,7 +14,7 @@ use object_store::path::Path;
 use prost::Message;
 use tiltyard_format::names::{DETACHED_BIT, is_detached};
 use tiltyard_format::pb::transaction::Operation as Recorded;
-use tiltyard_format::{Index, Manifest, Naming, WRITER_NAME, pb};
+use tiltyard_format::{Index, Manifest, Naming, WRITER_NAME, flags, pb};
 use uuid::Uuid;
 
 use self::files::record_path;
@@ -202,7 +202,14 @@ impl TableCommit {
         };
         let mut manifest = before.clone();
         let base = self.transaction.base.as_ref().map(Snapshot::manifest);
-        apply(&change, &mut manifest, base, &merged.fragments, self.reserved.clone())?;
+        apply(
+            &change,
+            &mut manifest,
+            base,
+            &merged.fragments,
+            self.reserved.clone(),
+            head.map_or(0, Snapshot::version) + 1,
+        )?;
         if let Some(original) = &self.transaction.copy_of {
             manifest = (**original).clone();
             head.inspect(|head| keep_high_water_marks(&mut manifest, head.manifest()));
@@ -262,8 +269,10 @@ impl TableCommit {
         let files = &*self.transaction.files;
         let dropped = |segment: &Index| matches!(change, Change::CreateIndex(update) if update.removes(segment));
         match (change, head, &self.restored) {
-            (Change::Overwrite { schema, file_version, .. }, None, _) => {
-                Ok(Manifest::new(schema.clone(), file_version))
+            (Change::Overwrite { schema, file_version, stable_row_ids, .. }, None, _) => {
+                let mut manifest = Manifest::new(schema.clone(), file_version);
+                manifest.reader_flags = if *stable_row_ids { flags::STABLE_ROW_IDS } else { 0 };
+                Ok(manifest)
             }
             (_, None, _) => Err(self.table.not_found()),
             (Change::Overwrite { .. }, Some(head), _) => Ok(head.manifest().clone()),

@@ -9,20 +9,20 @@ use object_store::path::Path;
 use tiltyard_format::Naming;
 use tiltyard_format::names::{
     DATA_DIR, DELETIONS_DIR, TRANSACTIONS_DIR, VERSION_HINT, VERSIONS_DIR, parse_manifest_name, parse_staging_name,
+    sidecar_owner,
 };
 
 use super::Doomed;
 use crate::maintenance::references::{References, is_uuid, looks_like_table_file};
 use crate::snapshot::Slot;
 use crate::storage::layout::{
-    DROPS, FAIRNESS_HINT, FIRST_FILE_SUFFIX, FLOORS, KEY_ARCHIVE, OWN_DIR, PINS, UNNAMED_FILE_GRACE,
+    BRANCHES_DIR, DROPS, FAIRNESS_HINT, FIRST_FILE_SUFFIX, FLOORS, KEY_ARCHIVE, OWN_DIR, PINS, UNNAMED_FILE_GRACE,
 };
 use crate::storage::relative;
 use crate::table::history::read_each;
-use crate::table::tags::{BRANCHES, REFS_DIR, TAGS};
+use crate::table::refs::{BRANCHES, REFS_DIR, Refs, TAGS};
 use crate::{Error, Result, Snapshot, Storage, Table};
 
-pub(super) const BRANCHES_DIR: &str = "tree";
 const RESERVED: &str = ".lance-reserved";
 
 /// The files at the table's place, by their paths from its root.
@@ -114,9 +114,11 @@ impl Records {
         Ok(Self(records))
     }
 
-    /// Whether one of them names this file, and it is a data file.
+    /// Whether one of them names this file, and it is a data file or its sidecar.
     fn claim(&self, relative: &str) -> bool {
-        is_within(relative, &[DATA_DIR]) && relative.rsplit('/').next().is_some_and(|name| self.0.contains(name))
+        let owner = sidecar_owner(relative);
+        is_within(relative, &[DATA_DIR])
+            && owner.as_deref().unwrap_or(relative).rsplit('/').next().is_some_and(|name| self.0.contains(name))
     }
 }
 
@@ -160,7 +162,7 @@ pub(super) fn is_needed_meanwhile(relative: &str) -> bool {
 /// Whether a file was written by a commit that found no table.
 pub(super) fn is_of_a_creation(relative: &str) -> bool {
     match relative.split_once('/') {
-        Some((DATA_DIR, name)) => name.ends_with(FIRST_FILE_SUFFIX),
+        Some((DATA_DIR, name)) => sidecar_owner(name).as_deref().unwrap_or(name).ends_with(FIRST_FILE_SUFFIX),
         Some((TRANSACTIONS_DIR, name)) => name.starts_with("0-"),
         Some((VERSIONS_DIR, name)) => parse_staging_name(name).is_some_and(|(_, version)| version == 1),
         _ => false,
@@ -169,8 +171,8 @@ pub(super) fn is_of_a_creation(relative: &str) -> bool {
 
 /// Where the branch that this file names is kept, as a table of its own.
 fn branch_directory(relative: &str) -> Option<String> {
-    let name = relative.strip_prefix(&format!("{REFS_DIR}/{BRANCHES}/"))?.strip_suffix(".json")?;
-    Some(format!("{BRANCHES_DIR}/{}/", name.replace("%2F", "/")))
+    let name = Refs::name_in(relative.strip_prefix(&format!("{REFS_DIR}/{BRANCHES}/"))?)?;
+    Some(format!("{BRANCHES_DIR}/{name}/"))
 }
 
 /// Whether only a table, whole or half dropped, has such a file. Other programs have a `data/` or a `1.manifest` too.

@@ -3,6 +3,7 @@
 //! A drop can be held up for any time, while someone else finishes it and a new table is created. So it makes sure that
 //! the table is still the same one after each listing, and deletes what a new table would name alike on condition.
 
+mod dependants;
 mod files;
 
 use std::collections::BTreeSet;
@@ -12,14 +13,14 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 use tiltyard_format::names::VERSIONS_DIR;
 
-use self::files::{BRANCHES_DIR, is_needed_meanwhile, is_of_a_creation, is_within, marks_a_table, paths, take};
+use self::files::{is_needed_meanwhile, is_of_a_creation, is_within, marks_a_table, paths, take};
 use crate::head::{Purpose, all_slots, write_hint};
 use crate::protocol::guard::REMOVAL_DELAY;
 use crate::snapshot::Slot;
-use crate::storage::layout::{DROPS, FLOORS, OWN_DIR};
+use crate::storage::layout::{BRANCHES_DIR, DROPS, FLOORS, OWN_DIR};
 use crate::storage::{is_same_file, relative};
 use crate::table::ancestry::check_same_table;
-use crate::table::tags::REFS_DIR;
+use crate::table::refs::REFS_DIR;
 use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Storage, Table, commit_log};
 
 /// The table that a drop is of.
@@ -58,7 +59,7 @@ impl Table {
 
     async fn drop_if(&self, known: Option<&Snapshot>) -> Result<()> {
         let (storage, started) = (self.storage(), self.storage().env().clock().now());
-        self.admit(Intent::Drop).await?;
+        futures::try_join!(self.admit(Intent::Drop), self.check_droppable())?;
         let record = match self.handler().store_handler() {
             Some(store) => store.recover(storage).await?,
             None => None,

@@ -26,9 +26,18 @@ macro_rules! strict {
     };
 }
 
+/// Within the body of a [`strict`] function: the value, or else NULL for this row.
+macro_rules! or_null {
+    ($found:expr) => {{
+        let Some(found) = $found else { return Ok(None) };
+        found
+    }};
+}
+
 mod casts;
 mod compare;
 mod items;
+mod json;
 mod logic;
 mod math;
 mod nested;
@@ -54,11 +63,12 @@ pub(super) use casts::would_change;
 pub(super) use logic::boolean;
 pub(super) use type_names::{is_type_name, resolve_type};
 
-const TABLE: [&[Entry]; 10] = [
+const TABLE: [&[Entry]; 11] = [
     casts::ENTRIES,
     compare::ENTRIES,
     items::ENTRIES,
     items::SEARCHES,
+    json::ENTRIES,
     logic::ENTRIES,
     math::ENTRIES,
     nested::ENTRIES,

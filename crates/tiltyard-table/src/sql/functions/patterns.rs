@@ -21,13 +21,6 @@ use crate::sql::{Outcome, failed};
 
 const CACHED_REGEXES: usize = 32;
 
-macro_rules! or_null {
-    ($found:expr) => {{
-        let Some(found) = $found else { return Ok(None) };
-        found
-    }};
-}
-
 pub(super) const ENTRIES: &[Entry] = &[
     generic(&["LIKE"], 2..=3, |binder, operands| {
         let [subject, pattern] = with_backslashes(binder, operands, "LIKE")?;

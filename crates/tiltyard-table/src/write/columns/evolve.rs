@@ -7,6 +7,7 @@ use tiltyard_commit::{Error, Result};
 
 use super::compute::{Computed, write_column};
 use super::{add_nulls, check_unused};
+use crate::blob::is_blob;
 use crate::schema::widened;
 use crate::write::draft::Draft;
 use crate::write::redo::Kept;
@@ -21,7 +22,7 @@ pub(in crate::write) async fn evolve(draft: &mut Draft<'_>, given: &[FieldRef], 
         let (table, name) = (draft.schema().clone(), field.name());
         if let Some((_, own)) = table.arrow().fields().find(name) {
             let wide = own.as_ref().clone().with_data_type(widened(own.data_type(), field.data_type()));
-            if wide != **own {
+            if wide != **own && !is_blob(own) {
                 write_column(draft, wide, None, earlier.entry(name.clone()).or_default()).await?;
             }
         } else if let Some(twin) = table.names().find(|own| own.to_lowercase() == name.to_lowercase()) {

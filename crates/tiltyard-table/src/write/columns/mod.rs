@@ -135,6 +135,13 @@ fn add_nulls(draft: &mut Draft<'_>, field: &Field) -> Result<()> {
     draft.alter(schema, &BTreeMap::new())
 }
 
+fn check_not_a_blob(parent: &LanceField) -> Result<()> {
+    if parent.is_blob() {
+        return Err(Error::invalid_input(format!("`{}` holds blobs, whose fields cannot be changed", parent.name)));
+    }
+    Ok(())
+}
+
 fn check_unused(name: &str, siblings: &[LanceField]) -> Result<()> {
     if siblings.iter().any(|sibling| sibling.name == name) {
         return Err(Error::invalid_input(format!("there is already a column `{name}`")));
@@ -147,6 +154,7 @@ fn place_for<'a>(table: &'a TableSchema, name: &str) -> Result<(Option<&'a Field
     let parent = name.rsplit_once('.').and_then(|(parent, leaf)| Some((Found::in_table(table, parent).ok()?, leaf)));
     match parent.filter(|(parent, _)| matches!(parent.column.data_type(), DataType::Struct(_))) {
         Some((Found { field, root, path, .. }, leaf)) => {
+            check_not_a_blob(field)?;
             check_unused(leaf, &field.children).map(|()| (Some(root), [path, vec![leaf.to_owned()]].concat()))
         }
         None => check_unused(name, &table.stored().fields).map(|()| (None, Vec::new())),
@@ -171,7 +179,11 @@ async fn has_nulls(draft: &Draft<'_>, column: &ColumnPath) -> Result<bool> {
 /// Whether a file holds only some of the column's fields.
 fn is_scattered(draft: &Draft<'_>, column: &LanceField) -> Result<bool> {
     let (view, ids) = (draft.view(), draft.fields().with_descendants([column.id]));
-    let is_leaf = |id: &&i32| draft.fields().fields.iter().all(|field| field.parent_id != **id);
+    let is_blob = |id: i32| draft.schema().stored().field_by_id(id).is_some_and(LanceField::is_blob);
+    let is_within_blob = |id: i32| draft.fields().field(id).is_some_and(|field| is_blob(field.parent_id));
+    let is_leaf = |id: &&i32| {
+        is_blob(**id) || !is_within_blob(**id) && draft.fields().fields.iter().all(|field| field.parent_id != **id)
+    };
     let leaves: Vec<&i32> = ids.iter().filter(is_leaf).collect();
     for fragment in view.manifest().fragments.iter() {
         let held = |file: &pb::DataFile| leaves.iter().filter(|id| file.fields.contains(id)).count();
@@ -204,6 +216,7 @@ impl<'a> Found<'a> {
         let mut found =
             Self { column, root, path: path.clone(), field, siblings: &table.stored().fields, is_packed: false };
         for step in &path {
+            check_not_a_blob(found.field)?;
             (found.siblings, found.is_packed) = (&found.field.children, found.field.is_packed_struct());
             found.field = found.siblings.iter().find(|child| child.name == *step).ok_or_else(unknown)?;
         }

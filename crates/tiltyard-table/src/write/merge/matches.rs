@@ -181,7 +181,7 @@ impl Matches {
         pairs
     }
 
-    fn updates(&self) -> impl Iterator<Item = (Position, u64)> {
+    pub(super) fn updates(&self) -> impl Iterator<Item = (Position, u64)> {
         let all = self.positions.iter().zip(self.rows.addresses()).zip(&self.fates);
         all.filter(|(_, fate)| **fate == Fate::Updated).map(|((position, address), _)| (*position, address))
     }

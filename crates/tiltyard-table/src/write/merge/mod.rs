@@ -30,9 +30,9 @@ use super::input::{Input, Written};
 use super::keys::Position;
 use super::modify::Matching;
 use super::redo::{Delta, Found, Kept, without_rows};
-use crate::Rows;
 use crate::sql::Predicate;
 use crate::view::View;
+use crate::{Rows, lineage};
 
 /// Rows are written for so many positions at a time.
 const POSITIONS_AT_A_TIME: usize = 1 << 20;
@@ -125,8 +125,8 @@ impl Merging {
             draft.predicates.push(Some(filter.clone()));
             draft.replace(rows, &[])?;
         }
-        draft.add(if is_as_given { &given.fragments } else { &[] })?;
-        draft.replace(&work.matches.replaced(), &work.written)?;
+        let fragments = work.with_lineage(&view, if is_as_given { &given.fragments } else { &[] })?;
+        draft.replace(&work.matches.replaced(), &fragments)?;
         earlier.keep(view, work);
         Ok(())
     }
@@ -149,6 +149,24 @@ impl Work {
             rows.extend(fragment, offsets.into_iter());
         }
         Ok(())
+    }
+
+    /// The `given` fragments and the written ones. The rows of a position update its matches in the order of addresses.
+    fn with_lineage(&self, view: &View, given: &[Fragment]) -> Result<Vec<Fragment>> {
+        let (fragments, rows) = ([given, &self.written].concat(), self.matches.inserted.len());
+        if !view.manifest().has_stable_row_ids() {
+            return Ok(fragments);
+        }
+        let mut updates: Vec<(Position, u64)> = self.matches.updates().collect();
+        updates.sort_unstable();
+        let mut taken = vec![0_u32; rows];
+        let as_given = 0..if given.is_empty() { 0 } else { rows as Position };
+        let sources = as_given.chain(self.written_positions.iter().copied()).map(|position| {
+            let next = updates.partition_point(|(own, _)| *own < position) + taken[position as usize] as usize;
+            taken[position as usize] += 1;
+            updates.get(next).filter(|(own, _)| *own == position).map(|(_, address)| *address)
+        });
+        lineage::inherit(view, &fragments, sources)
     }
 
     /// Writes the rows of the `touched` positions anew.

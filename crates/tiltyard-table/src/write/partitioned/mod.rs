@@ -86,7 +86,7 @@ pub(super) async fn whole_table(
         layout.spec()?;
     }
     layout.partition_by(&asked.map_or(Ok(terms), |asked| Layout::parse(asked, &schema))?, &schema)?;
-    Ok(Content::new(View::empty(empty.storage(), &schema, empty.file_version()?, empty.cache()), Some(layout)))
+    Ok(Content::new(View::empty(empty.storage(), &schema, empty.file_version()?, false, empty.cache()), Some(layout)))
 }
 
 fn not_partitioned() -> Error {

@@ -71,6 +71,9 @@ pub(in crate::write) async fn split(
         let is_as_wanted = |base: &Snapshot| base.manifest().fragments.is_empty() && base.manifest().schema == *schema;
         let operation = match (&base, scope) {
             (_, Scope::Replaced) if route.is_none() && base.as_ref().is_none_or(is_as_wanted) => continue,
+            (Some(base), _) if base.manifest().has_stable_row_ids() => {
+                return Err(Error::unsupported(format!("the partition {} has stable row ids", table.storage())));
+            }
             (Some(_), Scope::Replaced) => Operation::overwrite(schema.clone(), &file_version, edit.fragments),
             (None, _) => Operation::create_or_append(schema.clone(), &file_version, edit.fragments),
             (Some(base), _) if base.manifest().file_version()? != file_version => {

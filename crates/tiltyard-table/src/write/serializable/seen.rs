@@ -54,6 +54,7 @@ impl Seen {
                 table.storage(),
                 &TableSchema::from_arrow(&Schema::empty())?,
                 FileVersion::default(),
+                false,
                 &cache,
             ),
         };

@@ -16,9 +16,8 @@ use super::PrivateCopy;
 use super::upserted::Upserted;
 use crate::FileVersion;
 use crate::cache::Cache;
-use crate::fragment::{read_deletions, row_counts};
+use crate::fragment::{deleted_rows, read_deletions_in, row_counts};
 use crate::schema::TableSchema;
-use crate::view::View;
 use crate::write::RowCounts;
 use crate::write::change::Kind;
 use crate::write::draft::Draft;
@@ -68,12 +67,11 @@ impl Adoption {
                 error => error,
             })?;
         }
-        let mut own = adoption.last.clone();
-        if adoption.copy.base.is_some() {
-            own.reader_flags &= !flags::BASE_PATHS;
-            own.writer_flags &= !flags::BASE_PATHS;
+        let inherited = adoption.copy.base.as_ref().map_or(0, |base| base.manifest().base_paths.len() + 1);
+        if adoption.last.base_paths.len() != inherited {
+            return Err(refuse("new base paths".into()));
         }
-        flags::check_writable(&own).map_err(|cause| refuse(format!("this table. {cause}")))?;
+        flags::check_writable(&adoption.last).map_err(|cause| refuse(format!("this table. {cause}")))?;
         Ok(Some(adoption))
     }
 
@@ -160,6 +158,10 @@ impl Adoption {
         self.kinds.contains(&OperationKind::Overwrite)
     }
 
+    pub(in crate::write) fn has_stable_row_ids(&self) -> bool {
+        self.last.has_stable_row_ids()
+    }
+
     pub(in crate::write) fn only_appends(&self) -> bool {
         self.kinds.iter().eq([&OperationKind::Append])
     }
@@ -187,7 +189,7 @@ impl Adoption {
             let is_borrowed = new.files.iter().all(|file| file.base_id.is_some());
             if let Some(old) = is_borrowed.then(|| unmet.remove(&new.id)).flatten() {
                 if new.deletion_file.as_ref().is_some_and(|file| file.base_id.is_none()) {
-                    let earlier = deleted_in(&base, &old).await?;
+                    let earlier = deleted_rows(&base, &old).await?;
                     draft.deleted.insert(new.id, self.take_deletions(&mut new).await? - &*earlier);
                 }
                 continue;
@@ -198,13 +200,13 @@ impl Adoption {
             for file in &mut new.files {
                 self.move_in(file, files).await?;
             }
-            let added = draft.add_one(&Fragment::from(&new))?;
+            let added = draft.add_one(&Fragment::from(&new).reopened(self.base().map_or(0, Snapshot::version))?)?;
             draft.deleted.insert(added.id(), deleted);
             upserted.extend(is_upserted.then_some(added));
         }
         for (id, gone) in unmet {
             let rows = u32::try_from(row_counts(&base, &gone).await?.0).map_err(|cause| base.corrupt(cause))?;
-            draft.deleted.insert(id, RoaringBitmap::from_iter(0..rows) - &*deleted_in(&base, &gone).await?);
+            draft.deleted.insert(id, RoaringBitmap::from_iter(0..rows) - &*deleted_rows(&base, &gone).await?);
         }
         draft.deleted.retain(|_, rows| !rows.is_empty());
 
@@ -222,29 +224,32 @@ impl Adoption {
     }
 
     async fn take_deletions(&self, fragment: &mut pb::DataFragment) -> Result<RoaringBitmap> {
-        let mut file = fragment.deletion_file.take();
-        let is_borrowed = file.as_mut().and_then(|file| file.base_id.take()).is_some();
-        let storage = if is_borrowed { self.copy.table.storage() } else { &self.copy.folder };
-        read_deletions(storage, &Cache::default(), fragment.id, file.as_ref()).await.map(Arc::unwrap_or_clone)
+        let file = fragment.deletion_file.take();
+        let storage = self.copy.folder.base(&self.last, file.as_ref().and_then(|file| file.base_id))?;
+        read_deletions_in(&storage, &Cache::default(), fragment.id, file.as_ref()).await.map(Arc::unwrap_or_clone)
     }
 
     /// Makes `file` one of the table's own.
     async fn move_in(&mut self, file: &mut pb::DataFile, files: &StagedFiles) -> Result<()> {
-        if file.base_id.take().is_some() {
+        if file.base_id.is_some() {
+            // The copy's last base is the table itself.
+            file.base_id.take_if(|id| self.last.base_paths.last().is_some_and(|table| table.id == *id));
             return Ok(());
         }
         if !self.moved.contains_key(&file.path) {
             let (table, name) = (files.storage(), files.add_data_file());
             table.object_store().rename(&self.copy.folder.data_path(&file.path), &table.data_path(&name)).await?;
+            if self.last.has_sidecars() {
+                for sidecar in self.copy.folder.sidecars(&file.path).await? {
+                    let moved = files.add_sidecar(&name, sidecar.filename().unwrap_or_default());
+                    table.object_store().rename(&sidecar, &moved).await?;
+                }
+            }
             self.moved.insert(file.path.clone(), name);
         }
         file.path = self.moved[&file.path].clone();
         Ok(())
     }
-}
-
-async fn deleted_in(view: &View, fragment: &Fragment) -> Result<Arc<RoaringBitmap>> {
-    read_deletions(view.storage(), view.cache(), fragment.id(), fragment.deletion_file()?.as_ref()).await
 }
 
 fn id(field: &pb::Field) -> i32 {

@@ -251,7 +251,7 @@ async fn another_builders_index_is_committed_through_us() {
 
 #[tokio::test]
 #[ignore = "needs pylance"]
-async fn a_table_with_stable_row_ids_is_scanned() {
+async fn an_index_beside_stable_row_ids_is_searched_after_a_compaction() {
     let shared = Shared::new();
     let script = r#"
         ds = lance.write_dataset(pa.table({"id": range(300)}), args["uri"], max_rows_per_file=100, enable_stable_row_ids=True)
@@ -261,6 +261,5 @@ async fn a_table_with_stable_row_ids_is_scanned() {
     python::run(script, json!({ "uri": shared.0.path() }));
     let dataset = shared.open().await;
     let (found, plan) = agreed(&dataset, "id = 250").await;
-    assert_eq!((found, plan.searches), (vec![250], vec![]));
-    assert!(matches!(dataset.create_index("id").await, Err(tiltyard_commit::Error::Unsupported(_))));
+    assert_eq!((found, plan.searches.len()), (vec![250], 1));
 }

@@ -89,11 +89,12 @@ async fn mixed_file_versions_and_long_deletion_lists_are_read_and_written() {
 
 #[tokio::test]
 #[ignore = "needs pylance"]
-async fn tables_with_stable_row_ids_or_inline_deletions_are_read_only() {
+async fn tables_with_spilled_lineage_or_inline_deletions_are_read_only() {
     for (script, feature) in [
         (
-            "table = lance.write_dataset(rows(range(9)), uri, enable_stable_row_ids=True)\ntable.create_scalar_index('id', 'BTREE')",
-            "stable row ids",
+            "table = lance.write_dataset(rows(range(9)), uri, enable_stable_row_ids=True)\n\
+             table.update_config({'lance.row_lineage.spill': 'true', 'lance.row_lineage.inline_max_bytes': '0'})",
+            "row lineage",
         ),
         (
             "table = lance.write_dataset(rows(range(9)), uri)\ntable.update_config({'lance.deletions.inline_max_bytes': '999'})",
@@ -114,14 +115,14 @@ async fn tables_with_stable_row_ids_or_inline_deletions_are_read_only() {
 
 #[tokio::test]
 #[ignore = "needs pylance"]
-async fn a_blob_column_is_refused_and_the_others_are_usable() {
+async fn blobs_of_the_older_kind_are_bytes() {
     let script = r#"
         blob = pa.field("video", pa.large_binary(), metadata={"lance-encoding:blob": "true"})
         lance.write_dataset(rows(range(3)).append_column(blob, pa.array([b"a", b"b", b"c"], blob.type)), uri, data_storage_version="2.1")
     "#;
     let (directory, dataset) = made_by_pylance(script).await;
-    fails(dataset.scan().collect().await, &["`video`", "blob"]);
-    fails(dataset.update(Update::new().set("id", "0")).await, &["`video`", "blob"]);
+    assert_eq!(lines(dataset.scan().columns(["video"])).await, ["61", "62", "63"]);
+    dataset.update(Update::new().set("text", "'new'")).await.unwrap();
     dataset.delete("id = 0").await.unwrap();
     assert_eq!(ids(dataset.scan()).await, [1, 2]);
     pylance(&directory, "assert [blob.read() for blob in table.take_blobs('video', indices=[0, 1])] == [b'b', b'c']");
@@ -129,10 +130,12 @@ async fn a_blob_column_is_refused_and_the_others_are_usable() {
 
 #[tokio::test]
 #[ignore = "needs pylance"]
-async fn a_branch_is_refused_and_cleanup_keeps_its_files() {
+async fn a_branch_opens_by_its_path_and_cleanup_keeps_its_files() {
     let script = "lance.write_dataset(rows(range(3)), uri).create_branch('trial').insert(rows([3]))\nlance.dataset(uri).create_branch('a/b')";
     let (directory, dataset) = made_by_pylance(script).await;
-    fails(Dataset::open(local(&directory.path().join("tree/trial"))).await, &["base paths"]);
+    let trial = Dataset::open(local(&directory.path().join("tree/trial"))).await.unwrap();
+    assert_eq!(ids(trial.scan()).await, [0, 1, 2, 3]);
+    fails(trial.table().drop_table().await, &["is the branch \"trial\""]);
     dataset.overwrite(rows([7])).await.unwrap();
     dataset.overwrite(rows([8])).await.unwrap();
     assert_eq!(clean(dataset.table()).await.versions, 1);

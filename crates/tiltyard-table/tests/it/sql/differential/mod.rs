@@ -258,6 +258,8 @@ fn seeds() -> Range<u64> {
 async fn random_expressions_give_the_answer_of_postgresql_or_a_refusal() {
     let (grammar, mut judge) = (Grammar::read(), Judge::start());
     let (mut untried, mut differences) = (sql_coverage::accepted(), Vec::new());
+    // These are Lance's own, and the Python package's tests compare them with pylance's.
+    untried.retain(|entry| !entry.starts_with("json_"));
     let (mut expressions, mut accepted, mut refused) = (0, 0, 0);
     for seed in seeds() {
         let (rng, zone) = (&mut StdRng::seed_from_u64(seed), table::ZONES[seed as usize % table::ZONES.len()]);

@@ -187,7 +187,7 @@ async fn a_drop_by_path_leaves_an_empty_catalog_and_frees_the_place() {
     fails(Dataset::create(options.table(&path).await.unwrap(), rows([1])).await, "holds a partitioned table");
     options.find(&path).await.unwrap().drop_table().await.unwrap();
     let root = options.storage(&path).unwrap();
-assert!(root.list(root.root()).await.unwrap().iter().all(|file| file.location.as_ref().contains("/__manifest/")));
+    assert!(root.list(root.root()).await.unwrap().iter().all(|file| file.location.as_ref().contains("/__manifest/")));
     Dataset::create(options.find(&path).await.unwrap(), rows([1])).await.unwrap();
     fails(options.partitioned(&path).await, "not partitioned");
 }
