@@ -4,6 +4,7 @@ import pickle
 import random
 import shutil
 
+import lance
 import lancedb
 import pyarrow as pa
 import pytest

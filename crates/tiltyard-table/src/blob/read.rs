@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::datatypes::{DataType, Field, Schema, UInt8Type, UInt32Type, UInt64Type};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use lance_core::datatypes::{Field as LanceField, Schema as LanceSchema, BLOB_DESC_LANCE_FIELD};
+use lance_core::datatypes::{BLOB_DESC_LANCE_FIELD, Field as LanceField, Schema as LanceSchema};
 use tiltyard_commit::object_store::path::Path;
 use tiltyard_commit::{Error, Result, Storage};
 use tiltyard_format::names::{sidecar_directory, sidecar_name};
@@ -53,7 +53,11 @@ impl BlobFile {
     /// `fields` with their descriptors in the place of their blobs, of both kinds or only of that with sidecars.
     ///
     /// Lance can give a column the newer kind without rewriting it, so `is_older` says what the file has for a field.
-    pub(crate) fn descriptors(fields: &LanceSchema, of_both_kinds: bool, is_older: &dyn Fn(i32) -> bool) -> LanceSchema {
+    pub(crate) fn descriptors(
+        fields: &LanceSchema,
+        of_both_kinds: bool,
+        is_older: &dyn Fn(i32) -> bool,
+    ) -> LanceSchema {
         let mut fields = fields.clone();
         let mut open: Vec<&mut LanceField> = fields.fields.iter_mut().collect();
         while let Some(field) = open.pop() {
@@ -133,9 +137,16 @@ impl BlobFile {
             let column = |name| descriptors.as_struct_opt()?.column_by_name(name);
             let number = |name| Some(column(name)?.as_primitive_opt::<UInt64Type>()?.value(row));
             if column("kind").is_none() && self.file.file_minor_version > 0 {
-                return Some(Descriptor { kind: kind::INLINE, position: number("position")?, size: number("size")?, id: 0, uri: "" });
+                return Some(Descriptor {
+                    kind: kind::INLINE,
+                    position: number("position")?,
+                    size: number("size")?,
+                    id: 0,
+                    uri: "",
+                });
             }
-            Some(Descriptor { kind: column("kind")?.as_primitive_opt::<UInt8Type>()?.value(row),
+            Some(Descriptor {
+                kind: column("kind")?.as_primitive_opt::<UInt8Type>()?.value(row),
                 position: number("position")?,
                 size: number("size")?,
                 id: column("blob_id")?.as_primitive_opt::<UInt32Type>()?.value(row),

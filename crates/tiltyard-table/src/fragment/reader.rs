@@ -213,7 +213,8 @@ impl OpenFile {
             (DataFileReader::Current(reader), Some(column)) => reader.has_older_blobs(*column),
             _ => false,
         };
-        let [described, with_sizes] = [false, true].map(|of_both_kinds| BlobFile::descriptors(fields, of_both_kinds, &is_older));
+        let [described, with_sizes] =
+            [false, true].map(|of_both_kinds| BlobFile::descriptors(fields, of_both_kinds, &is_older));
         // The codec itself fetches the older kind, whose sizes only the descriptors tell.
         if fields.fields.iter().any(has_older_blobs) && rows.len() > 1 {
             let mut older = with_sizes;
