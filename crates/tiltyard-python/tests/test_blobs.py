@@ -139,3 +139,29 @@ def test_a_large_blob_is_never_in_memory(tmp_path):
     """
     size, growth = map(int, run_script(script, tmp_path).split())
     assert size == 900 and growth < 450
+
+
+def test_a_row_cannot_make_a_writer_read_another_tables_file(tmp_path):
+    uri = tiltyard.write(tmp_path / "a", with_blobs(VALUES[-1:])).scan().to_arrow()["b"][0].as_py()["uri"]
+    forged = uri.replace("+5000000@", "+12@")
+    table = tiltyard.write(tmp_path / "b", SCHEMA)
+    with pytest.raises(tiltyard.InvalidInputError, match="scan in this process"):
+        table.append(with_blobs([Blob.from_uri(forged)]))
+    with pytest.raises(tiltyard.InvalidInputError, match="twice"):
+        table.append(with_blobs([Blob.from_uri(forged, position=0, size=1)]))
+    table.append(with_blobs([Blob.from_uri(forged)]), copy_blobs=True)
+    assert read_by_both(tmp_path / "b") == [VALUES[-1][:12]]
+
+
+def test_a_large_blob_does_not_go_into_a_column_that_would_lose_it(tmp_path):
+    table = tiltyard.write(tmp_path, with_blobs(VALUES))
+    with pytest.raises(tiltyard.InvalidInputError, match="no blob column"):
+        table.add_columns({"twin": "b"})
+
+
+def test_verify_finds_a_large_blob_that_is_cut_short_or_gone(tmp_path):
+    table = tiltyard.write(tmp_path, with_blobs(VALUES[-1:]))
+    (sidecar,) = tmp_path.rglob("*.blob")
+    for damage in (lambda: sidecar.write_bytes(b"x"), sidecar.unlink):
+        damage()
+        assert sidecar.name in str(table.verify().problems)

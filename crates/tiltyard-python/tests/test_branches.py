@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import lance
 import pytest
+from sqlite_store import SqliteStore
 from support import files, ids, rows
 
 import tiltyard
@@ -136,3 +137,20 @@ def test_branches_and_clones_work_in_a_bucket_and_with_dynamodb(bucket, tmp_path
     assert not any(key.startswith("t/tree") for key in bucket.keys())
     with pytest.raises(tiltyard.UnsupportedError, match="not on this machine"):
         tiltyard.open(tmp_path / "clone").clone(f"s3://{bucket.name}/back", storage_options=options)
+
+
+def test_the_way_back_to_main_leads_through_the_catalog(lake):
+    lake.create_table("t", rows(0))
+    lake.table("t").create_branch("x").branch("main").append(rows(1))
+    assert next(iter(lake.log())).tables == {"t": 2}
+
+
+def test_a_drop_takes_its_branches_out_of_the_store(tmp_path):
+    store = SqliteStore(tmp_path / "commits.db")
+    for _ in range(2):
+        branch = tiltyard.write(tmp_path / "t", rows(0), store=store).create_branch("a")
+        branch.append(rows(1))
+        assert ids(branch) == [0, 1]
+        with pytest.raises(tiltyard.InvalidInputError, match="bad branch name"):
+            branch.create_branch("a/_tiltyard")
+        tiltyard.drop(tmp_path / "t", store=store)

@@ -150,3 +150,45 @@ def test_a_compaction_keeps_a_full_text_index_of_row_ids(tmp_path):
     assert table.compact().fragments_removed == 2
     found = lance.dataset(tmp_path).scanner(["id"], full_text_query="red", fast_search=True).to_table()
     assert found["id"].to_pylist() == [2]
+
+
+def test_a_catalogs_copy_dates_rows_by_its_own_versions(lake, tmp_path):
+    original = lake.create_table("t", pa.table({"id": [0], "n": [0]}), stable_row_ids=True)
+    original.update({"n": "1"})
+    original.append({"id": [1], "n": [0]})
+    lake.copy_to(tmp_path / "copy")
+    original.append({"id": [2], "n": [0]})
+    lake.copy_to(tmp_path / "copy")
+    copy = tiltyard.connect(tmp_path / "copy").table("t")
+    copy.update({"n": "2"}, where="id = 0")
+    assert sorted(feed(copy.changes(1))) == [("insert", 2, 2), ("update", 0, 3)]
+    assert row_ids(copy) == row_ids(original)
+
+
+def test_the_feed_has_a_column_that_pylance_rewrote_without_raising_versions(tmp_path):
+    tiltyard.write(tmp_path, pa.table({"id": [0], "n": [0]}), stable_row_ids=True)
+    new = pa.table({"id": [0], "n": [9]})
+    fragment, fields = lance.dataset(tmp_path).get_fragment(0).update_columns(new, "id")
+    lance.LanceDataset.commit(tmp_path, lance.LanceOperation.Update(updated_fragments=[fragment], fields_modified=fields), 1)
+    assert feed(tiltyard.open(tmp_path).changes(1)) == [("update", 0, 2)]
+
+
+def test_a_delete_by_address_conflicts_with_a_compaction_and_a_new_column(tmp_path):
+    rival = tiltyard.write(tmp_path, rows(0))
+    rival.append(rows(1))
+    stale = tiltyard.open(tmp_path)
+    rival.compact()
+    rival.add_columns({"twice": "id * 2"})
+    with pytest.raises(tiltyard.ConflictError, match="_rowaddr"):
+        stale.delete(f"_rowaddr = {1 << 32}")
+
+
+def test_a_transaction_can_rest_on_a_row_by_its_id(lake):
+    table = lake.create_table("t", rows(0, 1), stable_row_ids=True)
+    table.delete("id = 1")
+    with lake.transaction() as transaction:
+        transaction.read("t", 1, "_rowid = 0")
+        transaction.append("u", rows(0))
+    with pytest.raises(tiltyard.ConflictError), lake.transaction() as transaction:
+        transaction.read("t", 1, "_rowid = 1")
+        transaction.append("u", rows(1))

@@ -21,7 +21,7 @@ impl CommitHandler for ConditionalPut {
     async fn admit(&self, table: &Storage, intent: Intent) -> Result<()> {
         match intent {
             Intent::Commit | Intent::Renew => require(table, "create-only writes", table.probe_create_only().await?),
-            Intent::Maintain | Intent::Drop => Ok(()),
+            Intent::Maintain | Intent::Drop | Intent::CommitToBranch => Ok(()),
         }
     }
 

@@ -64,6 +64,8 @@ pub enum Intent {
     Renew,
     /// The removal of the whole table, which picks no winner either.
     Drop,
+    /// A new version of one of the table's branches, whose winner another handler picks.
+    CommitToBranch,
 }
 
 /// An encoded manifest that wants to be a version.

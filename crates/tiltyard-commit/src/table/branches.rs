@@ -14,7 +14,7 @@ use super::refs::{BRANCHES, Descent, Fork, MAIN, Refs, TAGS};
 use super::tags::MAX_NAME_BYTES;
 use super::{Table, retention};
 use crate::head::{all_slots, write_hint};
-use crate::storage::layout::BRANCHES_DIR;
+use crate::storage::layout::{BRANCHES_DIR, OWN_DIR};
 use crate::{ConditionalPut, Error, Intent, Result, Snapshot, Storage, Subject, Tag, commit_log, partitioned};
 
 /// How the tags begin that keep the versions of shallow clones.
@@ -37,7 +37,11 @@ impl Table {
     pub async fn branch(&self, name: &str) -> Result<Self> {
         let refs = Refs::of(self.storage()).await?;
         if name == MAIN {
-            return Ok(if refs.branch.is_some() { self.beside(refs.root) } else { self.clone() });
+            return Ok(match &self.main {
+                Some(main) => Self::clone(main),
+                None if refs.branch.is_some() => self.beside(refs.root),
+                None => self.clone(),
+            });
         }
         let branch = self.place_of(&refs, name)?;
         refs.root.head(&refs.path(BRANCHES, name)).await?.map(|_| branch).ok_or_else(|| refs.no_branch(name))
@@ -63,6 +67,10 @@ impl Table {
     pub async fn create_branch(&self, name: &str, version: u64) -> Result<Self> {
         let refs = Refs::of(self.storage()).await?;
         name.split('/').try_for_each(|part| Tag::check_name(part, MAX_NAME_BYTES).map_err(|_| bad_name(name)))?;
+        // The deletion of the branch above it would take it for that one's own files.
+        if name.split('/').skip(1).any(|part| part.eq_ignore_ascii_case(OWN_DIR)) {
+            return Err(bad_name(name));
+        }
         let (branch, path) = (self.place_of(&refs, name)?, refs.path(BRANCHES, name));
         let taken = || Error::already_exists(Subject::Branch, format_args!("{name:?}"));
         futures::try_join!(self.admit(Intent::Maintain), branch.admit(Intent::Commit))?;
@@ -116,7 +124,15 @@ impl Table {
         self.create_tag(&tag, version).await?;
         let path = Refs::of(self.storage()).await?.path(TAGS, &tag);
         let forked = async { self.fork(&self.checkout(version).await?, destination, None, &path).await };
-        forked.await.map(|()| tag)
+        forked.await?;
+        // A drop that had begun before the tag was there has not seen it.
+        if let Err(gone) = self.checkout_tag(&tag).await.and(self.latest_after(&source).await) {
+            if matches!(gone, Error::NotFound { .. } | Error::Conflict(_)) {
+                destination.drop_table().await?;
+            }
+            return Err(gone);
+        }
+        Ok(tag)
     }
 
     /// A handle on the folder of a branch, which need not exist.
@@ -131,7 +147,8 @@ impl Table {
     fn beside(&self, storage: Storage) -> Self {
         let handler = if self.name().is_some() { Arc::new(ConditionalPut) } else { self.handler.clone() };
         let (heads, archive, queue) = Default::default();
-        Self { storage, handler, has_turn: false, heads, archive, queue, ..self.clone() }
+        let main = self.main.clone().or_else(|| self.name().map(|_| Arc::new(self.clone())));
+        Self { storage, handler, has_turn: false, heads, archive, queue, main, ..self.clone() }
     }
 
     fn check_can_fork(&self, source: &Snapshot) -> Result<()> {

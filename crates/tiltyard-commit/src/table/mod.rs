@@ -40,6 +40,8 @@ pub struct Table {
     pub(crate) heads: Arc<HeadTracker>,
     pub(crate) archive: Arc<Archive>,
     pub(crate) queue: Arc<tokio::sync::Mutex<()>>,
+    /// If this is a branch of a catalog's table, that table, whose catalog has a say in changes.
+    pub(crate) main: Option<Arc<Self>>,
 }
 
 impl Table {
@@ -56,6 +58,7 @@ impl Table {
             heads: Arc::default(),
             archive: Arc::default(),
             queue: Arc::default(),
+            main: None,
         }
     }
 
@@ -221,6 +224,10 @@ impl Table {
     }
 
     pub(crate) async fn admit(&self, intent: Intent) -> Result<()> {
+        if let Some(main) = &self.main {
+            let intent = if intent == Intent::Commit { Intent::CommitToBranch } else { Intent::Maintain };
+            main.handler.admit(&main.storage, intent).await?;
+        }
         self.handler.admit(&self.storage, intent).await
     }
 

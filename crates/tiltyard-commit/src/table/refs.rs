@@ -13,7 +13,7 @@ pub(crate) const REFS_DIR: &str = "_refs";
 pub(crate) const TAGS: &str = "tags";
 pub(crate) const BRANCHES: &str = "branches";
 /// What users call the branch that has no name.
-pub(super) const MAIN: &str = "main";
+pub(crate) const MAIN: &str = "main";
 
 /// The refs, as one branch sees them.
 pub(crate) struct Refs {

@@ -77,6 +77,11 @@ impl Lineage {
         Self { updated, ..self }
     }
 
+    /// The same rows, all inserted by `version`.
+    pub fn created_at(&self, version: u64) -> Self {
+        self.with_versions(|_| version)
+    }
+
     /// The same rows as `version` has them. The new ones get ids from `next_id` on.
     pub fn committed(&self, version: u64, next_id: &mut u64) -> Result<Self> {
         let mut ids = Runs::default();

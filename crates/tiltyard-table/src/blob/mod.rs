@@ -15,9 +15,11 @@ mod nesting;
 mod read;
 mod write;
 
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use arrow::array::{Array, ArrayRef, AsArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
 use arrow::datatypes::{DataType, UInt64Type};
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -34,7 +36,7 @@ use crate::sql::ColumnPath;
 /// A read gives larger blobs as references.
 const MAX_LOADED_BYTES: u64 = 4 << 20;
 const CHUNK_BYTES: u64 = 8 << 20;
-/// In a reference it follows the file's URL, and comes before `POSITION+SIZE`.
+/// In a reference it follows the file's URL, and comes before `POSITION+SIZE@SEAL`.
 const RANGE_MARK: &str = "#bytes=";
 
 /// The kinds of descriptor in a data file.
@@ -66,7 +68,11 @@ enum Value<'a> {
     /// An object that is no table's, and perhaps a position and a size within it.
     External(&'a str, Option<(u64, u64)>),
     /// Likewise, for bytes in a table's files.
-    Reference(&'a str, (u64, u64)),
+    Reference {
+        file: &'a str,
+        range: (u64, u64),
+        is_sealed: bool,
+    },
 }
 
 impl<'a> Value<'a> {
@@ -88,17 +94,48 @@ impl<'a> Value<'a> {
         }))
     }
 
-    /// Only a table's file can be referred to, so that rows from elsewhere cannot have any other copied.
     fn reference(uri: &'a str) -> Option<Self> {
-        let (file, range) =
-            uri.rsplit_once(RANGE_MARK).filter(|(it, _)| it.ends_with(".blob") || it.ends_with(".lance"))?;
+        let (file, rest) = uri.rsplit_once(RANGE_MARK)?;
+        let (range, given) = rest.split_once('@')?;
         let (position, size) = range.split_once('+')?;
-        let is_plain = !file.contains(['#', '?']);
-        Some(Self::Reference(file, (position.parse().ok()?, size.parse().ok()?))).filter(|_| is_plain)
+        let range = (position.parse().ok()?, size.parse().ok()?);
+        Some(Self::Reference { file, range, is_sealed: u64::from_str_radix(given, 16).ok()? == seal(file, range) })
     }
 }
 
+pub(crate) fn is_reference(uri: &str) -> bool {
+    Value::reference(uri).is_some()
+}
+
+fn reference_to(file: &Storage, bytes: &Range<u64>) -> String {
+    let (url, position, size) = (file.url(), bytes.start, bytes.end - bytes.start);
+    format!("{url}{RANGE_MARK}{position}+{size}@{:016x}", seal(url.as_str(), (position, size)))
+}
+
+/// Shows that a read in this process has made a reference. Otherwise any row could have a writer copy any file.
+fn seal(file: &str, range: (u64, u64)) -> u64 {
+    static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    SECRET.hash_one((file, range))
+}
+
 impl Blob {
+    /// Fails if a file is missing or too short that one of the batch's large blobs is in.
+    pub(crate) async fn check_stored(table: &Storage, batch: &RecordBatch) -> Result<()> {
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        for (_, blobs) in columns.flat_map(|(field, column)| nesting::blobs_in(field, column)).collect::<Vec<_>>() {
+            for row in 0..blobs.len() {
+                if let Some(Value::Reference { file, range: (position, size), .. }) = Value::at(blobs.as_struct(), row)?
+                {
+                    let whole = Self(Content::Stored(table.follow(file)?.into(), None));
+                    if whole.size().await? < position.saturating_add(size) {
+                        return Err(Error::corrupt(file, "it ends within a blob"));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn check_column(column: &ColumnPath) -> Result<()> {
         if is_blob(column.field()) || matches!(column.data_type(), DataType::Binary | DataType::LargeBinary) {
             return Ok(());
@@ -122,7 +159,7 @@ impl Blob {
         let (uri, range) = match value {
             Value::Data(data) => return Ok(Self(Content::Loaded(Bytes::copy_from_slice(data)))),
             Value::External(uri, range) => (uri, range),
-            Value::Reference(uri, range) => (uri, Some(range)),
+            Value::Reference { file, range, .. } => (file, Some(range)),
         };
         Ok(Self(Content::Stored(
             open(uri)?.into(),

@@ -16,7 +16,7 @@ use tiltyard_format::names::{sidecar_directory, sidecar_name};
 use tiltyard_format::pb;
 
 use super::nesting::{blobs_in, rebuilt};
-use super::{MAX_LOADED_BYTES, RANGE_MARK, Value, kind, read_range};
+use super::{MAX_LOADED_BYTES, is_reference, kind, read_range, reference_to};
 use crate::codec::Allowance;
 use crate::scan::unworkable;
 use crate::view::View;
@@ -110,9 +110,7 @@ impl BlobFile {
         let data: LargeBinaryArray =
             places.iter().map(|place| place.as_ref()?.small().and_then(|_| fetched.next())).collect();
         let uri = |place: &Option<Place>| match place.as_ref().filter(|place| place.small().is_none())? {
-            Place::Stored(file, range) => {
-                Some(format!("{}{RANGE_MARK}{}+{}", file.url(), range.start, range.end - range.start))
-            }
+            Place::Stored(file, range) => Some(reference_to(file, range)),
             Place::External(uri, _) => Some(uri.clone()),
         };
         let range = |place: &Option<Place>| if let Some(Place::External(_, range)) = place { *range } else { None };
@@ -160,8 +158,7 @@ impl BlobFile {
                 let uri =
                     if id == 0 { uri.to_owned() } else { self.view.base(Some(id))?.child(uri)?.url().to_string() };
                 // Once read, it would pass for a reference to a table's own bytes.
-                let is_plain = Value::reference(&uri).is_none();
-                return is_plain
+                return (!is_reference(&uri))
                     .then(|| Place::External(uri, (size > 0).then_some((position, size))))
                     .ok_or_else(|| self.malformed());
             }

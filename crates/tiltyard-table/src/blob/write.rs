@@ -15,7 +15,7 @@ use tiltyard_commit::{Error, Result, StagedFiles};
 use tiltyard_format::names::sidecar_name;
 
 use super::nesting::{blobs_in, rebuilt};
-use super::{Blob, CHUNK_BYTES, MAX_LOADED_BYTES, Value, kind};
+use super::{Blob, CHUNK_BYTES, MAX_LOADED_BYTES, Value, is_reference, kind};
 use crate::codec::Sink;
 use crate::scan::unworkable;
 
@@ -79,6 +79,14 @@ impl Sidecars {
 
     async fn place(&mut self, value: Value<'_>, field: &Field) -> Result<Prepared> {
         let (size, blob) = match value {
+            Value::Reference { file, is_sealed: false, .. } if !self.copies_external => {
+                return Err(Error::invalid_input(format!(
+                    "a blob refers to {file}, and does not come from a scan in this process: ask for blobs to be copied"
+                )));
+            }
+            Value::External(uri, _) if is_reference(uri) => {
+                return Err(Error::invalid_input(format!("the blob {uri:?} has its position and size twice")));
+            }
             Value::External(uri, range) if !self.copies_external => {
                 url::Url::parse(uri)
                     .map_err(|_| Error::invalid_input(format!("the blob {uri:?} needs a whole URL")))?;

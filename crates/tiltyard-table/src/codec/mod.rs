@@ -11,6 +11,7 @@ mod lossless;
 mod meter;
 mod pages;
 mod reader;
+pub(crate) mod screen;
 mod sink;
 mod source;
 mod writer;

@@ -84,6 +84,7 @@ impl FileWriter {
     /// Adds a batch that has the writer's schema.
     pub(crate) async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         lossless::check(batch, self.version)?;
+        super::screen::check(batch)?;
         self.rows += batch.num_rows() as u64;
         match self.pending.as_mut().map(|pending| pending.push(batch)) {
             None => self.encode_batch(batch).await,

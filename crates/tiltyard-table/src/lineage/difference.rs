@@ -1,9 +1,10 @@
 //! Which rows two versions differ in. Only manifests and the deletion files of changed fragments are read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
+use tiltyard_commit::format::Fragment;
 use tiltyard_commit::{Error, Result, Subject, Table};
 
 use super::locator::{Locator, Stretch};
@@ -25,8 +26,9 @@ pub(super) struct Difference {
 impl Difference {
     pub(super) async fn between(old: &View, new: &View) -> Result<Self> {
         let changed = |one: &View, other: &View| one.manifest().fragments.not_in(&other.manifest().fragments);
-        let (before, after) =
-            futures::try_join!(Locator::among(old, changed(old, new)), Locator::among(new, changed(new, old)))?;
+        let (before, after) = (changed(old, new), changed(new, old));
+        let rewritten = with_rewritten_columns(&before, &after)?;
+        let (before, after) = futures::try_join!(Locator::among(old, before), Locator::among(new, after))?;
         before.check(old).and(after.check(new))?;
         let (mut before, mut after, mut found) = (before.0.into_iter(), after.0.into_iter(), Self::default());
         let (mut was, mut is) = (before.next(), after.next());
@@ -42,7 +44,7 @@ impl Difference {
             let (kind, stretch, is_dated) = match (take(&mut was, &mut before), take(&mut is, &mut after)) {
                 (Some(was), None) => (&mut found.deleted, was, false),
                 (None, Some(is)) => (&mut found.inserted, is, is.updated > old.manifest().version),
-                (Some(was), Some(is)) if was.updated != is.updated => {
+                (Some(was), Some(is)) if was.updated != is.updated || rewritten.contains(&(is.address >> 32)) => {
                     (&mut found.updated, is, is.updated > old.manifest().version)
                 }
                 _ => continue,
@@ -85,6 +87,19 @@ impl Difference {
         }
         Ok(Dates(Arc::new(dates)))
     }
+}
+
+/// The fragments in which a column has moved to another file. pylance can do that without raising the rows' versions.
+fn with_rewritten_columns(before: &[Fragment], after: &[Fragment]) -> Result<BTreeSet<u64>> {
+    let (before, mut found) = (BTreeMap::from_iter(before.iter().map(|old| (old.id(), old))), BTreeSet::new());
+    for (old, new) in after.iter().filter_map(|new| Some((before.get(&new.id())?, new))) {
+        let (old, files) = (old.decode()?.files, new.decode()?.files);
+        let added = files.iter().filter(|file| old.iter().all(|known| known.path != file.path));
+        if added.flat_map(|file| &file.fields).any(|id| *id >= 0 && old.iter().any(|file| file.fields.contains(id))) {
+            found.insert(new.id());
+        }
+    }
+    Ok(found)
 }
 
 /// The version of each undated change, by the first of each run of ids.

@@ -9,6 +9,7 @@ use tiltyard_commit::{Error, Result, Snapshot, Storage, Subject};
 use tiltyard_format::names::INDICES_DIR;
 use tiltyard_format::{Fragment, Fragments, Index, flags};
 
+use crate::Blob;
 use crate::codec::check_size;
 use crate::fragment::{FragmentReader, recorded_live_rows};
 use crate::progress::{Observer, Pass};
@@ -96,7 +97,7 @@ impl Checker {
         if view.manifest().has_stable_row_ids() && view.manifest().reader_flags & flags::SPILLED_LINEAGE == 0 {
             problems.extend(damage(view.locator().await.and_then(|rows| rows.check(&view)))?);
         }
-        let (rows, problem) = decode(plan.clone(), &mut observer.start(total)).await?;
+        let (rows, problem) = decode(&self.storage, plan.clone(), &mut observer.start(total)).await?;
         if problem.is_none() {
             self.rows += rows;
             return Ok(problems);
@@ -104,7 +105,7 @@ impl Checker {
         // One at a time is slower, but finds every damaged fragment.
         let mut pass = observer.start(total);
         for fragment in view.manifest().fragments.iter() {
-            let (rows, problem) = decode(plan.clone().fragments(vec![fragment]), &mut pass).await?;
+            let (rows, problem) = decode(&self.storage, plan.clone().fragments(vec![fragment]), &mut pass).await?;
             self.rows += rows;
             problems.extend(problem);
         }
@@ -118,12 +119,20 @@ impl Checker {
 }
 
 /// The number of rows that were decoded, and the damage that stopped it.
-async fn decode(plan: Plan, pass: &mut Pass) -> Result<(u64, Option<Error>)> {
-    let (mut morsels, mut rows) = (plan.map(|morsel| Ok(morsel.offsets.len())), 0);
+async fn decode(table: &Storage, plan: Plan, pass: &mut Pass) -> Result<(u64, Option<Error>)> {
+    let (mut morsels, mut rows) = (plan.morsels(), 0);
     while let Some(morsel) = morsels.next().await {
-        let Ok(more) = morsel else { return Ok((rows, damage(morsel)?)) };
-        rows += more as u64;
-        pass.advance(more);
+        let checked = async {
+            let morsel = morsel?;
+            Blob::check_stored(table, &morsel.batch).await.map(|()| morsel.offsets.len())
+        };
+        match checked.await {
+            Ok(more) => {
+                rows += more as u64;
+                pass.advance(more);
+            }
+            failed => return Ok((rows, damage(failed)?)),
+        }
     }
     Ok((rows, None))
 }

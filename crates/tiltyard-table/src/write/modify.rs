@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use roaring::RoaringTreemap;
 use tiltyard_commit::{Conflict, Error, KeyCheck, Result, Snapshot, Storage};
 use tiltyard_format::Fragment;
 
@@ -42,8 +41,9 @@ pub(super) async fn delete(draft: &mut Draft<'_>, sql: &str, earlier: &mut Kept<
     let filter = known.map_or_else(|| draft.columns().filter(sql), Ok)?;
     draft.reach_matching(Some(&filter)).await?;
     let (view, start) = (draft.view(), async { Ok(Deleted { filter, rows: Found::default() }) });
+    earlier.outdated(&view).map_or(Ok(()), |work| check_still_there(&view, Some(&work.filter), work.rows.len()))?;
     let (mut work, delta) = earlier.resume(&view, start).await?;
-    check_still_there(&view, Some(&work.filter), &work.rows.follow(&delta))?;
+    check_still_there(&view, Some(&work.filter), work.rows.follow(&delta).len())?;
     let mut matches = delta.plan(&view).no_columns().filter(Some(work.filter.clone()), delta.is_first).await?.morsels();
     let mut pass = draft.start_pass(None);
     while let Some(Morsel { fragment, offsets, .. }) = matches.try_next().await? {
@@ -133,9 +133,10 @@ pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut
 
         Ok(Updated { filter, values, rows: Found::default(), fragments: Vec::new() })
     };
+    earlier.outdated(&view).map_or(Ok(()), |work| check_still_there(&view, work.filter.as_ref(), work.rows.len()))?;
     let (mut work, delta) = earlier.resume(&view, start).await?;
     let lost = work.rows.follow(&delta);
-    check_still_there(&view, work.filter.as_ref(), &lost)?;
+    check_still_there(&view, work.filter.as_ref(), lost.len())?;
     work.fragments = without_rows(draft, work.fragments, &lost).await?;
 
     let values = work.values.clone();
@@ -160,10 +161,10 @@ pub(super) async fn update(draft: &mut Draft<'_>, update: &Update, earlier: &mut
 }
 
 /// A filter on addresses would not find the rows again that a rival has moved.
-fn check_still_there(view: &View, filter: Option<&Predicate>, lost: &RoaringTreemap) -> Result<()> {
-    match filter.iter().flat_map(|filter| filter.columns()).find(|name| !lost.is_empty() && is_positional(view, name)) {
+fn check_still_there(view: &View, filter: Option<&Predicate>, lost: u64) -> Result<()> {
+    match filter.iter().flat_map(|filter| filter.columns()).find(|name| lost > 0 && is_positional(view, name)) {
         Some(name) => {
-            let reason = format!("it moved or deleted rows that were chosen by `{name}`: look them up again");
+            let reason = format!("it may have moved or deleted rows that were chosen by `{name}`: look them up again");
             Err(Conflict::incompatible(view.storage(), view.manifest().version, reason).into())
         }
         None => Ok(()),

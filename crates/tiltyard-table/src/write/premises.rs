@@ -10,7 +10,6 @@ use tiltyard_commit::{Committed, Conflict, Error, Job, Plan, ReadCheck, Result, 
 use super::read_set::ReadSet;
 use crate::Dataset;
 use crate::reads::{Logged, Read, SnapshotReads, Tracker};
-use crate::sql::Predicate;
 
 #[derive(Default)]
 pub(super) struct Premises {
@@ -77,8 +76,8 @@ impl Premises {
         }
         match table.checkout(version).await {
             Ok(snapshot) => {
-                let schema = Dataset::from_snapshot(table.clone(), snapshot.clone())?.schema();
-                let filter = filter.map(|sql| Predicate::parse(sql, &schema)).transpose()?;
+                let (_, view) = Dataset::from_snapshot(table.clone(), snapshot.clone())?.current();
+                let filter = filter.map(|sql| view.filter(sql)).transpose()?;
                 self.add(table, Some(snapshot), Some(vec![Read { filter, columns: None }]));
             }
             // That is a conflict, but only for a commit that its key does not answer first.

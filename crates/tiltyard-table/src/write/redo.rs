@@ -42,6 +42,11 @@ impl<T> Kept<T> {
         self.0.as_deref().filter(|(seen, _)| has_same_columns(seen, view)).map(|(_, work)| work)
     }
 
+    /// The work that [`Self::resume`] would drop.
+    pub(super) fn outdated(&self, view: &View) -> Option<&T> {
+        self.0.as_deref().filter(|(seen, _)| !has_same_columns(seen, view)).map(|(_, work)| work)
+    }
+
     pub(super) fn keep(&mut self, view: View, work: T) {
         self.0 = Some(Box::new((view, work)));
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::Serialize;
-use tiltyard_format::{Index, Manifest};
+use tiltyard_format::{Fragment, Index, Lineage, Manifest};
 
 use super::restore::Unchanged;
 use super::{Catalog, Held};
@@ -155,7 +155,7 @@ impl Job for Copy<'_> {
         check_together(&tables[self.first..].iter().map(Staging::table).collect::<Vec<_>>(), &[])?;
         for (held, position) in outdated {
             let (staging, own) = (&tables[position], tables[position].base().map_or(0, Snapshot::version));
-            let contents = contents(held, own + 1).await?;
+            let contents = contents(held, staging.base()).await?;
             if contents.indices.len() < held.version.manifest().indices.len() {
                 self.report.without_indices.push(held.name.clone());
             }
@@ -202,8 +202,9 @@ fn is_outdated(held: &Held, copy: Option<&Snapshot>) -> Result<bool> {
     )))
 }
 
-/// The original's manifest, as this version of another table.
-async fn contents(held: &Held, version: u64) -> Result<Manifest> {
+/// The original's manifest, as the version that follows `base` in another table.
+async fn contents(held: &Held, base: Option<&Snapshot>) -> Result<Manifest> {
+    let version = base.map_or(0, Snapshot::version) + 1;
     // A deferred remap goes by the numbers of versions.
     let keeps_indices = !held.version.manifest().indices.iter().any(Index::is_system);
     let mut manifest = upgraded(held.table.storage(), &held.version, &*held.table.files, |_| !keeps_indices).await?;
@@ -212,7 +213,20 @@ async fn contents(held: &Held, version: u64) -> Result<Manifest> {
     manifest.table_metadata.retain(|key, _| !commit_log::owns(key) && key != partitioned::STAMP);
     manifest.table_metadata.insert(COPY_OF.into(), mark(held, version));
     keys::renumber(&mut manifest, version)?;
+    if manifest.has_stable_row_ids() {
+        let redated = manifest.fragments.iter().map(|fragment| redated(&fragment, base, version));
+        manifest.fragments = redated.collect::<Result<_>>()?;
+    }
     Ok(manifest)
+}
+
+/// The rows' versions count in the copy's own history, where they change with the files that hold them.
+fn redated(fragment: &Fragment, base: Option<&Snapshot>, version: u64) -> Result<Fragment> {
+    let lineage = match base.and_then(|base| base.manifest().fragments.get(fragment.id())) {
+        Some(known) if known.decode()?.files == fragment.decode()?.files => Lineage::of(&known)?,
+        _ => Lineage::of(fragment)?.created_at(version),
+    };
+    Ok(fragment.with_lineage(&lineage)?)
 }
 
 /// A file may be missing because another program's cleanup has passed over the pin, or because there is none.

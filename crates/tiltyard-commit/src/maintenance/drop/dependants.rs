@@ -1,7 +1,10 @@
 //! The deletion of a branch, and the tables that a drop would take files from.
 
+use object_store::path::Path;
+
 use crate::table::branches::CLONE_TAG;
-use crate::table::refs::{BRANCHES, Fork, Refs, TAGS};
+use crate::table::refs::{BRANCHES, Fork, MAIN, Refs, TAGS};
+use crate::table::retention;
 use crate::{Error, Intent, Result, Subject, Table};
 
 impl Table {
@@ -14,17 +17,34 @@ impl Table {
         let found = refs.root.read_if_present(&path).await?;
         if let Some((contents, file)) = &found {
             self.check_unused(&refs, name).await?;
+            let pin = self.pin_fork(&refs, name).await?;
             // The ref goes first, and then whoever refers to the branch finds it gone, or is found here.
             refs.root.delete_unchanged(std::slice::from_ref(file)).await?;
-            if let Err(error) = self.check_unused(&refs, name).await {
-                return refs.root.fill(&path, &contents.clone().into()).await.and(Err(error));
+            let unused = self.check_unused(&refs, name).await;
+            if unused.is_err() {
+                refs.root.fill(&path, &contents.clone().into()).await?;
             }
+            refs.root.discard(pin.as_slice()).await;
+            unused?;
         } else if branch.latest_if_exists().await?.is_some_and(|head| head.manifest().branch.is_none()) {
             return Err(refs.no_branch(name));
         }
         match branch.drop_if(None).await {
             Err(error) if error.is_not_found(Subject::Table) => found.map(drop).ok_or_else(|| refs.no_branch(name)),
             dropped => dropped,
+        }
+    }
+
+    /// Keeps the version that a branch starts from, in case its ref has to come back. A damaged branch can go without.
+    async fn pin_fork(&self, refs: &Refs, name: &str) -> Result<Option<Path>> {
+        let pinned = async {
+            let fork: Fork = refs.read(&refs.path(BRANCHES, name)).await?.ok_or_else(|| refs.no_branch(name))?;
+            retention::pin(&self.branch(fork.parent_branch.as_deref().unwrap_or(MAIN)).await?, fork.parent_version)
+                .await
+        };
+        match pinned.await {
+            Err(Error::NotFound { .. } | Error::Corrupt(_) | Error::Unsupported(_)) => Ok(None),
+            pinned => pinned.map(|(_, pin)| Some(pin)),
         }
     }
 

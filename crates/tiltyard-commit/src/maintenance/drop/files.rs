@@ -170,7 +170,7 @@ pub(super) fn is_of_a_creation(relative: &str) -> bool {
 }
 
 /// Where the branch that this file names is kept, as a table of its own.
-fn branch_directory(relative: &str) -> Option<String> {
+pub(super) fn branch_directory(relative: &str) -> Option<String> {
     let name = Refs::name_in(relative.strip_prefix(&format!("{REFS_DIR}/{BRANCHES}/"))?)?;
     Some(format!("{BRANCHES_DIR}/{name}/"))
 }

@@ -20,6 +20,7 @@ use crate::snapshot::Slot;
 use crate::storage::layout::{BRANCHES_DIR, DROPS, FLOORS, OWN_DIR};
 use crate::storage::{is_same_file, relative};
 use crate::table::ancestry::check_same_table;
+use crate::table::branches::CLONE_TAG;
 use crate::table::refs::REFS_DIR;
 use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Storage, Table, commit_log};
 
@@ -77,6 +78,15 @@ impl Table {
             return Err(self.not_found());
         }
 
+        // A clone may have been made since the first look.
+        if files.iter().any(|(name, _)| is_within(name, &[REFS_DIR]) && name.contains(CLONE_TAG)) {
+            self.check_droppable().await?;
+        }
+        if let Some(store) = self.handler().store_handler().filter(|_| self.name().is_none()) {
+            for branch in files.iter().filter_map(|(name, _)| files::branch_directory(name)).collect::<Vec<_>>() {
+                store.forget(&storage.child(&branch)?, u64::MAX).await?;
+            }
+        }
         // Only their refs show that these are branches.
         storage.delete_unchanged(&take(&mut files, |name| is_within(name, &[BRANCHES_DIR]))).await?;
         // What a new table must not inherit goes before the last version does.

@@ -4,7 +4,11 @@ use lance_arrow::json::{encode_json, json_path_exists, parse_json_path, select_j
 use lance_jsonb::{OwnedJsonb, RawJsonb};
 
 use super::Entry;
+use crate::codec::screen::check_json_depth;
 use crate::sql::{Outcome, excerpt, failed};
+
+/// A chain of operators is parsed by recursion too.
+const MAX_PATH_BYTES: usize = 1000;
 
 pub(super) const ENTRIES: &[Entry] = &[
     strict!("json_extract"(json: Text, path: Text) -> Text = or_null!(select(json, path)?).to_string()),
@@ -22,15 +26,23 @@ pub(super) const ENTRIES: &[Entry] = &[
 ];
 
 fn parse(json: &str) -> Outcome<Vec<u8>> {
+    check_json_depth(json)?;
     encode_json(json).map_err(|cause| format!("'{}' is not JSON: {cause}", excerpt(json, 40)))
 }
 
+fn bounded(path: &str) -> Outcome<&str> {
+    if path.len() > MAX_PATH_BYTES {
+        return Err(format!("a JSON path has at most {MAX_PATH_BYTES} bytes"));
+    }
+    check_json_depth(path).map(|()| path)
+}
+
 fn select(json: &str, path: &str) -> Outcome<Option<OwnedJsonb>> {
-    select_json_path(&parse(json)?, &parse_json_path(path).map_err(failed)?).map_err(failed)
+    select_json_path(&parse(json)?, &parse_json_path(bounded(path)?).map_err(failed)?).map_err(failed)
 }
 
 fn exists(json: &str, path: &str) -> Outcome<bool> {
-    json_path_exists(&parse(json)?, &parse_json_path(path).map_err(failed)?).map_err(failed)
+    json_path_exists(&parse(json)?, &parse_json_path(bounded(path)?).map_err(failed)?).map_err(failed)
 }
 
 fn member(json: &str, key: &str) -> Outcome<Option<OwnedJsonb>> {
@@ -52,9 +64,11 @@ fn boolean(value: RawJsonb<'_>) -> Option<bool> {
 
 /// For each value that the path leads to, its items if it is an array.
 fn arrays(json: &str, path: &str) -> Outcome<Vec<Option<Vec<OwnedJsonb>>>> {
-    let values = select_json_path_values(&parse(json)?, &parse_json_path(path).map_err(failed)?).map_err(failed)?;
-    let items = |value: RawJsonb<'_>| (0..).map_while(|index| value.get_by_index(index).ok()?).collect();
-    Ok(values.iter().map(|value| value.as_raw().is_array().ok()?.then(|| items(value.as_raw()))).collect())
+    let values =
+        select_json_path_values(&parse(json)?, &parse_json_path(bounded(path)?).map_err(failed)?).map_err(failed)?;
+    let each = parse_json_path("$[*]").map_err(failed)?;
+    let items = |array: &OwnedJsonb| select_json_path_values(array.as_ref(), &each).map_err(failed);
+    values.iter().map(|value| value.as_raw().is_array().unwrap_or(false).then(|| items(value)).transpose()).collect()
 }
 
 /// As in Lance, an item counts if it is spelled like `wanted`, with or without quotes.
