@@ -21,6 +21,7 @@ const BANS: &[Ban] = &[
     Ban { package: "tiltyard-format", all_features: true, families: &[ARROW, AWS_SDK, &["object_store", "tokio"]] },
     Ban { package: "tiltyard-commit", all_features: true, families: &[ARROW, AWS_SDK, &["tiltyard-local"]] },
     Ban { package: "tiltyard-dynamodb", all_features: true, families: &[ARROW] },
+    Ban { package: "tiltyard-postgres", all_features: true, families: &[ARROW, AWS_SDK] },
     Ban { package: "tiltyard-rest", all_features: true, families: &[ARROW, AWS_SDK] },
     Ban { package: "tiltyard-table", all_features: true, families: &[AWS_SDK, QUERY_ENGINE] },
     Ban { package: "tiltyard-index", all_features: true, families: &[AWS_SDK, &["lance-file", "tiltyard-table"]] },

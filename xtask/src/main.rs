@@ -2,6 +2,7 @@
 
 mod account;
 mod api;
+mod azurite;
 mod bench;
 mod codegen;
 mod exfat;

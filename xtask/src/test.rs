@@ -10,7 +10,7 @@ use crate::account::use_test_account;
 use crate::exfat::Volume;
 use crate::process::{CommandExt, Running, all_pass};
 use crate::workspace::{EVERYTHING, Workspace};
-use crate::{pytest, python, s3fs};
+use crate::{azurite, pytest, python, s3fs};
 
 const EXFAT_VARIABLE: &str = "TILTYARD_TEST_EXFAT";
 
@@ -36,6 +36,7 @@ pub(crate) struct Options {
 pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let python = python::interpreter(workspace)?;
     let (_moto, moto_url) = start_moto(workspace, &python)?;
+    let azurite = azurite::program(workspace)?;
     let volume = options.exfat.is_none().then(|| Volume::mount(workspace)).transpose();
     let exfat = match &volume {
         Ok(Some(volume)) => Some(&volume.path),
@@ -45,6 +46,7 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let with_services = |command: &mut Command| {
         use_test_account(command).env(python::VARIABLE, &python).env("TILTYARD_TEST_MOTO", &moto_url);
         command.envs(exfat.map(|path| (EXFAT_VARIABLE, path)));
+        command.envs(azurite.as_ref().map(|program| (azurite::VARIABLE, program)));
         command.envs(options.opt_in.then_some(("TILTYARD_TEST_OPT_IN", "1")));
     };
     let cargo_test = |targets: &[&str]| {
@@ -66,6 +68,9 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     }
     if let Err(reason) = s3fs::check() {
         left_out.push(("s3fs", format!("no bucket can be mounted: {reason:#}")));
+    }
+    if azurite.is_none() {
+        left_out.push(("azurite", "it takes npm to install Azurite".to_owned()));
     }
     if !options.opt_in {
         left_out.push(("opt_in", "they run with --opt-in".to_owned()));

@@ -25,6 +25,9 @@ pub(crate) struct GlobalFlags {
     /// Name tables in this catalog: a directory, a URL, or an http(s):// server [env: TILTYARD_CATALOG]
     #[arg(long, global = true, value_name = "CATALOG", value_hint = clap::ValueHint::DirPath)]
     catalog: Option<OsString>,
+    /// Let PostgreSQL decide the commits of the table or catalog: postgres://USER@HOST:PORT/DB
+    #[arg(long, global = true, value_name = "URL", env = "TILTYARD_STORE", hide_env_values = true)]
+    store: Option<String>,
     /// Work on this branch of the table
     #[arg(long, global = true, value_name = "NAME")]
     branch: Option<String>,
@@ -74,6 +77,8 @@ pub(crate) fn with_storage_options(command: Command) -> Command {
 /// What every command needs.
 pub(crate) struct Context {
     pub(crate) options: Options,
+    /// For another place than the one that `--store` is meant for.
+    pub(crate) without_store: Options,
     pub(crate) print: Printer,
     branch: Option<String>,
     catalog_location: Option<OsString>,
@@ -93,11 +98,15 @@ impl Context {
             let (key, value) = option.split_once('=').ok_or_else(|| Usage::new("-o takes KEY=VALUE"))?;
             options = options.storage_option(key, value);
         }
+        let without_store = options.clone();
+        options =
+            flags.store.iter().filter(|url| !url.is_empty()).try_fold(options, |options, url| options.store(url))?;
         let print = Printer { json: flags.json };
         let is_catalog_implied = flags.catalog.is_none();
         let catalog_location = flags.catalog.or(std::env::var_os("TILTYARD_CATALOG").filter(|it| !it.is_empty()));
         Ok(Self {
             options,
+            without_store,
             print,
             branch: flags.branch,
             catalog_location,

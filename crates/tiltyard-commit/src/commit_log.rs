@@ -4,6 +4,7 @@
 //! |-|-|
 //! | `tiltyard.table_id` | a UUID that tells this table from an earlier one at the same place |
 //! | `tiltyard.commits` | `version:operation:fingerprint` of the latest commits by Tiltyard, oldest first. One that finishes a displaced commit adds that one's fingerprint |
+//! | `tiltyard.store` | the [identity](crate::ManifestStore::identity) of the store that decides its commits, if that has one |
 //! | `tiltyard.follows` | `version:ETag` of the manifest that Tiltyard's latest commit was built on |
 
 use tiltyard_format::Manifest;
@@ -16,6 +17,7 @@ pub(crate) const PREFIX: &str = "tiltyard.";
 const TABLE_ID: &str = "tiltyard.table_id";
 const COMMITS: &str = "tiltyard.commits";
 const FOLLOWS: &str = "tiltyard.follows";
+pub(crate) const STORE: &str = "tiltyard.store";
 
 /// The transaction property in which a commit over several tables has what another client needs to finish it.
 pub(crate) const JOINT_TERMS: &str = "tiltyard.joint_terms";
@@ -24,7 +26,7 @@ const REMEMBERED_COMMITS: usize = 100;
 
 /// Whether this module owns the table metadata key.
 pub(crate) fn owns(key: &str) -> bool {
-    matches!(key, TABLE_ID | COMMITS | FOLLOWS)
+    matches!(key, TABLE_ID | COMMITS | FOLLOWS | STORE)
 }
 
 pub(crate) fn table_id(manifest: &Manifest) -> Option<&str> {

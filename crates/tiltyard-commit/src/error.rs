@@ -324,6 +324,9 @@ impl From<tiltyard_format::Error> for Error {
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
         use object_store::Error as Store;
+        if let Some(verdict) = verdict(&error) {
+            return verdict.clone();
+        }
         match error {
             Store::NotFound { path, .. } => Self::not_found(Subject::File, path),
             Store::AlreadyExists { path, .. } => Self::already_exists(Subject::File, path),
@@ -346,7 +349,16 @@ impl From<object_store::Error> for Error {
 /// Whether the same request may work if it is sent again. A local disk does not get better by waiting.
 pub(crate) fn is_transient(error: &object_store::Error) -> bool {
     matches!(error, object_store::Error::Generic { store, .. } if !matches!(*store, "local" | "LocalFileSystem"))
-        && matches!(http_status(error), None | Some(408 | 429 | 500 | 502..))
+        && verdict(error).map_or_else(
+            || matches!(http_status(error), None | Some(408 | 429 | 500 | 502..)),
+            |it| matches!(it, Error::Unavailable(_)),
+        )
+}
+
+/// What a layer below the store's client, which has seen more of the failure, has made of it.
+fn verdict(error: &object_store::Error) -> Option<&Error> {
+    let causes = std::iter::successors(std::error::Error::source(error), |&cause| cause.source());
+    causes.filter(|_| matches!(error, object_store::Error::Generic { .. })).find_map(|cause| cause.downcast_ref())
 }
 
 /// `object_store` keeps the type that holds the status private. Its message picks the kind of error, and so whether to

@@ -29,6 +29,7 @@ pub struct Builder {
 pub(crate) struct Tuning {
     retry_policy: RetryPolicy,
     strict_guard: bool,
+    releases_store: bool,
     author: Option<String>,
 }
 
@@ -38,6 +39,7 @@ impl Tuning {
             .with_handler(handler)
             .with_retry_policy(self.retry_policy)
             .with_strict_guard(self.strict_guard)
+            .with_store_released(self.releases_store)
             .with_author(self.author.as_deref())
     }
 }
@@ -82,6 +84,12 @@ impl Builder {
     /// See [`Table::with_strict_guard`].
     pub fn strict_guard(mut self, strict_guard: bool) -> Self {
         self.tuning.strict_guard = strict_guard;
+        self
+    }
+
+    /// See [`Table::with_store_released`].
+    pub fn release_store(mut self, releases_store: bool) -> Self {
+        self.tuning.releases_store = releases_store;
         self
     }
 

@@ -27,7 +27,7 @@ impl External {
             let (head, names) = bounded.read_and_recover().await?;
             let has_news =
                 self.manifest.locate(claims)?.iter().any(|one| !one.new_root_properties(head.as_ref()).is_empty());
-            Ok::<_, Error>(has_news || enrol()?.0.edits_rows(&names))
+            Ok::<_, Error>(has_news || bounded.must_note_store(head.as_ref()).await? || enrol()?.0.edits_rows(&names))
         };
         if creates || is_outdated.await? {
             bounded.submit_until_granted(|| std::future::ready(enrol())).await?;

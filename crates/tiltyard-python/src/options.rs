@@ -23,6 +23,7 @@ struct Settings {
     deadline: Option<f64>,
     max_attempts: Option<u32>,
     commit_mode: Option<String>,
+    store: Option<String>,
     author: Option<String>,
 }
 
@@ -34,6 +35,7 @@ impl Settings {
         options = self.deadline.map(duration).transpose()?.into_iter().fold(options, Options::deadline);
         options = self.max_attempts.into_iter().fold(options, Options::max_attempts);
         options = self.author.into_iter().fold(options, Options::author);
+        options = self.store.iter().try_fold(options, |options, url| options.store(url))?;
         match (self.commit_mode, store, lock) {
             (None, None, None) => Ok(options),
             (Some(mode), None, None) => Ok(options.commit_mode(mode.parse()?)),

@@ -1,5 +1,8 @@
 import http.client
 import os
+import shutil
+import socket
+import subprocess
 import tempfile
 import threading
 import uuid
@@ -37,6 +40,27 @@ def lake(root):
 def exfat():
     with tempfile.TemporaryDirectory(dir=service("TILTYARD_TEST_EXFAT")) as folder:
         yield Path(folder)
+
+
+@pytest.fixture
+def postgres():
+    """The URL of a new database."""
+    newest = max((program.parent for program in Path("/usr/lib/postgresql").glob("*/bin/initdb")), default=None)
+    programs = Path(os.environ.get("TILTYARD_TEST_POSTGRES") or newest or pytest.skip("it needs PostgreSQL"))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        # It refuses to run as root.
+        user = "nobody" if os.geteuid() == 0 else os.geteuid()
+        shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            subprocess.run([programs / program, "-D", "data", *arguments], cwd=folder, user=user, check=True)
+
+        run("initdb", "--no-sync", "--username=test")
+        run("pg_ctl", "start", "--log=log", "-o", f"-F -h 127.0.0.1 -p {port} -c unix_socket_directories=")
+        yield f"postgres://test@127.0.0.1:{port}/postgres"
+        run("pg_ctl", "stop", "--mode=immediate")
 
 
 class Bucket:

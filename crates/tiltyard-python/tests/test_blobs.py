@@ -130,7 +130,8 @@ def test_a_large_blob_is_never_in_memory(tmp_path):
         folder = pathlib.Path(sys.argv[1])
         peak = lambda: int(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1]) >> 10
         parts = pa.struct({"data": pa.large_binary(), "uri": pa.string()})
-        schema = pa.schema([("id", pa.int64()), pa.field("b", parts, metadata={"ARROW:extension:name": "lance.blob.v2"})])
+        blobs = pa.field("b", parts, metadata={"ARROW:extension:name": "lance.blob.v2"})
+        schema = pa.schema([("id", pa.int64()), blobs])
         rows, before = pa.table([[1], [{"uri": (folder / "large").as_uri()}]], schema=schema), peak()
         table = tiltyard.write(folder / "t", rows, copy_blobs=True, sync=False)
         table.update({"id": "2"})

@@ -195,7 +195,10 @@ class Trial:
             for found in ours.scan("id", where=sql).to_arrow(), theirs.to_table(["id"], sql):
                 assert sorted(found["id"].to_pylist()) == expected, sql
         near = ours.scan("id", limit=len(self.rows) + 5).nearest("v", row["v"], approximate=True)
-        for found in near, theirs.to_table(["id", "_distance"], nearest={"column": "v", "q": row["v"], "k": len(self.rows) + 5}):
+        for found in (
+            near,
+            theirs.to_table(["id", "_distance"], nearest={"column": "v", "q": row["v"], "k": len(self.rows) + 5}),
+        ):
             assert found["id"][0].as_py() == row["id"] and sorted(found["id"].to_pylist()) == sorted(self.rows)
 
     def check_changes(self, ours, theirs, since):
@@ -228,7 +231,22 @@ def test_both_programs_agree_with_a_model_on_rows_ids_and_changes(tmp_path, seed
 
 
 def test_json_functions_agree_with_pylance(tmp_path):
-    values = ["12", "2.7", "yes", "abc", "", 0, -2.5, 1e30, 7, True, None, [1, "x", True, 2.0, None], {"g": 1}, [[3], 1]]
+    values = [
+        "12",
+        "2.7",
+        "yes",
+        "abc",
+        "",
+        0,
+        -2.5,
+        1e30,
+        7,
+        True,
+        None,
+        [1, "x", True, 2.0, None],
+        {"g": 1},
+        [[3], 1],
+    ]
     documents = [json.dumps({"a": value}) for value in values] + ["[1, 2]", '"text"', "3", None]
     theirs = lance.write_dataset(pa.table({"j": pa.array(documents, pa.json_())}), tmp_path)
     calls = [f"json_get_{kind}(j, '{key}')" for kind in ["string", "int", "float", "bool"] for key in ["a", "0", "$.a"]]

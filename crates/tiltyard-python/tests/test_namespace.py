@@ -234,3 +234,10 @@ def test_on_a_bucket_that_ignores_conditions_as_a_warehouse(root, bucket, carele
     options = bucket.options(careless_endpoint)
     check_the_main_job(tiltyard.connect(root, warehouse=f"s3://{bucket.name}/tables", storage_options=options))
     assert not [key for key in bucket.keys() if "workspaces" in key]
+
+
+def test_on_a_bucket_that_ignores_conditions_with_postgresql(bucket, careless_endpoint, postgres):
+    location, options = f"s3://{bucket.name}/lake", bucket.options(careless_endpoint)
+    check_the_main_job(tiltyard.connect(location, storage_options=options, store=postgres))
+    with pytest.raises(tiltyard.InvalidInputError, match="PostgreSQL"):
+        tiltyard.connect(location, storage_options=options).list_tables()

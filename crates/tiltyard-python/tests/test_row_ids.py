@@ -169,7 +169,9 @@ def test_the_feed_has_a_column_that_pylance_rewrote_without_raising_versions(tmp
     tiltyard.write(tmp_path, pa.table({"id": [0], "n": [0]}), stable_row_ids=True)
     new = pa.table({"id": [0], "n": [9]})
     fragment, fields = lance.dataset(tmp_path).get_fragment(0).update_columns(new, "id")
-    lance.LanceDataset.commit(tmp_path, lance.LanceOperation.Update(updated_fragments=[fragment], fields_modified=fields), 1)
+    lance.LanceDataset.commit(
+        tmp_path, lance.LanceOperation.Update(updated_fragments=[fragment], fields_modified=fields), 1
+    )
     assert feed(tiltyard.open(tmp_path).changes(1)) == [("update", 0, 2)]
 
 

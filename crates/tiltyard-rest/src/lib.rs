@@ -40,5 +40,5 @@ mod owner_token;
 pub mod server;
 mod wire;
 
-pub use client::{OpenTable, RestCatalog, RestCatalogBuilder};
+pub use client::{OpenTable, Renewal, RestCatalog, RestCatalogBuilder};
 pub use wire::Written;

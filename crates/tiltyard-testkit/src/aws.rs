@@ -160,6 +160,11 @@ fn point_at<'a>(command: &'a mut Command, endpoint: &str) -> &'a mut Command {
         ("DYNAMODB_ENDPOINT", endpoint),
         ("AWS_ALLOW_HTTP", "true"),
         ("AWS_EC2_METADATA_DISABLED", "true"),
+        ("AWS_CONFIG_FILE", "no-such-file"),
+        ("AWS_SHARED_CREDENTIALS_FILE", "no-such-file"),
+        // Every real endpoint is an encrypted one.
+        ("HTTPS_PROXY", "http://127.0.0.1:0"),
+        ("NO_PROXY", "127.0.0.1,localhost"),
     ])
 }
 

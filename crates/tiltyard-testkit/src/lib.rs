@@ -18,14 +18,16 @@
 //! |-|-|-|
 //! | inject storage faults, count requests and round trips | [`FaultyStore`], [`When`], [`Fault`], [`Gate`] | |
 //! | ask pylance, or race it | [`python::run`], [`python::Session`] | `#[ignore = "needs pylance"]` |
-//! | ask PostgreSQL, on Linux | `Postgres` | `#[ignore = "needs PostgreSQL"]` |
+//! | ask PostgreSQL, or serve it, on Linux | `Postgres`, `PostgresServer` | `#[ignore = "needs PostgreSQL"]` |
 //! | get a bucket and a DynamoDB table | [`Aws`] | `#[ignore = "needs moto"]` |
+//! | get a container of Azure | [`Azurite`] | `#[ignore = "needs Azurite"]`, and `azurite` in its name |
 //! | inject HTTP faults below a real client | [`Proxy`], [`HttpFault`] | `#[ignore = "needs moto"]` |
 //! | get a directory without hard links | [`exfat_dir`] | `#[ignore = "needs exFAT"]`, and `exfat` in its name |
 //! | mount a bucket, on Linux | `S3fs` | `#[ignore = "needs s3fs"]`, and `s3fs` in its name |
 //!
 //! `cargo xtask test` starts the services and runs the ignored tests too. Some words in an ignored test's name, module
-//! path included, keep it ignored: `exfat` and `s3fs` where no such mount can be made, and `opt_in` unless `--opt-in` is
+//! path included, keep it ignored: `exfat` and `s3fs` where no such mount can be made, `azurite` without `npm`, and
+//! `opt_in` unless `--opt-in` is
 //! given.
 //!
 //! The kit finds the services through `TILTYARD_TEST_PYTHON`, `TILTYARD_TEST_MOTO` and `TILTYARD_TEST_EXFAT`, and
@@ -35,6 +37,8 @@
 #![expect(clippy::expect_used, clippy::panic, reason = "a broken fixture fails the test that uses it")]
 
 mod aws;
+mod azurite;
+mod certificate;
 mod gate;
 mod http;
 #[cfg(target_os = "linux")]
@@ -49,10 +53,12 @@ mod store;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use aws::{Aws, isolate};
+pub use azurite::Azurite;
+pub use certificate::Certificate;
 pub use gate::Gate;
 pub use http::HttpRequest;
 #[cfg(target_os = "linux")]
-pub use postgres::Postgres;
+pub use postgres::{Postgres, PostgresServer};
 pub use proxy::{HttpFault, Proxy};
 pub use rules::{Injected, When};
 #[cfg(target_os = "linux")]

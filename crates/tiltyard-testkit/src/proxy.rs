@@ -33,6 +33,8 @@ pub enum HttpFault {
     StripIfNoneMatch,
     /// Waits at the gate, then forwards, even if the client has given up.
     Pause(Gate),
+    /// Answers S3's 301, which names this region in a header.
+    MovedTo(&'static str),
     /// Answers with this status and body without forwarding.
     Reply(u16, String),
 }
@@ -188,6 +190,10 @@ fn serve(stream: TcpStream, upstream: SocketAddr, state: &Mutex<State>) -> io::R
             block_on(gate.pass());
             request.send(upstream)?
         }
+        Some(HttpFault::MovedTo(region)) => format!(
+            "HTTP/1.1 301 Moved\r\nx-amz-bucket-region: {region}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+        )
+        .into(),
         Some(HttpFault::Reply(status, body)) => reply(&request, status, &body),
     };
     client.write_all(&reply)

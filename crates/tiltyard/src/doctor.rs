@@ -15,6 +15,7 @@ use tiltyard_commit::{
 };
 use tiltyard_local::{CreateMethod, LocalStore};
 
+use crate::location::Location;
 use crate::options::Choice;
 use crate::{CommitMode, Options};
 
@@ -27,6 +28,12 @@ const ROUNDS: u32 = 10;
 pub struct Diagnosis {
     /// The place that was examined.
     pub location: String,
+    /// For a bucket, where the credentials came from.
+    pub credentials: Option<String>,
+    /// For S3, the region that requests went to in the end.
+    pub region: Option<String>,
+    /// The manifest store, if there is one.
+    pub store: Option<String>,
     /// What the storage does with create-only writes.
     #[serde(serialize_with = "behaviour")]
     pub create_only: CreateOnly,
@@ -73,7 +80,8 @@ impl Options {
     pub async fn doctor(&self, location: impl AsRef<OsStr>) -> Result<Diagnosis> {
         let mut options = self.clone();
         options.backends.disconnect();
-        let table = options.table(location).await?;
+        let table = options.table(&location).await?;
+        let store = options.backends.manifest_store(&Location::parse(location.as_ref())?)?.map(|(_, name)| name);
         let storage = table.storage();
         let scratch = storage.child(&format!("_tiltyard-doctor-{}", storage.env().uuid()))?;
         // A disk that does not answer is found here, where the wait ends, and not by the calls that block.
@@ -83,12 +91,12 @@ impl Options {
         let first_new = first_missing_directory(&scratch);
         let scratch = Table::new(scratch).with_handler(table.handler().clone()).with_retry_policy(self.retry_policy);
 
-        let diagnosis = self.examine(storage, &scratch).await;
+        let diagnosis = options.examine(storage, &scratch, store).await;
         let removed = remove(&scratch, first_new).await;
         diagnosis.and_then(|diagnosis| removed.map(|()| diagnosis))
     }
 
-    async fn examine(&self, place: &Storage, scratch: &Table) -> Result<Diagnosis> {
+    async fn examine(&self, place: &Storage, scratch: &Table, store: Option<String>) -> Result<Diagnosis> {
         let storage = scratch.storage();
         let handler = scratch.handler();
         let (create_method, create_only, rename_if_absent) = match create_method(storage).await {
@@ -101,8 +109,12 @@ impl Options {
             Err(Error::Unsupported(refusal)) => (None, Some(refusal.replace(&storage.to_string(), &place.to_string()))),
             Err(error) => return Err(error),
         };
+        let account = self.backends.account(place);
         Ok(Diagnosis {
             location: place.to_string(),
+            region: account.region(),
+            credentials: account.credentials,
+            store,
             create_only,
             create_method,
             rename_if_absent,
@@ -117,7 +129,7 @@ impl Options {
     fn reason(&self, table: &Table) -> &'static str {
         match self.choice {
             Choice::Mode(CommitMode::Auto) if table.handler().store_handler().is_some() => {
-                "the URL names a manifest store, which picks the winner whatever the bucket can do"
+                "the manifest store picks the winner whatever the bucket can do"
             }
             Choice::Mode(CommitMode::Auto) => {
                 "the default: a create-only write is one step, and Lance's own writers commit the same way"
@@ -131,9 +143,10 @@ impl Options {
             return Some("the handler 'unsafe' picks no winner, so a table must have only one writer".into());
         }
         (race.lost_commits > 0).then(|| {
-            "several writers won the same version. Let DynamoDB pick the winner (s3+ddb://bucket/key?ddbTableName=T), \
-             commit through a REST catalog, supply a CommitLock, or keep to one writer"
-                .into()
+            "several writers won the same version. Let PostgreSQL (--store postgres://...) or DynamoDB \
+             (s3+ddb://bucket/key?ddbTableName=T) pick the winner, commit through a REST catalog, supply a CommitLock, or \
+             keep to one writer"
+.into()
         })
     }
 }
@@ -258,6 +271,9 @@ impl fmt::Display for Diagnosis {
         let method = self.create_method.map(|method| format!(", by {method}")).unwrap_or_default();
         let search = if self.ordered_listing { "one ordered listing" } else { "a search that starts from a hint" };
         writeln!(f, "location            {}", self.location)?;
+        for (label, value) in [("credentials", &self.credentials), ("region", &self.region), ("store", &self.store)] {
+            value.iter().try_for_each(|value| writeln!(f, "{label:20}{value}"))?;
+        }
         writeln!(f, "create-only writes  {}{method}", word(self.create_only))?;
         writeln!(f, "rename if absent    {}", word(self.rename_if_absent))?;
         writeln!(f, "latest version      found by {search}")?;

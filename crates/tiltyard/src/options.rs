@@ -43,6 +43,7 @@ pub struct Options {
     pub(crate) choice: Choice,
     pub(crate) retry_policy: RetryPolicy,
     pub(crate) strict_guard: bool,
+    pub(crate) releases_store: bool,
     pub(crate) author: Option<String>,
     /// Whether a catalog elsewhere may pick the winners, so that the storage need not be able to.
     pub(crate) has_referee: bool,
@@ -78,6 +79,15 @@ impl Options {
         Self { choice: Choice::Own(handler), ..self }
     }
 
+    /// Lets PostgreSQL at `postgres://USER@HOST:PORT/DB` decide the commits of tables and catalogs, which then refuse
+    /// clients without it. It needs the feature `postgres`. The `PG*` variables give what the URL leaves out.
+    ///
+    /// The word `release` in its place lets the storage decide again: what is committed to forgets its store.
+    pub fn store(mut self, url: &str) -> Result<Self> {
+        self.releases_store = url == "release";
+        if self.releases_store { Ok(self) } else { self.backends.set_manifest_store(url).map(|()| self) }
+    }
+
     /// Whether a commit to a local disk waits for the disk. If not, it survives a crash but not a power loss.
     pub fn sync(mut self, sync: bool) -> Self {
         self.backends.no_sync = !sync;
@@ -106,8 +116,9 @@ impl Options {
     }
 
     /// Sets an option of the cloud client, such as `aws_region`. It overrides the environment. The keys are those of
-    /// [`object_store`], and `client_max_retries`, `client_retry_timeout` (seconds) and `dynamodb_endpoint`. A REST
-    /// catalog takes `catalog_token`, `catalog_timeout` (seconds) and `catalog_ca_file`. Unknown keys are refused when
+    /// [`object_store`], and `aws_profile`, `client_max_retries`, `client_retry_timeout` (seconds) and `dynamodb_endpoint`.
+    /// A REST catalog takes `catalog_token` or `catalog_api_key`, `catalog_timeout` (seconds) and `catalog_ca_file`.
+    /// Unknown keys are refused when
     /// a table or catalog is opened, and values never show in `Debug` output.
     pub fn storage_option(mut self, key: impl AsRef<str>, value: impl Into<String>) -> Self {
         self.backends.set_option(key.as_ref(), value.into());
@@ -138,6 +149,7 @@ impl Options {
         Ok(table
             .with_retry_policy(self.retry_policy)
             .with_strict_guard(self.strict_guard)
+            .with_store_released(self.releases_store)
             .with_author(self.author.as_deref()))
     }
 
@@ -158,8 +170,9 @@ impl Options {
     }
 
     pub(crate) fn storage_at(&self, location: &Location) -> Result<Storage> {
-        let rely_on_storage =
-            !self.has_referee && matches!(self.choice, Choice::Mode(mode) if mode != CommitMode::Unsafe);
+        let rely_on_storage = !self.has_referee
+            && !self.backends.has_manifest_store()
+            && matches!(self.choice, Choice::Mode(mode) if mode != CommitMode::Unsafe);
         let (storage, backends) = (self.backends.storage(location, rely_on_storage)?, self.backends.clone());
         let storage = storage.with_connector(move |other| backends.storage(&Location::parse(other.as_ref())?, false));
         Ok(storage.with_patience(self.retry_policy.deadline()))
@@ -178,8 +191,8 @@ impl Options {
     }
 
     fn handler_for(&self, location: &Location) -> Result<Arc<dyn CommitHandler>> {
-        if let Some(store) = self.backends.manifest_store(location)? {
-            self.refuse_choice("DynamoDB")?;
+        if let Some((store, name)) = self.backends.manifest_store(location)? {
+            self.refuse_choice(&name)?;
             return Ok(Arc::new(StoreHandler::new(store)));
         }
         Ok(self.chosen_handler())

@@ -77,7 +77,7 @@ fn rows(schema: &SchemaRef, append: i64) -> Result<RecordBatch> {
 enum Sink {
     Table(Dataset),
     Group(GroupWriter),
-    Catalog(Catalog, String),
+    Catalog(Box<Catalog>, String),
 }
 
 impl Sink {
@@ -95,7 +95,7 @@ impl Bench {
     async fn sink(&self, context: &Context, marked: SchemaRef) -> Result<(Sink, SchemaRef)> {
         if let Some(catalog) = context.catalog_for(&self.table).await?.filter(|_| self.group) {
             let table = name(&self.table)?;
-            let sink = Sink::Catalog(catalog.clone(), table.to_owned());
+            let sink = Sink::Catalog(Box::new(catalog.clone()), table.to_owned());
             if catalog.schema(table).await.is_err_and(|error| error.is_not_found(Subject::Table)) {
                 sink.append(RecordBatch::new_empty(marked)).await?;
             }

@@ -5,6 +5,8 @@ mod backups;
 mod bad_input;
 mod beside_pylance;
 mod catalogs;
+#[cfg(unix)]
+mod clouds;
 mod commands;
 mod exactly_once;
 mod formats;
@@ -23,6 +25,8 @@ mod mounted_buckets;
 mod names;
 #[cfg(unix)]
 mod partitions;
+#[cfg(target_os = "linux")]
+mod postgres;
 mod process;
 mod races;
 mod releases;

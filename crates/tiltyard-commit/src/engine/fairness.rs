@@ -64,7 +64,7 @@ impl FairnessHint {
             let env = part.storage().env();
             let (started, mut renewed) = (env.moment(), env.moment());
             while observed.turn.is_some() && backoff.remaining() > reserve {
-                if env.since(renewed) >= PATIENCE {
+                if env.since(renewed) >= PATIENCE || has_been_passed_over(observed) {
                     release(part.storage()).await;
                     break;
                 }
@@ -113,8 +113,27 @@ async fn ask(table: &Storage) -> bool {
     table.create(&table.fairness_hint_path(), table.env().uuid().to_string()).await.is_ok()
 }
 
+/// Whether others have given up on the turn, by the storage's own clock. It may be one that cannot be deleted.
+fn has_been_passed_over(observed: &Observed) -> bool {
+    let later = observed
+        .previous
+        .as_ref()
+        .zip(observed.turn.as_ref())
+        .map(|(version, turn)| version.last_modified - turn.last_modified);
+    // Some disks keep times to two seconds only.
+    later.and_then(|later| later.to_std().ok()).is_some_and(|later| later > PATIENCE * 2)
+}
+
 async fn release(table: &Storage) {
-    table.discard(&[table.fairness_hint_path()]).await;
+    briefly(table, table.delete_once(&table.fairness_hint_path())).await;
+}
+
+/// Some services limit how often one name can change, and their clients then wait and repeat the request.
+async fn briefly(table: &Storage, request: impl Future) {
+    match table.capabilities().synchronous {
+        true => _ = request.await,
+        false => _ = select(pin!(request), table.env().clock().sleep(RENEWAL)).await,
+    }
 }
 
 /// After a conflict, asks for a turn that lasts while the job is staged again, if it would hardly win without one.
@@ -145,7 +164,7 @@ pub(super) async fn renewing<T>(turns: Vec<Storage>, work: impl Future<Output = 
         });
         // A renewal is seen through, so that none lands after the turn has ended.
         if let Either::Left((result, renewals)) = select(&mut work, pin!(join_all(renewals))).await {
-            renewals.await;
+            briefly(&turns[0], renewals).await;
             return result;
         }
     }

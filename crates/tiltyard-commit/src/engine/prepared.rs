@@ -32,6 +32,9 @@ pub async fn publish_checked(
         }
         let (admitted, seen) = futures::join!(table.admit(Intent::Commit), table.observe_decided());
         let seen = admitted.and(seen)?;
+        if let Some(head) = &seen.head {
+            table.check_store(head).await?;
+        }
         if seen.head.as_ref().is_some_and(|head| head.naming() != *naming) {
             return Err(Error::invalid_input(format!("{storage} does not use {naming:?} manifest names")));
         }

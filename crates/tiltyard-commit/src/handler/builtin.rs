@@ -92,7 +92,8 @@ fn require(table: &Storage, requests: &str, behaviour: CreateOnly) -> Result<()>
     };
     Err(Error::unsupported(format!(
         "the storage of {table} {fault} {requests}, so two writers could both take one version and a commit would be \
-         lost. Let DynamoDB pick the winner (s3+ddb://bucket/key?ddbTableName=T), commit through a REST catalog \
+         lost. Let PostgreSQL (--store postgres://...) or DynamoDB (s3+ddb://bucket/key?ddbTableName=T) pick the \
+         winner, commit through a REST catalog \
          (--catalog http://...) or supply a CommitLock; or, if there is only ever one writer, pass --commit unsafe"
     )))
 }

@@ -123,6 +123,7 @@ impl Table {
         };
         let mut seen = env.moment();
         self.check_writable(&head)?;
+        self.check_store(&head).await?;
         // An earlier version may be the only sound one.
         check_consistent(storage, head.manifest())?;
 

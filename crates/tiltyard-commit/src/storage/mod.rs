@@ -13,6 +13,7 @@ mod watched;
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use object_store::ObjectStore;
@@ -55,6 +56,9 @@ pub struct Storage {
 struct Probes {
     create_only: OnceCell<CreateOnly>,
     rename_if_absent: OnceCell<CreateOnly>,
+    /// Learned from the first such request that fails.
+    lacks_conditional_put: AtomicBool,
+    lacks_bulk_delete: AtomicBool,
 }
 
 impl Storage {
@@ -64,7 +68,7 @@ impl Storage {
         url.set_query(None);
         // This fails only for URLs that cannot have a password.
         url.set_password(None).ok();
-        let express = url.host_str().is_some_and(|bucket| bucket.ends_with("--x-s3"));
+        let express = url.host_str().is_some_and(Self::is_s3_express);
         let ordered_listing = matches!(url.scheme(), "s3" | "s3+ddb" | "gs" | "az" | "memory") && !express;
         Self {
             capabilities: Capabilities { ordered_listing, ..Capabilities::default() },
@@ -79,6 +83,11 @@ impl Storage {
             connector: None,
             attachment: None,
         }
+    }
+
+    /// Whether this is the name of one of S3's directory buckets, or of an access point to one. They list in no order.
+    pub fn is_s3_express(bucket: &str) -> bool {
+        bucket.ends_with("--x-s3") || bucket.ends_with("--xa-s3")
     }
 
     /// A new, empty store in memory.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
+use object_store::path::Path;
 
 use super::watched::DELETION;
 use super::{PARALLEL_READS, Storage};
@@ -25,6 +26,11 @@ pub trait ConditionalDelete: Send + Sync {
     /// The same for many files, in a store where that is cheaper than a call for each.
     async fn delete_all_if_match(&self, _files: &[ObjectMeta]) -> Result<()> {
         Err(Error::unsupported("this store deletes one file at a time"))
+    }
+
+    /// Removes a file with no condition, in a store whose usual deletion is a bulk request that a server may lack.
+    async fn delete_one(&self, _path: &Path) -> Result<()> {
+        Err(Error::unsupported("this store has one kind of deletion"))
     }
 }
 

@@ -111,11 +111,16 @@ impl Storage {
             in_doubt.fetch_or(answer.as_ref().is_err_and(|failed| failed.in_doubt), Ordering::Relaxed);
             answer.map_err(|failed| failed.error)
         };
-        let supported = match put(PutMode::Create).await {
-            Err(Error::AlreadyExists { .. }) => true,
-            Err(Error::Unsupported(_)) => false,
-            other => return other,
-        };
+        let lacks_condition = &self.probes.lacks_conditional_put;
+        let supported = !lacks_condition.load(Ordering::Relaxed)
+            && match put(PutMode::Create).await {
+                Err(Error::AlreadyExists { .. }) => true,
+                Err(Error::Unsupported(_)) => {
+                    lacks_condition.store(!self.is_known_create_only(), Ordering::Relaxed);
+                    false
+                }
+                other => return other,
+            };
         // The file in the way may be ours, if the store's client repeated the request.
         in_doubt.fetch_or(supported, Ordering::Relaxed);
         match self.read_if_present(path).await? {
@@ -178,22 +183,31 @@ impl Storage {
         retry_request(&self.env, || self.delete_once(path)).await
     }
 
-    pub(super) async fn delete_once(&self, path: &Path) -> Result<()> {
-        absent_as_none(self.watched().delete(path).await).map(drop)
+    /// S3's client deletes even one file by a bulk request, which a server that lacks it may answer with "not found".
+    pub(crate) async fn delete_once(&self, path: &Path) -> Result<()> {
+        let Some(single) = self.conditional_delete.as_ref().filter(|_| self.file_system.is_none()) else {
+            return absent_as_none(self.watched().delete(path).await).map(drop);
+        };
+        let mut failure = None;
+        if !self.probes.lacks_bulk_delete.load(Ordering::Relaxed) {
+            match self.watched().delete(path).await.map_err(Error::from) {
+                Err(error @ (Error::NotFound { .. } | Error::Unsupported(_) | Error::Storage(_))) => {
+                    failure = Some(error)
+                }
+                answer => return answer,
+            }
+        }
+        match (self.wait_for(DELETION, &self.root, single.delete_one(path)).await, failure) {
+            (Err(Error::Unsupported(_)), Some(Error::NotFound { .. })) => Ok(()),
+            (Err(Error::Unsupported(_)), Some(failure)) => Err(failure),
+            (answer, _) => answer.inspect(|()| self.probes.lacks_bulk_delete.store(true, Ordering::Relaxed)),
+        }
     }
 
     /// Removes those of the files that are there, in no particular order.
     pub async fn delete_all(&self, paths: &[Path]) -> Result<()> {
         for batch in paths.chunks(DELETE_BATCH) {
-            let mut results = self.watched().delete_stream(stream::iter(batch.to_vec()).map(Ok).boxed());
-            let mut complete = true;
-            while let Some(result) = results.next().await {
-                match result {
-                    Err(error) if Stalled::caused(&error) => return Err(error.into()),
-                    result => complete &= result.is_ok(),
-                }
-            }
-            if !complete {
+            if self.probes.lacks_bulk_delete.load(Ordering::Relaxed) || !self.delete_in_bulk(batch).await? {
                 // A bulk request does not say which files it missed, or whether they were merely absent.
                 for few in batch.chunks(16) {
                     try_join_all(few.iter().map(|path| self.delete(path))).await?;
@@ -201,6 +215,19 @@ impl Storage {
             }
         }
         Ok(())
+    }
+
+    /// Whether all have gone.
+    async fn delete_in_bulk(&self, paths: &[Path]) -> Result<bool> {
+        let (mut results, mut complete) =
+            (self.watched().delete_stream(stream::iter(paths.to_vec()).map(Ok).boxed()), true);
+        while let Some(result) = results.next().await {
+            match result {
+                Err(error) if Stalled::caused(&error) => return Err(error.into()),
+                result => complete &= result.is_ok(),
+            }
+        }
+        Ok(complete)
     }
 
     /// Removes files that nothing refers to. A failure only leaves them to cleanup, so it is logged and no more.

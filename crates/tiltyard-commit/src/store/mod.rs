@@ -90,6 +90,12 @@ pub trait ManifestStore: Debug + Send + Sync {
     /// Removes the records of all versions up to and including `through`, lowest first, and no manifest. Once a table
     /// has no records left, a new table at the same place can start again from version 1. It need not be atomic.
     async fn delete(&self, table: &TableRef, through: u64) -> Result<()>;
+
+    /// What tells this store from all others, by whichever address it is reached. A table remembers it, and then refuses
+    /// the clients that come without the store. The default, `None`, lets them write. Every commit asks, so remember it.
+    async fn identity(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
 }
 
 pub(crate) fn cannot_check_reads() -> Error {

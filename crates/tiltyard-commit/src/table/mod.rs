@@ -1,6 +1,7 @@
 //! The handle of one table, and what can be read through it.
 
 pub(crate) mod ancestry;
+mod binding;
 pub(crate) mod branches;
 pub(crate) mod history;
 pub(crate) mod intervening;
@@ -34,6 +35,7 @@ pub struct Table {
     retry_policy: RetryPolicy,
     strict: bool,
     pub(crate) author: Option<Arc<str>>,
+    releases_store: bool,
     pub(crate) files: Arc<dyn TableFiles>,
     /// Whether the job that has this handle has asked the other writers to wait.
     pub(crate) has_turn: bool,
@@ -52,6 +54,7 @@ impl Table {
             handler: Arc::new(ConditionalPut),
             retry_policy: RetryPolicy::default(),
             strict: false,
+            releases_store: false,
             author: None,
             files: Arc::new(BitmapFiles),
             has_turn: false,

@@ -118,12 +118,20 @@ impl ManifestTable {
     /// Like [`Self::read`], but a client's first call also finishes the commits and moves of those that may have died.
     pub(crate) async fn read_and_recover(&self) -> Result<(Head, Arc<Names>)> {
         let (head, names) = self.read().await?;
+        // Without the store even a reader could see half a transaction.
+        self.must_note_store(head.as_ref()).await?;
         let recover = || async {
             self.settle_older_than(head.as_ref(), 0).await;
             self.end_abandoned_moves(head.as_ref()).await;
         };
         self.recovered.get_or_init(recover).await;
         Ok((head, names))
+    }
+
+    /// Fails if another store decides the catalog's commits. Tells whether `head` has yet to learn of this client's.
+    pub(crate) async fn must_note_store(&self, head: Option<&Snapshot>) -> Result<bool> {
+        let Some(head) = head else { return Ok(false) };
+        self.table.check_store(head).await
     }
 
     /// The current head and its names. Nothing is written.

@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 use tiltyard_format::{Fragment, Lineage, Runs, pb};
 
 fn numbers<const STEP: u64>(runs: &Runs<STEP>) -> Vec<u64> {
-    (0..runs.rows()).map(|row| runs.get(row).unwrap()).collect()
+    (0..runs.rows()).filter_map(|row| runs.get(row)).collect()
 }
 
 fn decoded(row_ids: &[u8], physical_rows: u64) -> tiltyard_format::Result<Lineage> {

@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from . import _changes, _native
 from ._changes import Names
-from ._options import (Layout, 
+from ._options import (
     Connection,
     Description,
+    Layout,
     Location,
     Options,
     PerProcess,
@@ -104,7 +105,15 @@ class Catalog:
         layout = Layout(max_rows_per_file, file_version, stable_row_ids, copy_blobs)
         return write_to(_Named(self, name), rows, mode, terms, layout, evolve, partition_by)
 
-    def create_table(self, name: str, rows: Rows, *, partition_by: Names | None = None, stable_row_ids: bool = False, **terms: Unpack[Terms]) -> Table:
+    def create_table(
+        self,
+        name: str,
+        rows: Rows,
+        *,
+        partition_by: Names | None = None,
+        stable_row_ids: bool = False,
+        **terms: Unpack[Terms],
+    ) -> Table:
         """Creates a table from rows or a schema, or raises `AlreadyExistsError`."""
         return self.write(name, rows, "create", partition_by=partition_by, stable_row_ids=stable_row_ids, **terms)
 

@@ -28,6 +28,7 @@ PARSERS = {
     "warehouse": str,
     "author": str,
     "commit_mode": str,
+    "store": str,
     "deadline": float,
     "max_attempts": int,
     "sync": {"true": True, "false": False}.__getitem__,
@@ -95,7 +96,12 @@ class Namespace(spec.LanceNamespace):
         """What LanceDB rebuilds a pickled table from, if text can say all that this namespace is."""
         options: dict[str, Any] = {"warehouse": self._catalog._warehouse, **self._catalog._connection.options}
         given = {name: value for name, value in options.items() if value is not None}
-        if self._workspace or self._pinned is not None or given.keys() & {"store", "lock"}:
+        if (
+            self._workspace
+            or self._pinned is not None
+            or "lock" in given
+            or not isinstance(given.get("store", ""), str)
+        ):
             return None
         storage = {STORAGE_PREFIX + name: value for name, value in given.pop("storage_options", {}).items()}
         plain = {name: str(seconds(value) if name == "deadline" else value) for name, value in given.items()}

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, TypedDict, cast
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, cast
 
 from . import _native
 from .errors import InvalidInputError, UnsupportedError
@@ -34,7 +34,8 @@ class Options(TypedDict, total=False):
     """How long a commit keeps trying, and how long any call waits without progress. The default is five minutes."""
     max_attempts: int
     commit_mode: Literal["auto", "put", "rename", "lock", "unsafe"]
-    store: ManifestStore | None
+    store: ManifestStore | str | None
+    """What decides the commits: a store of your own, or PostgreSQL at `postgres://USER@HOST:PORT/DB`."""
     lock: CommitLock | None
     author: str | None
     """Whom the logs put the changes down to. A server logs the name of the token instead."""
@@ -185,7 +186,8 @@ class Connection:
 
     def _connect(self) -> _native.Options:
         settings = cast(dict[str, Any], dict(self.options))
-        store, lock = settings.pop("store", None), settings.pop("lock", None)
+        store = None if isinstance(settings.get("store"), str) else settings.pop("store", None)
+        lock = settings.pop("lock", None)
         storage = settings.get("storage_options") or {}
         # Checked here, so that no message quotes a secret.
         if not isinstance(storage, Mapping) or not all(isinstance(value, str) for value in storage.values()):

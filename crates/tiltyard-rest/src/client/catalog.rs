@@ -8,13 +8,13 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use tiltyard_commit::{
-    Catalog, CatalogHistory, Error, Name, Page, Properties, Result, RetryPolicy, StoreHandler, Subject, Table,
-    TableEntry,
+    Catalog, CatalogHistory, Error, Name, Page, Properties, Result, RetryPolicy, Subject, Table, TableEntry,
 };
 use url::Url;
 
 use super::RestCatalog;
 use super::failure::Failure;
+use super::permission::Asking;
 use super::transport::Request;
 use crate::wire::{Context, code};
 
@@ -47,6 +47,25 @@ impl Description {
 
     fn into_entry(self, name: &Name) -> Result<TableEntry> {
         Ok(TableEntry::new(self.location(name)?, self.properties.unwrap_or_default()))
+    }
+}
+
+/// Asks a catalog for one table's storage options again.
+#[derive(Clone, Debug)]
+pub struct Renewal {
+    catalog: RestCatalog,
+    name: Name,
+    location: Url,
+}
+
+impl Renewal {
+    /// Those that the catalog sends now. It is "not found" if the name has come to stand for a table elsewhere.
+    pub async fn storage_options(&self) -> Result<Properties> {
+        let description = self.catalog.describe(&self.name, true).await?;
+        if description.location(&self.name)? != self.location {
+            return Err(Error::not_found(Subject::Table, &self.name));
+        }
+        Ok(description.storage_options.unwrap_or_default())
     }
 }
 
@@ -91,8 +110,10 @@ impl RestCatalog {
         Ok(Page::new(listing.names, next))
     }
 
-    async fn describe(&self, name: &Name) -> Result<Description> {
-        self.read(Request::table(name, "describe")?).await.map_err(|failure| failure.about(Subject::Table, name))
+    async fn describe(&self, name: &Name, vend_credentials: bool) -> Result<Description> {
+        self.read(Request::table(name, "describe")?.with(json!({ "vend_credentials": vend_credentials })))
+            .await
+            .map_err(|failure| failure.about(Subject::Table, name))
     }
 
     async fn declare(&self, name: &Name, request: Request) -> Result<Description> {
@@ -108,9 +129,11 @@ impl RestCatalog {
 
     async fn open(&self, name: &Name, description: Description) -> Result<Table> {
         let location = description.location(name)?;
-        let table = self.tables.open(&location, &description.storage_options.unwrap_or_default()).await?;
+        let renewal = Renewal { catalog: self.clone(), name: name.clone(), location: location.clone() };
+        let table =
+            self.tables.open_renewable(&location, &description.storage_options.unwrap_or_default(), renewal).await?;
         Ok(match description.managed_versioning {
-            Some(true) => table.with_handler(Arc::new(StoreHandler::new(self.store.clone()).named(name.clone()))),
+            Some(true) => table.with_handler(Arc::new(Asking::new(self, name))),
             // Its other writers commit straight to storage, so that is where the race is decided.
             Some(false) | None => table,
         })
@@ -163,7 +186,7 @@ impl Catalog for RestCatalog {
     }
 
     async fn describe_table(&self, name: &Name) -> Result<TableEntry> {
-        self.describe(name).await?.into_entry(name)
+        self.describe(name, false).await?.into_entry(name)
     }
 
     async fn rename_table(&self, from: &Name, to: &Name) -> Result<()> {
@@ -185,7 +208,7 @@ impl Catalog for RestCatalog {
     }
 
     async fn table(&self, name: &Name) -> Result<Table> {
-        self.open(name, self.describe(name).await?).await
+        self.open(name, self.describe(name, true).await?).await
     }
 
     async fn plan_table(&self, name: &Name) -> Result<Table> {
@@ -193,7 +216,8 @@ impl Catalog for RestCatalog {
             Err(error) if error.is_not_found(Subject::Table) => {}
             found => return found,
         }
-        match self.declare(name, Request::table(name, "declare")?.with(Context::declare_on_commit())).await {
+        let request = Request::table(name, "declare")?.with(Context::declare_on_commit());
+        match self.declare(name, request.with(json!({ "vend_credentials": true }))).await {
             Ok(description) => self.open(name, description).await,
             Err(Error::AlreadyExists { what: Subject::Table, .. }) => self.table(name).await,
             Err(error) => Err(error),

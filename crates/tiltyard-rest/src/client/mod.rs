@@ -3,6 +3,7 @@
 mod catalog;
 mod failure;
 mod history;
+mod permission;
 mod rows;
 mod store;
 mod transport;
@@ -18,6 +19,8 @@ use url::Url;
 use self::store::RestStore;
 use self::transport::Transport;
 
+pub use self::catalog::Renewal;
+
 /// Reaches the storage of the tables that a catalog names.
 #[async_trait]
 pub trait OpenTable: Debug + Send + Sync {
@@ -25,6 +28,11 @@ pub trait OpenTable: Debug + Send + Sync {
     ///
     /// The table's commit handler is kept only if the catalog says that it does not manage versions.
     async fn open(&self, location: &Url, storage_options: &Properties) -> Result<Table>;
+
+    /// What the client calls, with a way to get new storage options once those expire. The default makes no use of that.
+    async fn open_renewable(&self, location: &Url, storage_options: &Properties, _renewal: Renewal) -> Result<Table> {
+        self.open(location, storage_options).await
+    }
 }
 
 /// A [`Catalog`](tiltyard_commit::Catalog) behind a Lance Namespace REST server. Cheap to clone.
@@ -39,7 +47,7 @@ impl RestCatalog {
     /// Starts to set up a client of the server at `url`, which is what comes before `/v1/`.
     pub fn builder(url: impl Into<String>) -> RestCatalogBuilder {
         let (timeout, env) = (Duration::from_secs(60), Env::default());
-        RestCatalogBuilder { url: url.into(), token: None, timeout, env, certificates: Vec::new() }
+        RestCatalogBuilder { url: url.into(), token: None, api_key: None, timeout, env, certificates: Vec::new() }
     }
 
     /// The server as a manifest store. It knows tables by [name](tiltyard_commit::TableRef::name).
@@ -54,6 +62,7 @@ impl RestCatalog {
 pub struct RestCatalogBuilder {
     url: String,
     token: Option<String>,
+    api_key: Option<String>,
     timeout: Duration,
     env: Env,
     certificates: Vec<Vec<u8>>,
@@ -64,6 +73,11 @@ impl RestCatalogBuilder {
     /// none: the client finds the one that it made.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self { token: Some(token.into()), ..self }
+    }
+
+    /// Sends this as `x-api-key` with every request, which some servers want in place of a bearer token.
+    pub fn api_key(self, key: impl Into<String>) -> Self {
+        Self { api_key: Some(key.into()), ..self }
     }
 
     /// How long one request may take, from connecting to the end of the answer. The default is a minute.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -122,14 +122,16 @@ impl Transport {
         let url = parse_url(&settings.url)?;
         let mut local_addresses = loopback_addresses(&url);
         let (is_loopback, is_plain) = (!local_addresses.is_empty(), url.scheme() == "http");
-        local_addresses.retain(|_| is_plain && url.path() == "/" && settings.token.is_none());
+        local_addresses
+            .retain(|_| is_plain && url.path() == "/" && settings.token.is_none() && settings.api_key.is_none());
 
         let mut headers = HeaderMap::new();
-        if let Some(token) = &settings.token {
-            let value = HeaderValue::from_str(&format!("Bearer {token}"));
+        let bearer = settings.token.map(|token| ("authorization", format!("Bearer {token}")));
+        for (name, secret) in bearer.into_iter().chain(settings.api_key.map(|key| ("x-api-key", key))) {
+            let value = HeaderValue::from_str(&secret);
             let mut value = value.map_err(|_| Error::invalid_input("the catalog's token holds a control character"))?;
             value.set_sensitive(true);
-            headers.insert(AUTHORIZATION, value);
+            headers.insert(name, value);
             if is_plain && !is_loopback {
                 tracing::warn!(%url, "the catalog's token travels unencrypted: use https://");
             }

@@ -4,9 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::extract::{MatchedPath, Request, State};
+use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, HOST};
 use axum::http::uri::Authority;
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
@@ -14,8 +15,9 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
-use super::App;
 use super::fault::Fault;
+use super::limits::MAX_HEAD_BYTES;
+use super::{App, readiness};
 use crate::wire::code;
 
 /// Puts `routes` behind the gate, and adds those for operators. Each request holds one of `slots` while it is worked on.
@@ -24,8 +26,20 @@ pub(super) fn guard(routes: Router<Arc<App>>, app: Arc<App>, slots: Arc<Semaphor
         .route("/metrics", get(metrics))
         .layer(from_fn_with_state((app.clone(), slots), pass))
         .route("/health", get(async || Json(json!({ "status": "ok" }))))
+        .route("/ready", get(readiness::ready))
         .layer(from_fn_with_state(app.clone(), check_host))
+        .layer(from_fn(check_head_size))
         .with_state(app)
+}
+
+/// The connection's buffer is only a rough limit, since one read can fill it beyond its size.
+async fn check_head_size(request: Request, next: Next) -> Response {
+    let headers = request.headers().iter().map(|(name, value)| name.as_str().len() + ": \r\n".len() + value.len());
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    if target + headers.sum::<usize>() > MAX_HEAD_BYTES {
+        return StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE.into_response();
+    }
+    next.run(request).await
 }
 
 /// A web page can make its own name lead to a loopback address, and its requests then carry that name.
@@ -68,11 +82,22 @@ async fn admit(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Fault> {
-    let caller = app.tokens.identify(request.headers(), peer)?;
+    let caller = app.keyring.identify(request.headers(), peer)?;
     let last_word = request.uri().path().rsplit('/').next();
     let only_reads = matches!(
         last_word,
-        Some("describe" | "exists" | "list" | "log" | "state" | "metrics" | "count_rows" | "columns")
+        Some(
+            "describe"
+                | "exists"
+                | "list"
+                | "log"
+                | "state"
+                | "metrics"
+                | "count_rows"
+                | "columns"
+                | "permit-maintenance"
+                | "permit-branch"
+        )
     );
     let doubt = if only_reads { "" } else { "; it may still take effect" };
     let author = caller.name().map(str::to_owned);

@@ -30,7 +30,8 @@ pub struct Limits {
     pub read_time: Duration,
     /// How long a client waits for its answer. The work goes on, and may yet succeed. The default is 30 seconds.
     pub request_time: Duration,
-    /// The number of open connections, and of requests being worked on. The default is 1024.
+    /// The number of open connections, and of requests being worked on. The default is 1024. Connections never take more
+    /// than half of the process's limit on open files.
     pub connections: NonZeroU16,
 }
 

@@ -37,14 +37,17 @@ mod call;
 mod connections;
 mod fault;
 mod gate;
+mod grants;
 mod handles;
 mod in_process;
 mod limits;
 mod metrics;
 mod policy;
+mod readiness;
 mod routes;
 mod rows;
 mod staged;
+mod tls;
 mod tokens;
 mod upload;
 
@@ -53,20 +56,22 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use tiltyard_commit::{Catalog, Error, Result};
+use tiltyard_commit::{Catalog, Error, Result, Storage};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
 use url::Url;
 
 pub use self::audit::{AuditEvent, Outcome};
+pub use self::grants::{Access, Grant, Right};
 use self::handles::Handles;
 pub use self::in_process::{InProcess, Refusal};
 pub use self::limits::Limits;
 use self::metrics::Metrics;
 pub use self::policy::{Action, Change, Decision, Policy};
+use self::readiness::Readiness;
 pub use self::rows::{RowService, RowWrite};
-use self::tokens::Tokens;
-pub use self::tokens::{Access, Caller};
+pub use self::tokens::{Caller, Keyring, Tokens};
 use crate::owner_token::TokenFile;
 
 type AuditSink = Box<dyn Fn(&AuditEvent) + Send + Sync>;
@@ -75,7 +80,8 @@ type AuditSink = Box<dyn Fn(&AuditEvent) + Send + Sync>;
 struct App {
     catalog: Arc<dyn Catalog>,
     warehouse: Option<Url>,
-    tokens: Tokens,
+    keyring: Keyring,
+    readiness: Readiness,
     /// Only requests that are addressed to this machine are answered.
     is_local: bool,
     policies: Vec<Box<dyn Policy>>,
@@ -95,6 +101,7 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     token_file: Option<TokenFile>,
+    tls: Option<TlsAcceptor>,
 }
 
 impl Server {
@@ -103,7 +110,8 @@ impl Server {
         let app = App {
             catalog,
             warehouse: None,
-            tokens: Tokens::default(),
+            keyring: Keyring::default(),
+            readiness: Readiness::default(),
             is_local: false,
             policies: Vec::new(),
             audit_sinks: Vec::new(),
@@ -113,12 +121,22 @@ impl Server {
             room_for_rows: Arc::new(Semaphore::new(Limits::default().queued_bytes)),
             handles: None,
         };
-        ServerBuilder { app, allow_unauthenticated: false }
+        ServerBuilder { app, tokens: Tokens::default(), allow_unauthenticated: false, tls: None }
     }
 
     /// Where it listens. If it was bound to port 0, this has the port that the system chose.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// What clients call it, if they reach it by that address.
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+    }
+
+    /// A way to revoke tokens and add others while it runs.
+    pub fn keyring(&self) -> Keyring {
+        self.app.keyring.clone()
     }
 
     /// The file with the token that the server made, if it was given none. Only this user can read it, and this user's
@@ -134,7 +152,7 @@ impl Server {
         let slots = u32::from(limits.connections.get());
         let requests = Arc::new(Semaphore::new(slots as usize));
         let router = gate::guard(routes::router(), self.app, requests.clone());
-        let connections = connections::accept(self.listener, router, limits, shutdown).await;
+        let connections = connections::accept(self.listener, self.tls, router, limits, shutdown).await;
         // A request whose client has left outlives its connection.
         let drained = async {
             connections.closed().await;
@@ -156,7 +174,9 @@ impl fmt::Debug for Server {
 #[must_use]
 pub struct ServerBuilder {
     app: App,
+    tokens: Tokens,
     allow_unauthenticated: bool,
+    tls: Option<TlsAcceptor>,
 }
 
 impl ServerBuilder {
@@ -166,12 +186,26 @@ impl ServerBuilder {
         self
     }
 
-    /// Admits whoever presents `secret`, as the caller `name`.
-    ///
-    /// A secret is at least 16 characters of printable ASCII. Several may share a name, so that one can be replaced.
+    /// [Adds a token](Tokens::add) for the whole catalog.
     pub fn token(mut self, name: &str, access: Access, secret: &str) -> Result<Self> {
-        self.app.tokens.add(name, access, secret)?;
+        self.tokens.add(name, [access.into()], secret)?;
         Ok(self)
+    }
+
+    /// Admits these callers, in place of any that were added before.
+    pub fn tokens(self, tokens: Tokens) -> Self {
+        Self { tokens, ..self }
+    }
+
+    /// Speaks HTTPS, and nothing else. Both are PEM text, and the server's own certificate comes first.
+    pub fn tls(self, certificates: &[u8], private_key: &[u8]) -> Result<Self> {
+        Ok(Self { tls: Some(tls::acceptor(certificates, private_key)?), ..self })
+    }
+
+    /// Has `/ready` try this storage, besides the catalog.
+    pub fn ready_with(mut self, storage: Storage) -> Self {
+        self.app.readiness.storages.push(storage);
+        self
     }
 
     /// Lets a server without tokens admit everyone. Whoever reaches it can then drop every table.
@@ -217,6 +251,9 @@ impl ServerBuilder {
     pub fn into_router(self) -> axum::Router {
         let slots = Arc::new(Semaphore::new(self.app.limits.connections.get().into()));
         let peer = SocketAddr::from(([127, 0, 0, 1], 0));
+        if !self.tokens.is_empty() {
+            self.app.keyring.replace(self.tokens);
+        }
         gate::guard(routes::router(), Arc::new(self.app), slots).layer(axum::Extension(peer))
     }
 
@@ -224,20 +261,23 @@ impl ServerBuilder {
     /// [`allow_unauthenticated`](Self::allow_unauthenticated) callers takes only a loopback address, and
     /// [makes a token](Server::token_file).
     pub async fn bind(self, address: SocketAddr) -> Result<Server> {
-        let Self { mut app, allow_unauthenticated } = self;
-        let needs_token = app.tokens.is_empty() && !allow_unauthenticated;
+        let Self { mut app, mut tokens, allow_unauthenticated, tls } = self;
+        let needs_token = tokens.is_empty() && !allow_unauthenticated;
         check_exposure(address, !needs_token)?;
         // With tokens of its own it may stand behind a proxy, under any name.
-        app.is_local = app.tokens.is_empty() && address.ip().to_canonical().is_loopback();
+        app.is_local = tokens.is_empty() && address.ip().to_canonical().is_loopback();
 
         let failed = |error| Error::storage(format!("cannot listen on {address}: {error}"));
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         let token_file = needs_token.then(|| TokenFile::create(address)).transpose()?;
         if let Some(file) = &token_file {
-            app.tokens.add("owner", Access::ReadWrite, &file.secret)?;
+            tokens.add("owner", [Access::ReadWrite.into()], &file.secret)?;
         }
-        Ok(Server { app: Arc::new(app), address, listener, token_file })
+        if !tokens.is_empty() {
+            app.keyring.replace(tokens);
+        }
+        Ok(Server { app: Arc::new(app), address, listener, token_file, tls })
     }
 }
 

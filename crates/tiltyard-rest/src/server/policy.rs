@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use tiltyard_commit::{Name, OperationKind};
 
 use super::fault::Fault;
-use super::{Access, App, Caller, Outcome};
+use super::{App, Caller, Outcome, Right};
 use crate::wire::code;
 
 /// Decides whether a change may be made. It binds only the clients that go through the server.
@@ -97,11 +97,31 @@ pub enum Action {
         /// The tag's name.
         tag: String,
     },
+    /// Lets a client tag, branch, clean up or repair a table, which it does in storage by itself.
+    Maintain,
+    /// Lets a client commit to one of a table's branches, likewise.
+    CommitToBranch,
 }
 
 impl Action {
     pub(super) fn on(self, name: &Name) -> Change {
         Change { name: name.clone(), action: self }
+    }
+}
+
+impl Change {
+    fn check_grants(&self, caller: &Caller) -> Result<(), Fault> {
+        match &self.action {
+            Action::Commit { .. } | Action::CommitToBranch | Action::DeclareTable => {
+                caller.require(Right::Write, &self.name)
+            }
+            // The location could be that of any table which has no name at the moment.
+            Action::RegisterTable { .. } => caller.require(Right::Administer, &Name::ROOT),
+            Action::RenameTable { to } => {
+                caller.require(Right::Administer, &self.name).and(caller.require(Right::Administer, to))
+            }
+            _ => caller.require(Right::Administer, &self.name),
+        }
     }
 }
 
@@ -124,7 +144,7 @@ impl App {
     }
 
     pub(super) async fn permit(&self, caller: &Caller, changes: &[Change]) -> Result<(), Fault> {
-        self.require_write_access(caller, changes)?;
+        self.require_grants(caller, changes)?;
         for policy in &self.policies {
             if let Decision::Reject(reason) = policy.review(caller, changes).await {
                 return Err(self.reject(caller, changes, reason));
@@ -133,11 +153,11 @@ impl App {
         Ok(())
     }
 
-    pub(super) fn require_write_access(&self, caller: &Caller, changes: &[Change]) -> Result<(), Fault> {
-        match caller.access {
-            Access::ReadWrite => Ok(()),
-            Access::ReadOnly => Err(self.reject(caller, changes, "the token is read-only".into())),
-        }
+    pub(super) fn require_grants(&self, caller: &Caller, changes: &[Change]) -> Result<(), Fault> {
+        changes
+            .iter()
+            .try_for_each(|change| change.check_grants(caller))
+            .map_err(|fault| self.reject(caller, changes, fault.message))
     }
 
     fn reject(&self, caller: &Caller, changes: &[Change], reason: String) -> Fault {

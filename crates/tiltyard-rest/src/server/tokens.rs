@@ -1,39 +1,56 @@
 //! Who is calling.
 
+use std::fmt;
 use std::net::SocketAddr;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use axum::http::HeaderMap;
 use axum::http::header::{AUTHORIZATION, ORIGIN};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
-use tiltyard_commit::{Error, Result};
+use tiltyard_commit::{Error, Name, Result};
 
 use super::fault::Fault;
+use super::grants::{Access, Grant, Right};
 use crate::wire::code;
 
 const MIN_SECRET_CHARS: usize = 16;
-
-/// What a token allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Access {
-    /// Listing and describing.
-    ReadOnly,
-    /// Also every change that the [policies](super::Policy) allow.
-    ReadWrite,
-}
 
 /// Who sent a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
     name: Option<String>,
     address: SocketAddr,
-    pub(super) access: Access,
+    grants: Arc<[Grant]>,
 }
 
 impl Caller {
     pub(super) fn in_process() -> Self {
-        Self { name: None, address: SocketAddr::from(([127, 0, 0, 1], 0)), access: Access::ReadWrite }
+        Self::anyone(SocketAddr::from(([127, 0, 0, 1], 0)))
+    }
+
+    fn anyone(address: SocketAddr) -> Self {
+        Self { name: None, address, grants: Arc::new([Access::ReadWrite.into()]) }
+    }
+
+    /// Whether the caller's token has `right` to a table or namespace.
+    pub fn may(&self, right: Right, name: &Name) -> bool {
+        self.grants.iter().any(|grant| grant.allows(right, name))
+    }
+
+    /// Whether it may know of a namespace, as it must on the way to its tables.
+    pub(super) fn sees(&self, namespace: &Name) -> bool {
+        self.may(Right::Read, namespace) || self.grants.iter().any(|grant| grant.lies_within(namespace))
+    }
+
+    pub(super) fn require(&self, right: Right, name: &Name) -> Result<(), Fault> {
+        if self.may(right, name) {
+            return Ok(());
+        }
+        let only_reads = self.may(Right::Read, name) && !self.may(Right::Write, name);
+        let why = if only_reads { ": it is read-only there" } else { "" };
+        let place = if *name == Name::ROOT { "the whole catalog".into() } else { name.to_string() };
+        Err(Fault::new(code::PERMISSION_DENIED, format_args!("the token may not {right} {place}{why}")))
     }
 
     /// The name of the caller's token. `None` on a server without tokens.
@@ -50,16 +67,26 @@ impl Caller {
 /// Only a digest of the secret is kept, so comparing takes the same time whatever its length.
 struct Token {
     name: String,
-    access: Access,
+    grants: Arc<[Grant]>,
     digest: [u8; 32],
 }
 
+/// The callers that a server admits.
 #[derive(Default)]
-pub(super) struct Tokens(Vec<Token>);
+pub struct Tokens(Vec<Token>);
+
+impl fmt::Debug for Tokens {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|token| &token.grants)).finish()
+    }
+}
 
 impl Tokens {
-    /// The errors leave the name out too: it may be a secret in the wrong place.
-    pub(super) fn add(&mut self, name: &str, access: Access, secret: &str) -> Result<()> {
+    /// Admits whoever presents `secret`, as the caller `name`.
+    ///
+    /// A secret is at least 16 characters of printable ASCII. Several may share a name, so that one can be replaced.
+    pub fn add(&mut self, name: &str, grants: impl IntoIterator<Item = Grant>, secret: &str) -> Result<()> {
+        // The errors leave the name out too: it may be a secret in the wrong place.
         if secret.len() < MIN_SECRET_CHARS || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
             let rule = format!("a token's secret must be at least {MIN_SECRET_CHARS} printable ASCII characters");
             return Err(Error::invalid_input(rule));
@@ -67,32 +94,53 @@ impl Tokens {
         if self.find(secret.as_bytes()).is_some() {
             return Err(Error::invalid_input("two tokens have the same secret"));
         }
-        self.0.push(Token { name: name.to_owned(), access, digest: Sha256::digest(secret).into() });
+        self.0.push(Token {
+            name: name.to_owned(),
+            grants: grants.into_iter().collect(),
+            digest: Sha256::digest(secret).into(),
+        });
         Ok(())
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    /// Whether there is no token.
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn identify(&self, headers: &HeaderMap, address: SocketAddr) -> Result<Caller, Fault> {
-        if self.is_empty() {
-            // Any page that is open in a browser on this machine can send requests to a loopback address.
-            if headers.contains_key(ORIGIN) {
-                return Err(Fault::new(code::PERMISSION_DENIED, "a server without tokens does not answer web pages"));
-            }
-            return Ok(Caller { name: None, address, access: Access::ReadWrite });
-        }
+    fn identify(&self, headers: &HeaderMap, address: SocketAddr) -> Result<Caller, Fault> {
         let refuse = |message| Fault::new(code::UNAUTHENTICATED, message);
         let secret = presented(headers).ok_or_else(|| refuse("this catalog needs a bearer token"))?;
         let token = self.find(secret).ok_or_else(|| refuse("this catalog does not know the token"))?;
-        Ok(Caller { name: Some(token.name.clone()), address, access: token.access })
+        Ok(Caller { name: Some(token.name.clone()), address, grants: token.grants.clone() })
     }
 
     /// Compares with every token, wherever the match is.
     fn find(&self, secret: &[u8]) -> Option<&Token> {
         let digest: [u8; 32] = Sha256::digest(secret).into();
         self.0.iter().fold(None, |found, token| if token.digest.ct_eq(&digest).into() { Some(token) } else { found })
+    }
+}
+
+/// Replaces the tokens of a server while it runs, from [`Server::keyring`](super::Server::keyring).
+#[derive(Clone, Debug, Default)]
+pub struct Keyring(Arc<RwLock<Option<Tokens>>>);
+
+impl Keyring {
+    /// From the next request on, only these are admitted. With none, nobody is.
+    pub fn replace(&self, tokens: Tokens) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Some(tokens);
+    }
+
+    /// Everyone is admitted until there have been tokens.
+    pub(super) fn identify(&self, headers: &HeaderMap, address: SocketAddr) -> Result<Caller, Fault> {
+        match &*self.0.read().unwrap_or_else(PoisonError::into_inner) {
+            Some(tokens) => tokens.identify(headers, address),
+            // Any page that is open in a browser on this machine can send requests to a loopback address.
+            None if headers.contains_key(ORIGIN) => {
+                Err(Fault::new(code::PERMISSION_DENIED, "a server without tokens does not answer web pages"))
+            }
+            None => Ok(Caller::anyone(address)),
+        }
     }
 }
 

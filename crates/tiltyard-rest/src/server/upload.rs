@@ -12,7 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::call::{caller_of, name_in, refuse_branch};
 use super::fault::Fault;
-use super::{Access, App, Caller, Limits};
+use super::{App, Caller, Limits, Right};
 use crate::wire::{Terms, code};
 
 /// A request's query, in which a name may repeat, and the terms that the request sets for its commit.
@@ -71,7 +71,7 @@ impl FromRequest<Arc<App>> for Upload {
         let (mut head, body) = request.into_parts();
         let (caller, name) = (caller_of(&head.extensions)?, name_in(&mut head, app).await?);
         let limit = app.limits.request_time;
-        let read = tokio::time::timeout(limit / 2, read(app, body, caller.access == Access::ReadWrite)).await;
+        let read = tokio::time::timeout(limit / 2, read(app, body, caller.may(Right::Write, &name))).await;
         let (rows, _room) =
             read.map_err(|_| Fault::invalid(format_args!("the rows did not arrive within {:?}", limit / 2)))??;
         Ok(Self { app: app.clone(), caller, name, rows, _room })

@@ -5,8 +5,7 @@ use std::time::Duration;
 use tiltyard_commit::conformance::Suite;
 use tiltyard_commit::{Catalog, CleanupPolicy, Error, Name, Subject, TableRef, commit_together};
 use tiltyard_rest::RestCatalog;
-use tiltyard_testkit::python::Session;
-use tiltyard_testkit::{Gate, HttpFault, Proxy, When};
+use tiltyard_testkit::{Certificate, Gate, HttpFault, Proxy, When};
 
 use crate::rig::{Rig, append, appending, name, table_with};
 
@@ -148,15 +147,17 @@ async fn bad_settings_are_refused_without_quoting_secrets() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs pylance"]
 async fn tls_needs_a_trusted_certificate() {
-    let (rig, folder, mut python) = (Rig::new().await, tempfile::tempdir().unwrap(), Session::start());
-    let args = serde_json::json!({ "upstream": rig.address.port(), "file": folder.path().join("key.pem") });
-    let front = python.run(include_str!("tls_front.py"), args);
-    let client = || RestCatalog::builder(front["url"].as_str().unwrap());
+    let Certificate { public, key } = Certificate::generate();
+    let rig = Rig::with(|server| server.tls(public.as_bytes(), key.as_bytes()).unwrap()).await;
+    let client = |trusted: &str| {
+        RestCatalog::builder(format!("https://{}", rig.address))
+            .root_certificates(trusted)
+            .build(rig.bucket.clone())
+            .unwrap()
+    };
 
-    let trusting =
-        client().root_certificates(front["certificate"].as_str().unwrap()).build(rig.bucket.clone()).unwrap();
-    let table = TableRef::new(table_with(&trusting, "t", 1).await.storage().clone(), Some(name("t")));
-    let doubting = client().root_certificates(front["other"].as_str().unwrap()).build(rig.bucket.clone()).unwrap();
-    let error = doubting.store().latest(&table).await.unwrap_err();
+    let table = TableRef::new(table_with(&client(&public), "t", 1).await.storage().clone(), Some(name("t")));
+    let error = client(&Certificate::generate().public).store().latest(&table).await.unwrap_err();
     assert!(matches!(error, Error::Denied(_)) && error.to_string().contains("certificate"), "{error:?}");
+    assert!(rig.request(reqwest::Method::GET, "/health").send().await.is_err());
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use reqwest::Method;
 use serde_json::json;
-use tiltyard_commit::{Catalog, Error, OperationKind, commit_together};
+use tiltyard_commit::{Catalog, Error, OperationKind, Storage, commit_together};
 use tiltyard_rest::RestCatalog;
-use tiltyard_rest::server::{Access, Action, Caller, Change, Decision, Outcome, Policy, Server, ServerBuilder};
-use tiltyard_testkit::{Fault, Gate, Op, When};
+use tiltyard_rest::server::{Access, Action, Caller, Change, Decision, Outcome, Policy, Server, ServerBuilder, Tokens};
+use tiltyard_testkit::{Fault, FaultyStore, Gate, Op, When};
 
 use crate::bad_requests::limited;
 use crate::rig::{Reply, Rig, append, appending, name, table_with};
@@ -213,4 +213,43 @@ async fn shutdown_lets_a_commit_finish() {
     gate.open();
     commit.await.unwrap().ok();
     stopped.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_listing_shows_only_what_the_token_may_read() {
+    let mut tokens = Tokens::default();
+    tokens.add("some", ["read=b", "write=e", "read=n.t"].map(|grant| grant.parse().unwrap()), READER).unwrap();
+    let rig = Rig::with(|server| server.tokens(tokens)).await;
+    for namespace in ["m", "n"] {
+        rig.catalog.create_namespace(&name(namespace), Default::default()).await.unwrap();
+    }
+    for table in ["a", "b", "c", "d", "e", "f"] {
+        rig.files(table).await;
+    }
+    let client = RestCatalog::builder(rig.url()).api_key(READER).build(rig.bucket.clone()).unwrap();
+    assert_eq!(client.list_namespaces(&name(""), None, 9).await.unwrap().names, ["n"]);
+    let first = client.list_tables(&name(""), None, 1).await.unwrap();
+    let rest = client.list_tables(&name(""), first.next.as_deref(), 2).await.unwrap();
+    assert_eq!((first.names, rest.names, rest.next), (vec!["b".to_owned()], vec!["e".to_owned()], None));
+}
+
+#[tokio::test]
+async fn readiness_follows_the_storage() {
+    let warehouse = FaultyStore::in_memory();
+    let storage = Storage::new(warehouse.shared(), Default::default(), "memory://other/".parse().unwrap());
+    let rig = Rig::with(|server| with_tokens(server).ready_with(storage)).await;
+    let broken = warehouse.inject(When::any(), Fault::PermissionDenied);
+    rig.get("/ready").await.fails(503, 17, "storage fails");
+    rig.get("/health").await.ok();
+    broken.remove();
+    tokio::time::sleep(Duration::from_millis(1100)).await;
+    rig.get("/ready").await.ok();
+}
+
+#[tokio::test]
+async fn the_limit_on_headers_is_exact() {
+    let rig = Rig::new().await;
+    for (bytes, status) in [(65_000, 200), (65_600, 431), (100_000, 431)] {
+        assert_eq!(Reply::to(rig.request(Method::GET, "/health").header("x", "x".repeat(bytes))).await.0, status);
+    }
 }

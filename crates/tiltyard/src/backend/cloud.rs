@@ -45,6 +45,19 @@ impl<K: FromStr + AsRef<str> + PartialEq> Settings<K> {
         self.0.iter().rfind(|(candidate, _)| candidate == key).map(|(_, value)| value.as_str())
     }
 
+    pub(super) fn first_of<'k>(&self, keys: &'k [K]) -> Option<&'k K> {
+        keys.iter().find(|key| self.get(key).is_some())
+    }
+
+    /// Names the setting that the client signs with, which is the first of `keys` that there is.
+    #[cfg(any(feature = "azure", feature = "gcp"))]
+    pub(super) fn account(&self, keys: &[K], otherwise: &str) -> super::Account {
+        super::Account {
+            credentials: Some(self.first_of(keys).map_or(otherwise, K::as_ref).into()),
+            ..Default::default()
+        }
+    }
+
     pub(super) fn is_on(&self, key: &K) -> bool {
         self.get(key).is_some_and(is_true)
     }

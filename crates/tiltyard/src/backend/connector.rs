@@ -20,6 +20,7 @@ use tokio::time::{Sleep, sleep};
 use super::send_queue;
 
 const PRECONDITION_FAILED: u16 = 412;
+const NOT_IMPLEMENTED: u16 = 501;
 /// MinIO hangs up unannounced after refusing a conditional put. A request that follows at once often takes that
 /// connection, fails, and is repeated only after 100 ms. The end of the connection is sent right behind the answer, so
 /// this need not grow with the distance.
@@ -60,6 +61,8 @@ struct Client {
 impl HttpService for Client {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let delivery = request.extensions().get::<Delivery>().cloned().unwrap_or_default();
+        let is_blob_batch = request.uri().query().is_some_and(|query| query.contains("comp=batch"));
+        let method = request.method().clone();
         delivery.sending();
         let answer = self.execute(request).await;
         let is_refusal = |response: &HttpResponse| matches!(response.status().as_u16(), 400..=407 | 409..=498 | 501);
@@ -67,8 +70,21 @@ impl HttpService for Client {
             delivery.refused();
         }
         let response = answer?;
-        if response.status() != PRECONDITION_FAILED {
-            return Ok(response);
+        match response.status().as_u16() {
+            400 | 404 | 405 | NOT_IMPLEMENTED if is_blob_batch => {
+                return Err(verdict(crate::Error::unsupported(format!(
+                    "this storage answers {} to Blob Batch, as OneLake does, and Azure's client deletes in no other way: cleanup and drop cannot work here",
+                    response.status()
+                ))));
+            }
+            // The client would repeat it for seconds, like any other server error.
+            NOT_IMPLEMENTED => {
+                return Err(verdict(crate::Error::unsupported(format!(
+                    "the server has not implemented this {method} request (501)"
+                ))));
+            }
+            PRECONDITION_FAILED => {}
+            _ => return Ok(response),
         }
         // The connection is not read past a body that nobody has taken. The status stands even without one.
         let (head, body) = response.into_parts();
@@ -147,6 +163,11 @@ impl Body for Download {
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
     }
+}
+
+/// An error that the store's client does not retry, and that comes out of it as it is.
+pub(super) fn verdict(error: crate::Error) -> HttpError {
+    HttpError::new(HttpErrorKind::Unknown, error)
 }
 
 fn lost() -> HttpError {

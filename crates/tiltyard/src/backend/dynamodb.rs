@@ -9,8 +9,8 @@ use tiltyard_dynamodb::DynamoStore;
 use url::Url;
 
 use super::cloud::{self, Settings};
-use super::s3;
 use super::settings::{DYNAMODB_ENDPOINT, StorageOptions};
+use super::{Backends, s3};
 
 const TABLE_NAME: &str = "ddbTableName";
 /// Where the endpoint is looked for, if no storage option gives it.
@@ -21,25 +21,25 @@ const ENDPOINT_VARIABLES: [&str; 3] = ["DYNAMODB_ENDPOINT", "AWS_ENDPOINT_URL_DY
 pub(super) struct Stores(Arc<Mutex<HashMap<String, Arc<dyn ManifestStore>>>>);
 
 impl Stores {
-    pub(super) fn get(&self, url: &Url, options: &StorageOptions) -> Result<Arc<dyn ManifestStore>> {
+    pub(super) fn get(&self, url: &Url, backends: &Backends) -> Result<Arc<dyn ManifestStore>> {
         let name = table_name(url)?;
         let mut stores = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(store) = stores.get(&name) {
             return Ok(store.clone());
         }
-        let store: Arc<dyn ManifestStore> = Arc::new(connect(url, &name, options)?);
+        let store: Arc<dyn ManifestStore> = Arc::new(connect(url, &name, backends)?);
         stores.insert(name, store.clone());
         Ok(store)
     }
 }
 
-fn connect(url: &Url, name: &str, options: &StorageOptions) -> Result<DynamoStore> {
-    let settings = s3::settings(options);
+fn connect(url: &Url, name: &str, backends: &Backends) -> Result<DynamoStore> {
+    let (options, settings) = (&backends.options, s3::settings(&backends.options));
     if settings.is_on(&Key::SkipSignature) {
         return Err(Error::invalid_input("DynamoDB needs credentials: with skip_signature, read the table as s3://"));
     }
     let region = s3::region(&settings);
-    let credentials = s3::client(url, options)?.credentials().clone();
+    let credentials = s3::client(url, &settings, backends)?.0.credentials().clone();
     Ok(DynamoStore::with_s3_credentials(credentials, region, endpoint(options, &settings)?.as_deref(), name))
 }
 

@@ -13,15 +13,13 @@ mod gcs;
 mod memory;
 #[cfg(feature = "aws")]
 mod s3;
-#[cfg(feature = "aws")]
-mod s3_delete;
 #[cfg(any(feature = "aws", feature = "azure", feature = "gcp"))]
 mod send_queue;
 pub(crate) mod settings;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use object_store::ObjectStore;
 use object_store::path::Path;
@@ -39,9 +37,29 @@ pub(crate) struct Backends {
     pub(crate) options: StorageOptions,
     own_store: Option<Arc<dyn ObjectStore>>,
     /// The root of each bucket, by its URL. The tables in one share its client and what probing it has shown.
-    buckets: Arc<Mutex<HashMap<Url, Storage>>>,
+    buckets: Arc<Mutex<HashMap<Url, (Storage, Account)>>>,
+    /// With its URL, which has no password.
+    store: Option<(Arc<dyn ManifestStore>, String)>,
+    /// Those that expire, for S3 and DynamoDB alike.
+    #[cfg(feature = "aws")]
+    aws_credentials: Arc<OnceLock<Arc<s3::Renewing>>>,
     #[cfg(feature = "dynamodb")]
     dynamodb: dynamodb::Stores,
+}
+
+/// As whom, and where, a bucket is reached.
+#[derive(Clone, Default)]
+pub(crate) struct Account {
+    pub(crate) credentials: Option<String>,
+    given_region: Option<String>,
+    /// The one that the bucket has named since.
+    found_region: Arc<OnceLock<String>>,
+}
+
+impl Account {
+    pub(crate) fn region(&self) -> Option<String> {
+        self.found_region.get().or(self.given_region.as_ref()).cloned()
+    }
 }
 
 impl Backends {
@@ -58,6 +76,10 @@ impl Backends {
     /// Makes later calls connect and probe anew. Clones keep their connections.
     pub(crate) fn disconnect(&mut self) {
         self.buckets = Arc::default();
+        #[cfg(feature = "aws")]
+        {
+            self.aws_credentials = Arc::default();
+        }
         #[cfg(feature = "dynamodb")]
         {
             self.dynamodb = dynamodb::Stores::default();
@@ -84,15 +106,41 @@ impl Backends {
         }
     }
 
-    /// The manifest store that `location` names, if it names one. Sends no request.
-    pub(crate) fn manifest_store(&self, location: &Location) -> Result<Option<Arc<dyn ManifestStore>>> {
+    #[cfg(feature = "postgres")]
+    pub(crate) fn set_manifest_store(&mut self, url: &str) -> Result<()> {
+        let store = tiltyard_postgres::PostgresStore::new(url)?;
+        self.store = Some((Arc::new(store.clone()), store.to_string()));
+        Ok(())
+    }
+
+    #[cfg(not(feature = "postgres"))]
+    pub(crate) fn set_manifest_store(&mut self, _: &str) -> Result<()> {
+        Err(missing_feature("postgres", "postgres"))
+    }
+
+    pub(crate) fn has_manifest_store(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// The manifest store that was given, or that `location` names, and what to call it. Sends no request.
+    pub(crate) fn manifest_store(&self, location: &Location) -> Result<Option<(Arc<dyn ManifestStore>, String)>> {
         match location.dynamodb_url() {
-            None => Ok(None),
+            None => Ok(self.store.clone()),
+            Some(_) if self.store.is_some() => {
+                Err(Error::invalid_input("s3+ddb:// names a store of its own: with another, write s3://"))
+            }
             #[cfg(feature = "dynamodb")]
-            Some(url) => self.dynamodb.get(url, &self.options).map(Some),
+            Some(url) => {
+                Ok(Some((self.dynamodb.get(url, self)?, format!("DynamoDB ({})", url.query().unwrap_or_default()))))
+            }
             #[cfg(not(feature = "dynamodb"))]
             Some(_) => Err(missing_feature("s3+ddb", "dynamodb")),
         }
+    }
+
+    pub(crate) fn account(&self, storage: &Storage) -> Account {
+        let buckets = self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
+        storage.url().join("/").ok().and_then(|root| Some(buckets.get(&root)?.1.clone())).unwrap_or_default()
     }
 
     fn storage_at(&self, url: &Url) -> Result<Storage> {
@@ -116,21 +164,21 @@ impl Backends {
 
     fn bucket(&self, root: Url) -> Result<Storage> {
         let mut buckets = self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(bucket) = buckets.get(&root) {
+        if let Some((bucket, _)) = buckets.get(&root) {
             return Ok(bucket.clone());
         }
-        let bucket = self.connect(&root)?;
-        buckets.insert(root, bucket.clone());
+        let (bucket, account) = self.connect(&root)?;
+        buckets.insert(root, (bucket.clone(), account));
         Ok(bucket)
     }
 
-    fn connect(&self, root: &Url) -> Result<Storage> {
+    fn connect(&self, root: &Url) -> Result<(Storage, Account)> {
         if let Some(store) = &self.own_store {
-            return Ok(Storage::new(store.clone(), Path::ROOT, root.clone()));
+            return Ok((Storage::new(store.clone(), Path::ROOT, root.clone()), Account::default()));
         }
         match root.scheme() {
             #[cfg(feature = "aws")]
-            "s3" => s3::connect(root, &self.options),
+            "s3" => s3::connect(root, self),
             #[cfg(feature = "azure")]
             "az" | "abfs" | "abfss" => azure::connect(root, &self.options),
             #[cfg(feature = "gcp")]
@@ -155,6 +203,9 @@ fn refuse_scheme(scheme: &str) -> Error {
         "s3" => missing_feature(scheme, "aws"),
         "az" | "abfs" | "abfss" => missing_feature(scheme, "azure"),
         "gs" => missing_feature(scheme, "gcp"),
+        "postgres" | "postgresql" => {
+            Error::unsupported("PostgreSQL is a manifest store, not a place for files: give it as --store")
+        }
         "http" | "https" => Error::unsupported(format!(
             "the scheme {scheme}:// names a REST catalog, not a place for files: open it as a catalog (--catalog). \
              For an S3-compatible server, use s3://bucket/key and set AWS_ENDPOINT"

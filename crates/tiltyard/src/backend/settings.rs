@@ -5,16 +5,26 @@ use std::fmt;
 
 use tiltyard_commit::{Error, Result};
 
+pub(super) const AWS_PROFILE: &str = "aws_profile";
 pub(super) const DYNAMODB_ENDPOINT: &str = "dynamodb_endpoint";
 pub(super) const MAX_RETRIES: &str = "client_max_retries";
 pub(super) const RETRY_TIMEOUT: &str = "client_retry_timeout";
 pub(crate) const CATALOG_TOKEN: &str = "catalog_token";
+pub(crate) const CATALOG_API_KEY: &str = "catalog_api_key";
 pub(crate) const CATALOG_TIMEOUT: &str = "catalog_timeout";
 pub(crate) const CATALOG_CA_FILE: &str = "catalog_ca_file";
 
 /// The keys that `object_store` does not know. Those that Lance has too are spelt as there.
-const OWN_KEYS: [&str; 6] =
-    [DYNAMODB_ENDPOINT, MAX_RETRIES, RETRY_TIMEOUT, CATALOG_TOKEN, CATALOG_TIMEOUT, CATALOG_CA_FILE];
+const OWN_KEYS: [&str; 8] = [
+    AWS_PROFILE,
+    CATALOG_API_KEY,
+    DYNAMODB_ENDPOINT,
+    MAX_RETRIES,
+    RETRY_TIMEOUT,
+    CATALOG_TOKEN,
+    CATALOG_TIMEOUT,
+    CATALOG_CA_FILE,
+];
 
 /// Keys are in lower case. Values may be secrets, so `Debug` leaves them out.
 #[derive(Clone, Default)]

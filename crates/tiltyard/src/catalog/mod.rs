@@ -14,7 +14,9 @@ mod service;
 use std::sync::Arc;
 
 use tiltyard_commit::bounded::try_join_all;
-use tiltyard_commit::{self as commit, CommitOptions, Error, Name, Properties, Result, Subject, Table, TableEntry};
+use tiltyard_commit::{
+    self as commit, CommitOptions, Error, Name, Properties, Result, Storage, Subject, Table, TableEntry,
+};
 use tiltyard_table::{CatalogTransaction, CatalogWriter, Dataset, OpenTransaction, Ran, run_serializable};
 use url::Url;
 
@@ -50,7 +52,7 @@ pub use self::maintain::CatalogMaintained;
 #[derive(Clone, Debug)]
 pub struct Catalog {
     backend: Arc<dyn commit::Catalog>,
-    warehouse: Option<Url>,
+    warehouse: Option<Storage>,
     writer: CatalogWriter,
     #[cfg(feature = "rest")]
     server: Option<rest::Remote>,
@@ -75,7 +77,7 @@ impl Catalog {
 
     /// The directory in which new tables are made, unless a server decides that.
     pub fn warehouse(&self) -> Option<&Url> {
-        self.warehouse.as_ref()
+        self.warehouse.as_ref().map(Storage::url)
     }
 
     /// A handle on a table that exists or is declared. Its commits go through the catalog.

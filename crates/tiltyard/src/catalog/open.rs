@@ -22,6 +22,7 @@ impl Options {
     /// |-|-|-|
     /// | a directory, by path or URL | its `__manifest` table | a commit of `__manifest` |
     /// | `s3+ddb://bucket/key?ddbTableName=T` | its `__manifest` table | a DynamoDB transaction |
+    /// | a directory, with a [store](Self::store) | its `__manifest` table | a PostgreSQL transaction |
     /// | `http://` or `https://` | a REST catalog | the server's |
     pub async fn catalog(&self, location: impl AsRef<OsStr>) -> Result<Catalog> {
         match Location::parse(location.as_ref())? {
@@ -38,7 +39,7 @@ impl Options {
         warehouse: impl AsRef<OsStr>,
     ) -> Result<Catalog> {
         let warehouse = Location::parse(warehouse.as_ref())?;
-        if self.backends.manifest_store(&warehouse)?.is_some() {
+        if warehouse.dynamodb_url().is_some() {
             return Err(Error::invalid_input("the catalog decides the commits in its warehouse: name that by s3://"));
         }
         self.directory_catalog(&Location::parse(location.as_ref())?, Some(&warehouse))
@@ -48,17 +49,18 @@ impl Options {
     fn directory_catalog(&self, location: &Location, warehouse: Option<&Location>) -> Result<Catalog> {
         let root = self.storage_at(location)?;
         let mut builder = tiltyard_directory::DirectoryCatalog::builder(root.clone())
-            .background(std::sync::Arc::new(self.tasks.clone()));
+            .background(std::sync::Arc::new(self.tasks.clone()))
+            .release_store(self.releases_store);
         builder =
             builder.retry_policy(self.retry_policy).strict_guard(self.strict_guard).author(self.author.as_deref());
         builder = match self.backends.manifest_store(location)? {
-            Some(store) => self.refuse_choice("DynamoDB").map(|()| builder.commit_point(store))?,
+            Some((store, name)) => self.refuse_choice(&name).map(|()| builder.commit_point(store))?,
             None => builder.handler(self.chosen_handler()),
         };
         let refereed = Self { has_referee: true, ..self.clone() };
         let warehouse = warehouse.map_or(Ok(root), |warehouse| refereed.storage_at(warehouse))?;
         let backend = std::sync::Arc::new(builder.warehouse(warehouse.clone()).build()?);
-        Ok(Catalog { warehouse: Some(warehouse.url().clone()), ..Catalog::new(backend) })
+        Ok(Catalog { warehouse: Some(warehouse), ..Catalog::new(backend) })
     }
 
     #[cfg(not(feature = "rest"))]

@@ -12,7 +12,7 @@ use url::Url;
 
 use super::{Catalog, ipc};
 use crate::Options;
-use crate::backend::settings::{CATALOG_CA_FILE, CATALOG_TIMEOUT, CATALOG_TOKEN};
+use crate::backend::settings::{CATALOG_API_KEY, CATALOG_CA_FILE, CATALOG_TIMEOUT, CATALOG_TOKEN};
 
 #[cfg(feature = "server")]
 impl Catalog {
@@ -34,7 +34,9 @@ impl Catalog {
     pub fn server(&self) -> tiltyard_rest::server::ServerBuilder {
         let builder =
             tiltyard_rest::server::Server::builder(self.backend().clone()).rows(super::service::Service(self.clone()));
-        self.warehouse().cloned().into_iter().fold(builder, |builder, warehouse| builder.warehouse(warehouse))
+        self.warehouse.iter().fold(builder, |builder, warehouse| {
+            builder.warehouse(warehouse.url().clone()).ready_with(warehouse.clone())
+        })
     }
 }
 
@@ -42,9 +44,15 @@ impl Options {
     pub(super) fn rest_catalog(&self, url: &Url) -> Result<Catalog> {
         self.backends.options.refuse_unknown()?;
         self.refuse_choice("the REST catalog")?;
+        if self.backends.has_manifest_store() {
+            return Err(Error::invalid_input("a REST catalog decides its own commits: give the store to its server"));
+        }
         let mut builder = RestCatalog::builder(url.as_str()).patience(self.retry_policy.deadline());
         if let Some(token) = self.catalog_setting(CATALOG_TOKEN) {
             builder = builder.token(token.trim());
+        }
+        if let Some(key) = self.catalog_setting(CATALOG_API_KEY) {
+            builder = builder.api_key(key.trim());
         }
         if let Some(seconds) = self.catalog_setting(CATALOG_TIMEOUT) {
             let timeout = seconds.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
@@ -90,24 +98,26 @@ impl Remote {
     }
 }
 
-const SECRET_KEY: &str = "aws_secret_access_key";
-
-/// The storage options that a catalog may set. Others could name a file to read, and a host to send it to.
-const LENDABLE: [&str; 6] =
-    [SECRET_KEY, "aws_access_key_id", "aws_session_token", "aws_region", "aws_endpoint", "allow_http"];
-
 #[derive(Debug)]
 struct Tables(Options);
 
 #[async_trait]
 impl OpenTable for Tables {
-    /// The catalog's options count only with a key, so that the user's own never goes to an endpoint that the catalog
-    /// chose. And they count only if the user gave none, so that two identities are never mixed.
-    async fn open(&self, location: &Url, sent: &Properties) -> Result<Table> {
-        let mut own = self.0.backends.options.iter();
-        let has_own = own.any(|(key, _)| !key.starts_with("catalog_") && !key.starts_with("client_"));
-        let counts = !has_own && location.scheme() == "s3" && sent.contains_key(SECRET_KEY);
-        let lent = sent.iter().filter(|(key, _)| counts && LENDABLE.contains(&key.as_str()));
-        self.0.clone().storage_options(lent).table(location.as_str()).await
+    async fn open(&self, location: &Url, _: &Properties) -> Result<Table> {
+        self.0.table(location.as_str()).await
+    }
+
+    #[cfg(feature = "aws")]
+    async fn open_renewable(
+        &self,
+        location: &Url,
+        sent: &Properties,
+        renewal: tiltyard_rest::Renewal,
+    ) -> Result<Table> {
+        let mut options = self.0.clone();
+        if location.scheme() == "s3" {
+            options.backends.borrow(sent, renewal)?;
+        }
+        options.table(location.as_str()).await
     }
 }

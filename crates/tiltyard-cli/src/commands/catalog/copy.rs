@@ -37,7 +37,7 @@ pub(crate) struct Copy {
 
 impl Copy {
     pub(super) async fn run(self, catalog: &Catalog, context: &Context) -> Result<()> {
-        let destination = context.options.catalog(&self.destination).await?;
+        let destination = context.without_store.catalog(&self.destination).await?;
         let existed = destination.exists().await?;
         progress::begin("copying");
         exit::may_commit();

@@ -1,20 +1,23 @@
 //! `serve`: the REST catalog.
 
 mod audit;
+mod reload;
 mod tokens;
 
 use std::ffi::OsString;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
 use clap::{Args, ValueHint};
 use serde_json::json;
 use tiltyard::Name;
 use tiltyard::rest::server::Limits;
 
+use self::audit::AuditLog;
 use super::upkeep;
 use crate::context::Context;
 use crate::flags::duration;
@@ -29,8 +32,10 @@ use crate::{exit, output};
 Without --tokens the server makes one, in a file under ~/.tiltyard/tokens that only you can read.
 Your own tiltyard commands find it there.
 
-Each line of the tokens file is NAME read-only SECRET, or NAME read-write SECRET.
-Clients pass theirs in TILTYARD_CATALOG_TOKEN. Ctrl-C and SIGTERM let requests under way finish.")]
+Each line of the tokens file is NAME GRANT... SECRET. A grant is read, write or administer, for the whole catalog or as in
+write=sales.orders. Clients pass their secret in TILTYARD_CATALOG_TOKEN. Changes to the file count within seconds.
+
+SIGHUP reads it at once, and reopens the audit log. Ctrl-C and SIGTERM let requests under way finish.")]
 pub(crate) struct Serve {
     /// The address to listen on; port 0 takes a free one
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:2333", value_parser = address)]
@@ -44,6 +49,12 @@ pub(crate) struct Serve {
     /// Ask for no token: whoever reaches the server, any account on this machine too, can drop every table
     #[arg(long, conflicts_with = "tokens")]
     allow_unauthenticated: bool,
+    /// Speak HTTPS, with the certificate chain in this PEM file
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, as a PEM file
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
     /// Append a line of JSON to this file for every commit and other change; - is standard output
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
@@ -100,10 +111,17 @@ impl Serve {
         let mut builder =
             catalog.server().limits(self.limits.limits()).allow_unauthenticated(self.allow_unauthenticated);
         if let Some(file) = &self.tokens {
-            builder = tokens::add(builder, file)?;
+            let tokens = tokens::read(file)?;
+            ensure!(!tokens.is_empty(), "{} has no token", file.display());
+            builder = builder.tokens(tokens);
         }
-        if let Some(file) = &self.audit_log {
-            builder = builder.audit(audit::log_to(file)?);
+        if let Some((certificates, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
+            let read = |file: &PathBuf| std::fs::read(file).with_context(|| format!("cannot read {}", file.display()));
+            builder = builder.tls(&read(certificates)?, &read(key)?)?;
+        }
+        let log = self.audit_log.as_deref().map(AuditLog::open).transpose()?.map(Arc::new);
+        if let Some(log) = log.clone() {
+            builder = builder.audit(move |event| log.write(event));
         }
         let server = builder.bind(self.listen).await?;
         // A catalog that cannot be read should stop the server, not each of its clients.
@@ -111,8 +129,8 @@ impl Serve {
 
         let is_new = !catalog.exists().await?;
 
-        let shutdown = shutdown()?;
-        let url = format!("http://{}", server.address());
+        let (shutdown, url) = (shutdown()?, server.url());
+        let reloading = reload::follow(reload::hangups()?, self.tokens.as_deref(), server.keyring(), log.as_deref());
         let token_file = server.token_file().map(|file| file.display().to_string());
         context.print.done(&json!({ "url": url, "token_file": token_file }), format_args!("listening on {url}"));
         if let Some(file) = token_file.filter(|_| !context.print.json) {
@@ -128,6 +146,7 @@ impl Serve {
         let serving = server.run(shutdown);
         tokio::select! {
             () = serving => {}
+            () = reloading => {}
             () = upkeep::watch(context, None, upkeep::PAUSE, false), if self.maintain => {}
         }
         Ok(())

@@ -2,23 +2,32 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use tiltyard::rest::server::{Access, ServerBuilder};
+use anyhow::{Context, Result, bail};
+use tiltyard::rest::server::{Grant, Tokens};
 
-pub(super) fn add(mut builder: ServerBuilder, file: &Path) -> Result<ServerBuilder> {
-    let name = file.display();
+pub(super) fn read(file: &Path) -> Result<Tokens> {
+    let (name, mut tokens) = (file.display(), Tokens::default());
     let text = std::fs::read_to_string(file).with_context(|| format!("cannot read the tokens in {name}"))?;
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
-    let lines: Vec<(u32, &str)> = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).collect();
-    // A server without tokens would admit everyone.
-    ensure!(!lines.is_empty(), "{name} has no token");
-    for (number, line) in lines {
-        let (caller, access, secret) = match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [caller, "read-only", secret] => (caller, Access::ReadOnly, secret),
-            [caller, "read-write", secret] => (caller, Access::ReadWrite, secret),
-            _ => bail!("{name}, line {number}: expected NAME read-only SECRET, or NAME read-write SECRET"),
-        };
-        builder = builder.token(caller, access, secret).with_context(|| format!("{name}, line {number}"))?;
+    for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
+        add(&mut tokens, line).with_context(|| format!("{name}, line {number}"))?;
     }
-    Ok(builder)
+    Ok(tokens)
+}
+
+fn add(tokens: &mut Tokens, line: &str) -> Result<()> {
+    let parts = line
+        .split_once(char::is_whitespace)
+        .and_then(|(caller, rest)| Some((caller, rest.trim().rsplit_once(char::is_whitespace)?)));
+    let Some((caller, (grants, secret))) = parts else {
+        bail!("expected NAME GRANT... SECRET, such as: etl write=sales read SECRET")
+    };
+    // A part of a name that has a space is in double quotes.
+    let mut is_quoted = false;
+    let grants = grants.split(|character: char| {
+        is_quoted ^= character == '"';
+        character.is_whitespace() && !is_quoted
+    });
+    let grants = grants.filter(|grant| !grant.is_empty()).map(str::parse).collect::<Result<Vec<Grant>, _>>()?;
+    Ok(tokens.add(caller, grants, secret)?)
 }

@@ -5,6 +5,7 @@ mod clients;
 mod crashes;
 mod creations;
 mod defaults;
+mod grants;
 mod history;
 mod operating;
 mod rows;

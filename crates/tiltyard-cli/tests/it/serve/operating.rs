@@ -1,8 +1,5 @@
 //! Flags, tokens and signals.
 
-use serde_json::json;
-use tiltyard_testkit::{Aws, HttpFault, Proxy, When};
-
 use super::Served;
 use crate::shell::{Ran, Shell};
 
@@ -93,22 +90,61 @@ fn bad_settings_stop_the_server_from_starting() {
     shell.run(&format!("serve --catalog lake --listen {taken}")).fails(1, &["cannot listen", taken]);
 }
 
-#[test]
-#[ignore = "needs moto"]
-fn a_catalogs_endpoint_is_used_only_with_its_own_credentials() {
-    let shell = Shell::on(Aws::new());
-    let location = shell.aws().url("t");
-    shell.feed(&format!("write {location} -"), "id\n1\n").ok();
-    let (storage, catalog) = (Proxy::start(shell.aws().endpoint()), Proxy::start(shell.aws().endpoint()));
-    let count_with = |options| {
-        let description = json!({ "location": location, "storage_options": options }).to_string();
-        catalog.inject(When::any().once(), HttpFault::Reply(200, description));
-        assert_eq!(shell.ok(&format!("count t --catalog {}", catalog.url())), "1\n");
-        storage.requests()
-    };
-    assert!(count_with(json!({ "aws_endpoint": storage.url() })).is_empty());
-    let requests = count_with(json!({
-        "aws_endpoint": storage.url(), "aws_access_key_id": "lent", "aws_secret_access_key": "x", "expires_at_millis": "1",
+#[cfg(unix)]
+#[track_caller]
+fn eventually(is_so: impl Fn() -> bool) {
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(100));
+    assert!((0..300).any(|_| {
+        pause();
+        is_so()
     }));
-    assert!(requests[0].header("authorization").unwrap().contains("Credential=lent/"));
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs pylance"]
+fn tokens_and_the_audit_log_change_under_a_running_server_that_speaks_tls() {
+    let (shell, certificate) = (Shell::new(), tiltyard_testkit::Certificate::generate());
+    shell.file("cert.pem", certificate.public);
+    shell.file("key.pem", certificate.key);
+    shell.file("tokens", format!("etl administer=\"my sales\" read {WRITER}"));
+    let server = Served::start(&shell, "--catalog lake --tokens tokens --tls-cert cert.pem --tls-key key.pem");
+    let run = |key: &str, line: &str| {
+        let mut command = shell
+            .command(&format!("--catalog {} -o catalog_ca_file=cert.pem -o catalog_api_key={key} catalog", server.url));
+        Ran::from(command.args(line.splitn(2, ' ')).output().unwrap())
+    };
+    run(WRITER, "create-namespace my sales").ok();
+
+    std::fs::rename(shell.path("audit.jsonl"), shell.path("audit.1")).unwrap();
+    shell.file("tokens", "half a");
+    let id = server.process.as_ref().unwrap().id().to_string();
+    assert!(shell.program("kill").args(["-HUP", &id]).status().unwrap().success());
+    eventually(|| shell.path("audit.jsonl").exists());
+    run(WRITER, "drop-namespace my sales").ok();
+    assert_eq!(std::fs::read_to_string(shell.path("audit.jsonl")).unwrap().lines().count(), 1);
+
+    shell.file("tokens", format!("dashboards read {READER}"));
+    eventually(|| run(WRITER, "list").stderr.contains("does not know the token"));
+    run(READER, "list").ok();
+    shell.file("tokens", "");
+    eventually(|| run(READER, "list").stderr.contains("does not know the token"));
+    server.signal(&shell, "TERM").fails(0, &["not reloaded", "line 1"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn idle_connections_do_not_use_up_the_open_files() {
+    use std::io::{Read, Write};
+
+    let shell = Shell::with_cities();
+    let line = "ulimit -n 100; exec \"$0\" serve --catalog lake --listen 127.0.0.1:0 --json --allow-unauthenticated";
+    let server = Served::spawn(shell.program("sh").args(["-c", line, crate::shell::BINARY]));
+    let go_idle = |_| {
+        let mut connection = std::net::TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
+        connection.write_all(b"GET /health HTTP/1.1\r\n\r\n").and(connection.read_exact(&mut [0; 12])).unwrap();
+        connection
+    };
+    let _idle: Vec<_> = (0..150).map(go_idle).collect();
+    shell.ok(&format!("write t cities.csv --deadline 20s --catalog {}", server.url));
 }

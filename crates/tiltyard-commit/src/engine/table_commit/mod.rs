@@ -169,7 +169,10 @@ impl TableCommit {
             ancestry::check_same_table(self.storage(), &rebase.reached, head.ok_or_else(|| self.table.not_found())?)
                 .await?;
         }
-        head.map_or(Ok(()), |head| self.table.check_writable(head))?;
+        if let Some(head) = head {
+            self.table.check_writable(head)?;
+            self.table.check_store(head).await?;
+        }
         Ok((&self.table, &self.transaction.options, head))
     }
 
@@ -216,6 +219,7 @@ impl TableCommit {
         }
         let record = self.encode(record::once_applied(&change, &before, &manifest, &merged.fragments)?);
         self.keep_books(&mut manifest, head).await?;
+        self.table.remember_store(&mut manifest).await?;
         anchor.inspect(|anchor| partitioned::set_stamp(&mut manifest, head.map(Snapshot::manifest), *anchor));
         self.stamp(&mut manifest, head, &change, &record)?;
         let archived = self.table.archive.record(&storage, &mut manifest, &self.transaction.options, &unique).await?;

@@ -67,6 +67,9 @@ impl Table {
         };
         // This takes strays out of the way, and says which table is meant. A damaged one is found below.
         let seen = self.observe(None, Purpose::Read).await.ok().and_then(|seen| seen.head);
+        if let Some(head) = &seen {
+            self.check_store(head).await?;
+        }
         let doomed = self.find_doomed().await?;
         if let (Some(known), Some(doomed)) = (known.or(seen.as_ref()), &doomed) {
             check_same_table(storage, known, doomed.head.as_ref().map_err(Error::clone)?).await?;

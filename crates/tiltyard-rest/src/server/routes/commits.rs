@@ -11,7 +11,7 @@ use super::{Answer, tables, versions};
 use crate::server::call::{Batch, Call, refuse_branch};
 use crate::server::fault::Fault;
 use crate::server::staged::{Budget, Staged};
-use crate::server::{Action, App, Caller, Change, Outcome};
+use crate::server::{Action, App, Caller, Change, Outcome, Right};
 use crate::wire::{CheckedCommit, Context, CreateVersion, ReadVersion, TableVersion};
 
 #[derive(Deserialize)]
@@ -100,7 +100,8 @@ async fn commit(
     }
     let unread = |version| Action::Commit { version, operation: None, transaction_id: None };
     let changes: Vec<Change> = proposals.iter().map(|(name, proposal)| unread(proposal.version).on(name)).collect();
-    app.require_write_access(caller, &changes)?;
+    app.require_grants(caller, &changes)?;
+    reads.iter().try_for_each(|read| caller.require(Right::Read, &Name::new(&read.id)?))?;
 
     let tables = try_join_all(proposals.iter().map(|(name, proposal)| open(app, name, proposal)));
     let tables = tables.await.inspect_err(|fault| app.audit(caller, &changes, Err(fault)))?;

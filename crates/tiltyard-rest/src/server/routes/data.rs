@@ -12,7 +12,7 @@ use crate::Written;
 use crate::server::call::{Call, choice, refuse_branch};
 use crate::server::fault::Fault;
 use crate::server::upload::{Settings, Upload};
-use crate::server::{Action, App, Caller, Outcome, RowService, RowWrite};
+use crate::server::{Action, App, Caller, Outcome, Right, RowService, RowWrite};
 
 #[derive(Deserialize)]
 pub(super) struct Selection {
@@ -99,12 +99,14 @@ pub(super) async fn delete(settings: Settings, Call { app, caller, name, body, .
     answer(commit(&app, &caller, &name, write, settings.options).await?)
 }
 
-pub(super) async fn count_rows(_: Settings, Call { app, name, body, .. }: Call<Selection>) -> Answer {
+pub(super) async fn count_rows(_: Settings, Call { app, caller, name, body, .. }: Call<Selection>) -> Answer {
+    caller.require(Right::Read, &name)?;
     refuse_branch(body.branch.as_deref())?;
     Ok(Json(service(&app)?.count(&name, body.predicate, body.version).await?.into()))
 }
 
-pub(super) async fn columns(Call { app, name, .. }: Call) -> Answer {
+pub(super) async fn columns(Call { app, caller, name, .. }: Call) -> Answer {
+    caller.require(Right::Read, &name)?;
     Ok(Json(json!({ "stream": service(&app)?.columns(&name).await? })))
 }
 

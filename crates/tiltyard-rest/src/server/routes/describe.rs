@@ -8,6 +8,7 @@ use tiltyard_commit::{Error, Result, json_schema};
 
 use super::Answer;
 use super::tables::described;
+use crate::server::Right;
 use crate::server::call::{Call, refuse_branch};
 use crate::server::fault::Fault;
 
@@ -21,7 +22,8 @@ pub(super) struct Describe {
     check_declared: Option<bool>,
 }
 
-pub(super) async fn describe(Call { app, name, body, query, .. }: Call<Describe, Describe>) -> Answer {
+pub(super) async fn describe(Call { app, caller, name, body, query, .. }: Call<Describe, Describe>) -> Answer {
+    caller.require(Right::Read, &name)?;
     refuse_branch(body.branch.or(query.branch).as_deref())?;
     let (version, tag) = (body.version.or(query.version), body.tag.or(query.tag));
     let wants_details = body.load_detailed_metadata.or(query.load_detailed_metadata) == Some(true);

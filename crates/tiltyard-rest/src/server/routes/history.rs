@@ -6,9 +6,9 @@ use serde_json::json;
 use tiltyard_commit::{Name, Past};
 
 use super::Answer;
-use crate::server::Action;
 use crate::server::call::{Batch, Nothing, page_size};
 use crate::server::fault::Fault;
+use crate::server::{Action, Right};
 use crate::wire::{self, LoggedCommit, StateRequest, Tagged};
 
 #[derive(Deserialize)]
@@ -22,12 +22,18 @@ pub(super) struct TagName {
     tag: String,
 }
 
-pub(super) async fn log(Batch { app, body, .. }: Batch<Log>) -> Answer {
+pub(super) async fn log(Batch { app, caller, body, .. }: Batch<Log>) -> Answer {
+    caller.require(Right::Read, &Name::ROOT)?;
     let commits = app.catalog.history()?.log(body.before, page_size(body.limit)?).await?;
     Ok(Json(json!({ "commits": commits.into_iter().map(LoggedCommit::from).collect::<Vec<_>>() })))
 }
 
-pub(super) async fn state(Batch { app, body, .. }: Batch<StateRequest>) -> Answer {
+pub(super) async fn state(Batch { app, caller, body }: Batch<StateRequest>) -> Answer {
+    // No names stand for all.
+    body.tables
+        .iter()
+        .chain(body.tables.is_empty().then_some(&Name::ROOT))
+        .try_for_each(|name| caller.require(Right::Read, name))?;
     let past = match (body.tag, body.time_micros) {
         (Some(tag), None) => Past::Tag(tag),
         (None, Some(micros)) => Past::Time(wire::time(micros)),
@@ -42,7 +48,8 @@ pub(super) async fn create_tag(Batch { app, caller, body }: Batch<TagName>) -> A
     Ok(Json(json!(Tagged::from(tag))))
 }
 
-pub(super) async fn tags(Batch { app, .. }: Batch<Nothing>) -> Answer {
+pub(super) async fn tags(Batch { app, caller, .. }: Batch<Nothing>) -> Answer {
+    caller.require(Right::Read, &Name::ROOT)?;
     let tags = app.catalog.history()?.tags().await?;
     Ok(Json(json!({ "tags": tags.into_iter().map(Tagged::from).collect::<Vec<_>>() })))
 }

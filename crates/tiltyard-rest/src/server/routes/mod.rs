@@ -46,6 +46,8 @@ pub(super) fn router() -> Router<Arc<App>> {
         .route("/v1/table/{id}/count_rows", post(data::count_rows))
         .route("/v1/table/{id}/tiltyard/append", post(data::append))
         .route("/v1/table/{id}/tiltyard/columns", post(data::columns))
+        .route("/v1/table/{id}/tiltyard/permit-maintenance", post(tables::permit_maintenance))
+        .route("/v1/table/{id}/tiltyard/permit-branch", post(tables::permit_branch))
         .route("/v1/table/{id}/version/list", post(versions::list))
         .route("/v1/table/{id}/version/describe", post(versions::describe))
         .route("/v1/table/{id}/version/delete", post(versions::delete))

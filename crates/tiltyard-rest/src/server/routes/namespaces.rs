@@ -9,7 +9,7 @@ use super::Answer;
 use crate::server::call::{Call, Nothing, choice, page_size};
 use crate::server::fault::Fault;
 use crate::server::limits::MAX_PAGE;
-use crate::server::{Action, App, Caller};
+use crate::server::{Action, App, Caller, Right};
 use crate::wire::code;
 
 #[derive(Deserialize)]
@@ -55,7 +55,8 @@ pub(super) async fn create(Call { app, caller, name, body, .. }: Call<Create>) -
     Ok(Json(json!({ "properties": properties })))
 }
 
-pub(super) async fn describe(Call { app, name, .. }: Call) -> Answer {
+pub(super) async fn describe(Call { app, caller, name, .. }: Call) -> Answer {
+    require_sight(&caller, &name)?;
     Ok(Json(json!({ "properties": app.catalog.describe_namespace(&name).await? })))
 }
 
@@ -63,9 +64,37 @@ pub(super) async fn exists(call: Call) -> Result<(), Fault> {
     describe(call).await.map(drop)
 }
 
-pub(super) async fn list(Call { app, name, query, .. }: Call<Nothing, Paging>) -> Answer {
+pub(super) fn require_sight(caller: &Caller, namespace: &Name) -> Result<(), Fault> {
+    if caller.sees(namespace) { Ok(()) } else { caller.require(Right::Read, namespace) }
+}
+
+/// A page of the names that `is_shown`. A page token may be a name, so it ends with one of those, or is the last.
+pub(super) async fn shown_page<F: Future<Output = Result<Page>>>(
+    query: &Paging,
+    is_shown: impl Fn(&str) -> bool,
+    list: impl Fn(Option<String>, usize) -> F,
+) -> Result<Page, Fault> {
     let (token, limit) = query.page()?;
-    let page = app.catalog.list_namespaces(&name, token, limit).await?;
+    let mut page = list(token.map(Into::into), limit).await?;
+    let mut names = Vec::new();
+    loop {
+        let is_last_shown = page.names.last().is_none_or(|last| is_shown(last));
+        names.extend(page.names.into_iter().filter(|name| is_shown(name)));
+        if is_last_shown || page.next.is_none() {
+            return Ok(Page::new(names, page.next));
+        }
+        page = list(page.next, limit - names.len()).await?;
+    }
+}
+
+pub(super) async fn list(Call { app, caller, name, query, .. }: Call<Nothing, Paging>) -> Answer {
+    require_sight(&caller, &name)?;
+    let (catalog, name) = (&app.catalog, &name);
+    let is_shown = |last: &str| child(name, last).is_ok_and(|inner| caller.sees(&inner));
+    let page = shown_page(&query, is_shown, |token, limit| async move {
+        catalog.list_namespaces(name, token.as_deref(), limit).await
+    })
+    .await?;
     Ok(Json(json!({ "namespaces": page.names, "page_token": page.next })))
 }
 
@@ -103,6 +132,7 @@ async fn drop_empty(app: &App, caller: &Caller, name: &Name) -> Result<(), Fault
 /// The policies see all that would go before any of it does. The drops themselves come one by one.
 async fn drop_with_contents(app: &App, caller: &Caller, name: &Name) -> Result<(), Fault> {
     refuse_root(name)?;
+    app.require_grants(caller, &[Action::DropNamespace.on(name)])?;
     let (mut changes, mut unvisited) = (Vec::new(), vec![name.clone()]);
     while let Some(parent) = unvisited.pop() {
         let (catalog, parent) = (&app.catalog, &parent);

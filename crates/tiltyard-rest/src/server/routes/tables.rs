@@ -9,10 +9,10 @@ use tiltyard_commit::{Name, Properties, Subject, TableEntry};
 use url::Url;
 
 use super::Answer;
-use super::namespaces::{Paging, child};
+use super::namespaces::{Paging, child, require_sight, shown_page};
 use crate::server::call::{Call, Nothing, choice};
 use crate::server::fault::Fault;
-use crate::server::{Action, App};
+use crate::server::{Action, App, Right};
 use crate::wire::Context;
 
 const PARALLEL_LOOKUPS: usize = 16;
@@ -37,9 +37,15 @@ pub(super) struct Rename {
     new_namespace_id: Option<Vec<String>>,
 }
 
-pub(super) async fn list(Call { app, name, query, .. }: Call<Nothing, Paging>) -> Answer {
-    let (token, limit) = query.page()?;
-    let mut page = app.catalog.list_tables(&name, token, limit).await?;
+pub(super) async fn list(Call { app, caller, name, query, .. }: Call<Nothing, Paging>) -> Answer {
+    require_sight(&caller, &name)?;
+    let (catalog, namespace) = (&app.catalog, &name);
+    let is_shown = |last: &str| {
+        caller.may(Right::Read, &name) || child(&name, last).is_ok_and(|table| caller.may(Right::Read, &table))
+    };
+    let list =
+        |token: Option<String>, limit| async move { catalog.list_tables(namespace, token.as_deref(), limit).await };
+    let mut page = shown_page(&query, is_shown, list).await?;
     if query.include_declared == Some(false) {
         let lookups = stream::iter(page.names).map(|last| if_written(&app, &name, last)).buffered(PARALLEL_LOOKUPS);
         page.names = lookups.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
@@ -100,6 +106,14 @@ pub(super) async fn deregister(Call { app, caller, name, .. }: Call) -> Answer {
 pub(super) async fn remove(Call { app, caller, name, .. }: Call) -> Answer {
     let work = async { Ok(app.catalog.drop_table(&name).await?) };
     Ok(described(&name, app.apply(&caller, &[Action::DropTable.on(&name)], work).await?))
+}
+
+pub(super) async fn permit_maintenance(Call { app, caller, name, .. }: Call) -> Answer {
+    app.apply(&caller, &[Action::Maintain.on(&name)], async { Ok(Json(json!({}))) }).await
+}
+
+pub(super) async fn permit_branch(Call { app, caller, name, .. }: Call) -> Answer {
+    app.apply(&caller, &[Action::CommitToBranch.on(&name)], async { Ok(Json(json!({}))) }).await
 }
 
 /// What every answer about a table has. `managed_versioning` is what makes clients commit through the server.

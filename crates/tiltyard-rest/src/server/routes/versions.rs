@@ -13,7 +13,7 @@ use tiltyard_commit::{CleanupPolicy, Error, Name, Result, Storage, Subject, Tabl
 use super::Answer;
 use crate::server::call::{Call, page_size, refuse_branch};
 use crate::server::fault::Fault;
-use crate::server::{Action, App};
+use crate::server::{Action, App, Right};
 use crate::wire::{TableVersion, VersionRange};
 
 /// Clients put these in the query or in the body.
@@ -37,7 +37,8 @@ pub(super) struct Delete {
     branch: Option<String>,
 }
 
-pub(super) async fn list(Call { app, name, body, query, .. }: Call<List, List>) -> Answer {
+pub(super) async fn list(Call { app, caller, name, body, query, .. }: Call<List, List>) -> Answer {
+    caller.require(Right::Read, &name)?;
     refuse_branch(query.branch.or(body.branch).as_deref())?;
     let limit = page_size(query.limit.or(body.limit))?;
     let descending = query.descending.or(body.descending) == Some(true);
@@ -67,7 +68,8 @@ pub(super) async fn list(Call { app, name, body, query, .. }: Call<List, List>) 
     Ok(Json(json!({ "versions": versions, "page_token": next })))
 }
 
-pub(super) async fn describe(Call { app, name, body, query, .. }: Call<Describe, Describe>) -> Answer {
+pub(super) async fn describe(Call { app, caller, name, body, query, .. }: Call<Describe, Describe>) -> Answer {
+    caller.require(Right::Read, &name)?;
     refuse_branch(body.branch.or(query.branch).as_deref())?;
     let table = open(&app, &name).await?;
     let Some(version) = body.version.or(query.version) else {
@@ -93,6 +95,7 @@ pub(super) async fn delete(Call { app, caller, name, body, .. }: Call<Delete>) -
     });
     let ranges = ranges.collect::<Result<Vec<_>, _>>()?;
 
+    app.require_grants(&caller, &[Action::DeleteVersions { before: 0 }.on(&name)])?;
     let table = app.catalog.table(&name).await?;
     let (doomed, kept): (Vec<u64>, Vec<u64>) =
         table.versions().await?.into_iter().partition(|version| ranges.iter().any(|range| range.contains(version)));

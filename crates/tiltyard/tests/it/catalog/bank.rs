@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use tiltyard::{Catalog, Options, Update};
+use tiltyard::{Catalog, Error, Options, Update};
 use tiltyard_testkit::isolate;
 
 use super::{batch, read};
@@ -24,6 +24,16 @@ const TELLERS: usize = 8;
 /// A test that finds these set is a teller.
 const CATALOG: &str = "BANK_CATALOG";
 const NUMBER: &str = "BANK_TELLER";
+const STORE: &str = "BANK_STORE";
+
+/// What a bank has besides its location.
+#[derive(Default)]
+struct Setting<'a> {
+    /// The tellers' further variables.
+    variables: Vec<(&'a str, String)>,
+    /// Happens after each kill.
+    mishap: Option<&'a dyn Fn()>,
+}
 
 /// Reads two balances and writes new ones, so a lost update would show.
 async fn transfer(catalog: &Catalog, id: i64, random: &mut StdRng) -> tiltyard::Result<()> {
@@ -48,12 +58,16 @@ fn entry(id: i64, [from, to]: [i64; 2], amount: i64) -> tiltyard::arrow::array::
 /// Works until it is killed, if this process is a teller.
 async fn serve_as_teller() {
     let (Some(location), Ok(number)) = (std::env::var_os(CATALOG), std::env::var(NUMBER)) else { return };
-    let (catalog, number): (_, i64) = (Catalog::open(location).await.unwrap(), number.parse().unwrap());
+    let store = std::env::var(STORE).ok();
+    let options = store.iter().fold(Options::new(), |options, url| options.store(url).unwrap());
+    let (catalog, number): (_, i64) = (options.catalog(location).await.unwrap(), number.parse().unwrap());
     let mut random = StdRng::seed_from_u64(number as u64);
     for id in number * 1_000_000.. {
         match transfer(&catalog, id, &mut random).await {
             Ok(()) => println!("\nacknowledged {id}"),
             Err(error) if error.is_retryable_conflict() => println!("\nrefused {id}"),
+            Err(Error::Unavailable(_)) if store.is_some() => println!("\nrefused {id}"),
+            Err(Error::OutcomeUnknown { .. }) if store.is_some() => {}
             Err(error) => panic!("{error}"),
         }
     }
@@ -62,10 +76,14 @@ async fn serve_as_teller() {
 struct Teller(Child);
 
 impl Teller {
-    fn start(location: &OsStr, number: usize, reports: Sender<String>) -> Self {
+    fn start(location: &OsStr, setting: &Setting<'_>, number: usize, reports: Sender<String>) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
-        isolate(&mut command).env(CATALOG, location).env(NUMBER, number.to_string()).stdout(Stdio::piped());
+        isolate(&mut command)
+            .envs(setting.variables.clone())
+            .env(CATALOG, location)
+            .env(NUMBER, number.to_string())
+            .stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let lines = BufReader::new(process.stdout.take().unwrap()).lines();
         std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| reports.send(line)));
@@ -100,7 +118,7 @@ async fn audit(catalog: &Catalog) -> BTreeSet<i64> {
 }
 
 /// Runs until `target` transfers are acknowledged and a quarter as many tellers have been killed.
-async fn run_bank(options: Options, location: impl AsRef<OsStr>, target: usize) {
+async fn run_bank(options: Options, location: impl AsRef<OsStr>, target: usize, setting: Setting<'_>) {
     let (location, mut random) = (location.as_ref(), StdRng::seed_from_u64(5));
     let catalog = options.catalog(location).await.unwrap();
     let mut opening = catalog.transaction().append("journal", entry(0, [0, 0], 0));
@@ -111,7 +129,8 @@ async fn run_bank(options: Options, location: impl AsRef<OsStr>, target: usize) 
     opening.await.unwrap();
 
     let (sender, reports) = mpsc::channel();
-    let mut tellers: Vec<_> = (1..=TELLERS).map(|number| Teller::start(location, number, sender.clone())).collect();
+    let mut tellers: Vec<_> =
+        (1..=TELLERS).map(|number| Teller::start(location, &setting, number, sender.clone())).collect();
     let (mut acknowledged, mut refused) = (BTreeSet::new(), BTreeSet::new());
     let mut settle = async |lines: Vec<String>| {
         let ids =
@@ -133,7 +152,9 @@ async fn run_bank(options: Options, location: impl AsRef<OsStr>, target: usize) 
         while kills < done / 4 {
             tokio::time::sleep(Duration::from_millis(random.random_range(0..30))).await;
             kills += 1;
-            tellers[random.random_range(0..TELLERS)] = Teller::start(location, TELLERS + kills, sender.clone());
+            tellers[random.random_range(0..TELLERS)] =
+                Teller::start(location, &setting, TELLERS + kills, sender.clone());
+            setting.mishap.inspect(|mishap| mishap());
         }
     }
     drop((tellers, sender));
@@ -143,14 +164,14 @@ async fn run_bank(options: Options, location: impl AsRef<OsStr>, target: usize) 
 #[tokio::test]
 async fn in_a_local_folder() {
     serve_as_teller().await;
-    run_bank(Options::new(), tempfile::tempdir().unwrap().path(), 40).await;
+    run_bank(Options::new(), tempfile::tempdir().unwrap().path(), 40, Setting::default()).await;
 }
 
 #[tokio::test]
 #[ignore = "needs exFAT"]
 async fn on_exfat() {
     serve_as_teller().await;
-    run_bank(Options::new(), tiltyard_testkit::exfat_dir().path(), 20).await;
+    run_bank(Options::new(), tiltyard_testkit::exfat_dir().path(), 20, Setting::default()).await;
 }
 
 #[cfg(feature = "aws")]
@@ -159,7 +180,7 @@ async fn on_exfat() {
 async fn on_s3() {
     serve_as_teller().await;
     let aws = tiltyard_testkit::Aws::new();
-    run_bank(Options::new().storage_options(aws.storage_options()), aws.url("bank"), 12).await;
+    run_bank(Options::new().storage_options(aws.storage_options()), aws.url("bank"), 12, Setting::default()).await;
 }
 
 #[cfg(feature = "dynamodb")]
@@ -168,5 +189,20 @@ async fn on_s3() {
 async fn on_s3_with_dynamodb() {
     serve_as_teller().await;
     let aws = tiltyard_testkit::Aws::with_dynamodb_table();
-    run_bank(Options::new().storage_options(aws.storage_options()), aws.ddb_url("bank"), 12).await;
+    run_bank(Options::new().storage_options(aws.storage_options()), aws.ddb_url("bank"), 12, Setting::default()).await;
+}
+
+#[cfg(all(feature = "aws", feature = "postgres", target_os = "linux"))]
+#[tokio::test]
+#[ignore = "needs moto, and PostgreSQL"]
+async fn on_a_bucket_that_ignores_conditions_with_a_postgresql_that_crashes() {
+    use tiltyard_testkit::{Aws, HttpFault, PostgresServer, When};
+
+    serve_as_teller().await;
+    let ((aws, proxy), database) = (Aws::new().proxied(), PostgresServer::start(None));
+    let ignored = proxy.inject(When::any().conditional(), HttpFault::StripIfNoneMatch);
+    let options = Options::new().storage_options(aws.storage_options()).store(&database.url()).unwrap();
+    let variables = vec![("AWS_ENDPOINT", proxy.url()), (STORE, database.url())];
+    run_bank(options, aws.url("bank"), 16, Setting { variables, mishap: Some(&|| database.crash_and_restart()) }).await;
+    assert!(ignored.hits() > 48);
 }

@@ -1,8 +1,13 @@
 //! The real S3 client, whose own retries hide what happened, behind a faulty proxy.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use futures::future::try_join_all;
+use serde_json::json;
+use tiltyard::commit::{MemoryStore, StoreHandler};
 use tiltyard::{CommitMode, Dataset, Error, Options, Resolution};
-use tiltyard_testkit::{Aws, Gate, HttpFault, HttpRequest, Proxy, When};
+use tiltyard_testkit::{Aws, Gate, HttpFault, HttpRequest, Proxy, When, python};
 
 use super::{fails, ids, rows};
 
@@ -133,4 +138,93 @@ async fn read_only_credentials_read_without_writing_and_cannot_commit() {
     let dataset = bucket.options.clone().storage_option("timeout", "30s").open(&bucket.url).await.unwrap();
     assert_eq!((ids(dataset.table()).await, denied.hits()), (vec![0], 0));
     assert!(matches!(dataset.append(rows([1])).await, Err(Error::Denied(_))));
+}
+
+fn error(status: u16, code: &str) -> HttpFault {
+    HttpFault::Reply(status, format!("<Error><Code>{code}</Code></Error>"))
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn an_error_is_taken_by_its_meaning() {
+    let bucket = Bucket::new();
+    let dataset = bucket.create().await.unwrap();
+    let timed_out = bucket.proxy.inject(When::method("PUT").times(5), error(400, "RequestTimeout"));
+    assert_eq!((dataset.append(rows([1])).await.unwrap().version, timed_out.hits()), (2, 5));
+
+    let expired = bucket.proxy.inject(When::any().once(), error(400, "ExpiredToken"));
+    assert!(matches!(fails(dataset.table().latest().await, &["expired"]), Error::Denied(_)) && expired.hits() == 1);
+    bucket.proxy.inject(When::any().once(), error(301, "PermanentRedirect"));
+    assert!(matches!(fails(dataset.table().latest().await, &["aws_region"]), Error::InvalidInput(_)));
+}
+
+#[tokio::test]
+#[ignore = "needs moto, and pylance"]
+async fn the_buckets_region_is_found_once_and_signed_for_as_botocore_would() {
+    let bucket = Bucket::new();
+    let elsewhere =
+        When::<HttpRequest>::any().matching(|it| !it.header("authorization").unwrap().contains("/eu-west-3/"));
+    let moved = bucket.proxy.inject(elsewhere, HttpFault::MovedTo("eu-west-3"));
+    let table = bucket.create().await.unwrap().table().clone();
+    let at_first = moved.hits();
+    Dataset::open(table).await.unwrap().append(rows([1])).await.unwrap();
+    assert!(at_first > 0 && moved.hits() == at_first);
+
+    let put = bucket.proxy.requests().into_iter().rfind(|request| request.method == "PUT").unwrap();
+    let script = "
+from botocore import auth, awsrequest, credentials
+headers = dict(args['headers'])
+signed = headers['authorization'].split('SignedHeaders=')[1].split(',')[0].split(';')
+request = awsrequest.AWSRequest('PUT', args['url'], {name: headers[name] for name in signed})
+request.context['timestamp'] = headers['x-amz-date']
+signer = auth.S3SigV4Auth(credentials.Credentials('', args['secret']), 's3', 'eu-west-3')
+result = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)";
+    let args =
+        json!({ "url": bucket.proxy.url() + &put.target, "headers": put.headers, "secret": Aws::SECRET_ACCESS_KEY });
+    assert!(put.header("authorization").unwrap().ends_with(python::run(script, args).as_str().unwrap()));
+    assert_eq!(bucket.options.doctor(&bucket.url).await.unwrap().region.unwrap(), "eu-west-3");
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn a_store_learns_once_that_the_bucket_has_no_conditional_writes() {
+    let mut bucket = Bucket::new();
+    bucket.options = bucket.options.commit_handler(Arc::new(StoreHandler::new(Arc::new(MemoryStore::default()))));
+    let refused = bucket.proxy.inject(When::any().conditional(), HttpFault::NotImplemented);
+    let dataset = bucket.create().await.unwrap();
+    dataset.append(rows([1])).await.unwrap();
+    assert_eq!((ids(dataset.table()).await, refused.hits()), (vec![0, 1], 1));
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn files_go_one_by_one_where_bulk_deletion_is_missing() {
+    for fault in [error(404, "NoSuchKey"), error(405, "MethodNotAllowed"), HttpFault::NotImplemented] {
+        let bucket = Bucket::new();
+        let table = bucket.create().await.unwrap().table().clone();
+        bucket.proxy.inject(When::method("POST").target("?delete"), fault);
+        table.drop_table().await.unwrap();
+        assert_eq!(table.storage().list(table.storage().root()).await.unwrap(), []);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn a_turn_that_cannot_be_deleted_is_not_waited_for_again_and_again() {
+    let bucket = Bucket::new();
+    let dataset = bucket.create().await.unwrap();
+    let storage = dataset.table().storage();
+    storage.write(&storage.path("_versions/0.turn").unwrap(), "").await.unwrap();
+    bucket.proxy.inject(When::method("POST").target("?delete"), HttpFault::Throttle);
+    let listings = async |id| {
+        bucket.proxy.clear_log();
+        dataset.append(rows([id])).await.unwrap();
+        bucket.proxy.requests().iter().filter(|request| request.target.contains("list-type")).count()
+    };
+    let waiting = listings(1).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    listings(2).await;
+    listings(3).await;
+    // It looks again and again while it waits.
+    assert!(listings(4).await < waiting.min(5));
 }

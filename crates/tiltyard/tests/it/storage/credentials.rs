@@ -59,3 +59,31 @@ async fn each_client_probes_an_endpoint_that_is_not_its_vendors_with_a_condition
         assert_eq!(proxy.requests()[0].header(header), Some(value), "{scheme}");
     }
 }
+
+#[test]
+fn a_directory_bucket_is_known_by_either_ending() {
+    for (bucket, is_ordered) in [("b--use1-az4--x-s3", false), ("b--use1-az4--xa-s3", false), ("b", true)] {
+        assert_eq!(
+            options("http://127.0.0.1:0").storage(format!("s3://{bucket}/t")).unwrap().has_ordered_listing(),
+            is_ordered
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn what_a_client_cannot_do_is_named() {
+    let (_, proxy) = Aws::new().proxied();
+    proxy.inject(When::any(), HttpFault::Reply(400, "<Error><Code>UnsupportedQueryParameter</Code></Error>".into()));
+    let storage = options(&proxy.url()).storage("az://container/t").unwrap();
+    assert!(matches!(fails(storage.delete(&storage.path("f").unwrap()).await, &["OneLake"]), Error::Unsupported(_)));
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, r#"{"type": "external_account"}"#).unwrap();
+    let federated =
+        [("google_application_credentials", file.path().to_str().unwrap()), ("google_base_url", &proxy.url())];
+    fails(
+        Options::new().storage_options(federated).storage("gs://bucket/t"),
+        &["external_account", "GOOGLE_BEARER_TOKEN"],
+    );
+}

@@ -1,5 +1,7 @@
 //! Whole tables on each kind of storage, and how one gets at them.
 
+#[cfg(feature = "azure")]
+mod azurite;
 #[cfg(feature = "aws")]
 mod buckets;
 #[cfg(all(feature = "aws", feature = "azure", feature = "gcp"))]

@@ -90,3 +90,13 @@ async fn a_conditional_deletion_outlasts_passing_errors_and_servers_without_it()
         assert_eq!((struck.hits(), storage.head(&path).await.unwrap().is_some()), (1, is_denied));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn opt_in_72_megabytes_go_through_at_5_megabits_a_second() {
+    let (storage, proxy, direct) = bucket(300);
+    let path = storage.path("large").unwrap();
+    proxy.set_rate(5_000_000 / 8);
+    storage.write(&path, vec![7; 72_000_000]).await.unwrap();
+    assert_eq!((direct.head(&path).await.unwrap().unwrap().size, proxy.requests().len()), (72_000_000, 1));
+}

@@ -1,15 +1,10 @@
 //! PostgreSQL, the judge of what SQL means. It runs in single-user mode, on pipes, and listens nowhere.
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::{MetadataExt, chown};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 
-use tempfile::TempDir;
+use super::Cluster;
 
-/// PostgreSQL refuses to run as root.
-const NOBODY: u32 = 65534;
 /// In single-user mode, this ends a command.
 const END: &str = ";\n\n";
 
@@ -19,35 +14,20 @@ pub struct Postgres {
     process: Child,
     commands: ChildStdin,
     replies: BufReader<ChildStdout>,
-    directory: TempDir,
+    cluster: Cluster,
 }
 
 impl Postgres {
     /// Starts the programs in `TILTYARD_TEST_POSTGRES`, or else the newest in `/usr/lib/postgresql`: 15 or later.
     pub fn start() -> Self {
-        let directory = tempfile::tempdir().expect("a temporary directory");
-        let is_root = directory.path().metadata().expect("its owner").uid() == 0;
-        if is_root {
-            chown(&directory, Some(NOBODY), Some(NOBODY)).expect("give the directory away");
-        }
-        let command = |program: &str| {
-            let mut command = Command::new(programs().join(program));
-            command.current_dir(&directory).env("PGDATA", directory.path().join("data"));
-            if is_root {
-                command.uid(NOBODY).gid(NOBODY);
-            }
-            command
-        };
-        let locale = ["--encoding=UTF8", "--locale=C", "--lc-ctype=C.UTF-8"];
-        let created = command("initdb").arg("--no-sync").args(locale).output().expect("run PostgreSQL's initdb");
-        assert!(created.status.success(), "{}", String::from_utf8_lossy(&created.stderr));
-        let log = std::fs::File::create(directory.path().join("log")).expect("a log file");
-        let mut server = command("postgres");
+        let cluster = Cluster::create(&[]);
+        let log = std::fs::File::create(cluster.path("log")).expect("a log file");
+        let mut server = cluster.command("postgres");
         server.args(["--single", "-j", "-F", "-c", "jit=off", "-c", "log_min_error_statement=panic", "postgres"]);
         let mut process =
             server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn().expect("start PostgreSQL");
         let (commands, replies) = (process.stdin.take().expect("piped"), process.stdout.take().expect("piped"));
-        Self { process, commands, replies: BufReader::new(replies), directory }
+        Self { process, commands, replies: BufReader::new(replies), cluster }
     }
 
     /// Runs statements, and returns the last value that they select, which must be one line. Panics if one fails.
@@ -65,7 +45,7 @@ impl Postgres {
                 None => {}
             }
         }
-        let log = || std::fs::read_to_string(self.directory.path().join("log")).unwrap_or_default();
+        let log = || std::fs::read_to_string(self.cluster.path("log")).unwrap_or_default();
         assert!(values.pop().is_some_and(|mark| mark == "succeeded"), "PostgreSQL failed:\n{}", log());
         values.pop()
     }
@@ -77,16 +57,4 @@ impl Drop for Postgres {
         drop(self.process.kill());
         drop(self.process.wait());
     }
-}
-
-fn programs() -> PathBuf {
-    let newest = || {
-        let versions = Path::new("/usr/lib/postgresql").read_dir().ok()?;
-        versions
-            .filter_map(|version| Some(version.ok()?.path().join("bin")))
-            .filter(|bin| bin.join("initdb").exists())
-            .max()
-    };
-    let found = std::env::var_os("TILTYARD_TEST_POSTGRES").map(PathBuf::from).or_else(newest);
-    found.expect("install PostgreSQL, or set TILTYARD_TEST_POSTGRES to the directory that has its initdb")
 }
