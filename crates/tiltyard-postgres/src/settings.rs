@@ -27,7 +27,8 @@ const PARAMETERS: [(&str, &str); 12] = [
     ("sslmode", "PGSSLMODE"),
     ("sslrootcert", "PGSSLROOTCERT"),
 ];
-const DEFAULTS: [(&str, &str); 3] = [("host", "localhost"), ("port", "5432"), ("application_name", "tiltyard")];
+const DEFAULTS: [(&str, &str); 4] =
+    [("connect_timeout", "5"), ("host", "localhost"), ("port", "5432"), ("application_name", "tiltyard")];
 
 type Parameters = BTreeMap<&'static str, String>;
 
@@ -44,6 +45,10 @@ impl Settings {
         let variables = PARAMETERS.into_iter().filter_map(|(key, name)| Some((key, variable(name)?)));
         given.extend(variables.chain(parse(url)?).filter(|(_, value)| !value.is_empty()));
 
+        // Otherwise a standby that comes first would hide the primary.
+        if given["host"].contains(',') {
+            given.entry("target_session_attrs").or_insert_with(|| "read-write".into());
+        }
         let mode = match given.get("sslmode").map(String::as_str) {
             None if given["host"].split(',').all(is_local) => "disable",
             None | Some("require" | "verify-ca" | "verify-full") => "require",

@@ -54,9 +54,8 @@ def compare_writes(folder: Path) -> None:
                 results.append(process.submit(write, side, folder / f"{run}-{len(side)}-{side[0]}").result())
     for side, results in runs.items():
         times, peaks = zip(*results, strict=True)
-        print(
-            f"| {side} | {statistics.median(times):.1f} s ({min(times):.1f} to {max(times):.1f}) | {max(peaks):.0f} MB |"
-        )
+        spread = f"{min(times):.1f} to {max(times):.1f}"
+        print(f"| {side} | {statistics.median(times):.1f} s ({spread}) | {max(peaks):.0f} MB |")
 
 
 def compare_filters(folder: Path) -> None:

@@ -10,6 +10,11 @@ fn a_table_refuses_a_client_that_forgets_its_store_until_it_is_released() {
     let (shell, database) = (Shell::with_cities(), PostgresServer::start(None));
     let store = format!("--store {}", database.url());
     shell.ok(&format!("write t cities.csv {store}"));
+    shell.ok(&format!("branch create t b {store}"));
+    for line in ["write t cities.csv --branch b", "branch create t c", "branch delete t b"] {
+        shell.run(line).fails(1, &["--store"]);
+    }
+    assert_eq!(shell.ok("count t --branch b"), "12\n");
     for line in
         ["write t cities.csv", "write t cities.csv --commit unsafe", "cleanup t", "drop t", "restore t --version 1"]
     {
@@ -52,6 +57,10 @@ fn a_catalog_that_takes_up_a_store_refuses_even_readers_without_it() {
 
     run("catalog copy ./backup --catalog lake");
     shell.ok("write a cities.csv --catalog backup");
+    let staged = format!("lake/b.lance/_versions/{}.manifest-7c9e6679-7425-80de-944b-e07fc1f90ae7", u64::MAX - 3);
+    shell.file(&staged, "");
+    shell.run(&format!("{both} --store release")).fails(1, &["rest of a transaction"]);
+    std::fs::remove_file(shell.path(staged)).unwrap();
     shell.ok(&format!("{both} --store release"));
     assert_eq!(shell.ok("count b --catalog lake"), "18\n");
 }

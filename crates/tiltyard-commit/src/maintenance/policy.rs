@@ -5,6 +5,8 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::str::FromStr;
 use std::time::Duration;
 
+use tiltyard_format::Manifest;
+
 use crate::commit_log::POLICY_PREFIX;
 use crate::{CleanupPolicy, ConfigUpdate, Error, Result, Snapshot};
 
@@ -27,6 +29,13 @@ pub struct MaintenancePolicy {
 }
 
 impl MaintenancePolicy {
+    /// Whether two manifests say different things about it.
+    pub fn differs(one: &Manifest, other: &Manifest) -> bool {
+        let [one, other] = [one, other]
+            .map(|manifest| manifest.table_metadata.iter().filter(|(key, _)| key.starts_with(POLICY_PREFIX)));
+        one.ne(other)
+    }
+
     /// The policy in this version. A key that is not known is an error, since it may be meant to keep versions.
     pub fn of(version: &Snapshot) -> Result<Self> {
         let (mut compact, mut update_indices, mut cleans_up) = (true, true, true);

@@ -81,6 +81,7 @@ impl Table {
         if branch.storage().latest_version().await?.is_some() {
             return Err(Error::invalid_input(format!("an earlier branch {name:?} has left files: delete it again")));
         }
+        self.check_store(&self.latest().await?).await?;
         self.check_can_fork(&self.checkout(version).await?)?;
         let mut descent = Descent::default();
         if let Some(own) = &refs.branch {
@@ -168,7 +169,7 @@ impl Table {
 
     /// Writes the first version of `target`. If that is refused, the ref `keeper` goes again.
     async fn fork(&self, source: &Snapshot, target: &Self, branch: Option<&str>, keeper: &Path) -> Result<()> {
-        let written = self.write_first_version(source, target.storage(), branch).await;
+        let written = self.write_first_version(source, target, branch).await;
         if written.as_ref().is_err_and(Error::is_refusal) {
             self.storage().discard(std::slice::from_ref(keeper)).await;
         }
@@ -176,7 +177,8 @@ impl Table {
     }
 
     /// It has its source's number, so there is no predecessor to race on.
-    async fn write_first_version(&self, source: &Snapshot, target: &Storage, branch: Option<&str>) -> Result<()> {
+    async fn write_first_version(&self, source: &Snapshot, table: &Self, branch: Option<&str>) -> Result<()> {
+        let target = table.storage();
         let (env, root, version) = (target.env(), self.storage().url().as_str(), source.version());
         let (mut manifest, id) = (source.manifest().shallow_clone(root)?, env.uuid());
         let operation = pb::transaction::Clone {
@@ -190,6 +192,7 @@ impl Table {
         let record = pb::Transaction { read_version: version, uuid: id.to_string(), operation, ..Default::default() };
         let record = bytes::Bytes::from(record.encode_to_vec());
         commit_log::begin_anew(&mut manifest, env.uuid());
+        table.remember_store(&mut manifest).await?;
         (manifest.branch, manifest.timestamp) = (branch.map(Into::into), Some(env.clock().now()));
         (manifest.transaction_file, manifest.inline_transaction) =
             (transaction_file_name(version, id), Some(record.clone()));

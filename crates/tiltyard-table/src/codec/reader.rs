@@ -72,7 +72,8 @@ impl FileReader {
     pub(crate) fn has_older_blobs(&self, column: u32) -> bool {
         let (ids, columns) = versions::data_file_columns(self.decoder.version(), self.decoder.schema());
         let id = ids.into_iter().zip(columns).find(|(_, own)| u32::try_from(*own) == Ok(column));
-        id.and_then(|(id, _)| self.decoder.schema().field_by_id(id)).is_some_and(|it| it.is_blob() && !it.is_blob_v2())
+        id.and_then(|(id, _)| self.decoder.schema().field_by_id(id))
+            .is_some_and(|it| it.is_blob() && it.children.is_empty())
     }
 
     /// The schema stored in the file, with its metadata.

@@ -111,7 +111,7 @@ impl Serve {
         let mut builder =
             catalog.server().limits(self.limits.limits()).allow_unauthenticated(self.allow_unauthenticated);
         if let Some(file) = &self.tokens {
-            let tokens = tokens::read(file)?;
+            let tokens = tokens::parse(file, std::fs::read_to_string(file))?;
             ensure!(!tokens.is_empty(), "{} has no token", file.display());
             builder = builder.tokens(tokens);
         }

@@ -31,17 +31,21 @@ pub(super) async fn follow(
     keyring: Keyring,
     log: Option<&AuditLog>,
 ) {
-    let contents = || file.and_then(|file| std::fs::read(file).ok());
-    let (mut seen, mut is_loaded) = (contents(), false);
+    // A pipe can be read only once.
+    let file = file.filter(|file| file.is_file());
+    let (mut seen, mut is_loaded) = (None, false);
     let warn = |error: anyhow::Error| output::message("warning", format_args!("not reloaded: {error:#}"));
     loop {
         let is_hangup = tokio::time::timeout(PAUSE, hangups.next()).await.is_ok();
-        // A file that has just changed may be half written.
-        let is_settled = std::mem::replace(&mut seen, contents()) == seen;
-        if let Some(file) = file.filter(|_| is_hangup || is_settled && !is_loaded) {
-            tokens::read(file).map_or_else(warn, |tokens| keyring.replace(tokens));
+        if let Some(file) = file {
+            let text = tokio::fs::read_to_string(file).await;
+            // A file that has just changed may be half written.
+            let is_settled = std::mem::replace(&mut seen, text.as_ref().ok().cloned()) == seen;
+            if is_hangup || is_settled && !is_loaded {
+                tokens::parse(file, text).map_or_else(warn, |tokens| keyring.replace(tokens));
+            }
+            is_loaded = is_settled;
         }
-        is_loaded = is_settled;
         if let Some(log) = log.filter(|_| is_hangup) {
             log.reopen().unwrap_or_else(warn);
         }

@@ -36,6 +36,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("read=s", "show s.t"),
     ("read=s", "log s.t"),
     ("read=s", "verify s.t"),
+    ("administer=s", "verify s.torn --repair"),
     ("read=s", "snapshot s.t s.b"),
     ("read=s", "resolve s.t 7c9e6679-7425-40de-944b-e07fc1f90ae7 --version 1"),
     ("read=s", "tag list s.t"),
@@ -66,6 +67,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("administer=s", "branch delete s.t trial"),
     ("administer=s", "clone s.t ./twin"),
     ("administer=s", "cleanup s.t --older-than 0s"),
+    ("administer=s", "alter s.t --set-metadata maintain.older_than=0s"),
     ("administer=s", "maintain s.t"),
     ("administer", "catalog tag create all"),
     ("write=s", "write s.new cities.csv"),
@@ -138,8 +140,8 @@ fn try_commands(shell: &Shell, server: &Served) {
         assert_eq!(shell.files("lake"), before, "{line}");
         for grant in GRANTS.into_iter().filter(|grant| suffices(grant, least)) {
             let ran = run(grant);
-            let is_allowed =
-                if grant == *least { ran.status == Some(0) } else { !ran.stderr.contains("permission denied") };
+            let is_done = ran.status == Some(0) || ran.stdout == "not committed\n";
+            let is_allowed = is_done || grant != *least && !ran.stderr.contains("permission denied");
             assert!(is_allowed, "{line} with {grant:?}: {ran:#?}");
         }
     }
@@ -152,6 +154,9 @@ async fn a_token_can_do_what_its_grants_say_and_no_more() {
     shell.ok("write s.t cities.csv --stable-row-ids --catalog lake");
     shell.feed("write s.b - --type data=binary --catalog lake", "data\n00\n").ok();
     shell.ok("write lake/old/cities cities.csv");
+    shell.ok("write s.torn cities.csv --catalog lake");
+    let folder = shell.json("show s.torn --catalog lake")["location"].as_str().unwrap().to_owned();
+    shell.file(&format!("{folder}/_versions/{}.manifest", u64::MAX - 2), "");
     shell.file(
         "tokens",
         GRANTS[..7].iter().map(|grant| format!("caller {grant} {}\n", secret(grant))).collect::<String>(),

@@ -74,8 +74,12 @@ fn ctrl_c_is_a_clean_end() {
 fn bad_settings_stop_the_server_from_starting() {
     let shell = Shell::new();
     let serve = |flags: &str| shell.run(&format!("serve --catalog lake --listen 127.0.0.1:0 {flags}"));
-    for (tokens, words) in [("# none yet\n", "no token"), (WRITER, "line 1"), ("\netl read-write the-secret", "line 2")]
-    {
+    for (tokens, words) in [
+        ("# none yet\n", "no token"),
+        (WRITER, "line 1"),
+        ("etl write read=crm.customers", "no secret"),
+        ("\netl read-write the-secret", "line 2"),
+    ] {
         shell.file("tokens", tokens);
         assert!(!serve("--tokens tokens").fails(1, &[words]).stderr.contains("the-secret"));
     }
@@ -147,4 +151,17 @@ fn idle_connections_do_not_use_up_the_open_files() {
     };
     let _idle: Vec<_> = (0..150).map(go_idle).collect();
     shell.ok(&format!("write t cities.csv --deadline 20s --catalog {}", server.url));
+}
+
+#[tokio::test]
+async fn a_catalog_that_has_gone_is_not_ready() {
+    let shell = Shell::new();
+    shell.ok("catalog create-namespace n --catalog lake");
+    let server = Served::start(&shell, "--catalog lake");
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let status = async || http.get(format!("{}/ready", server.url)).send().await.unwrap().status();
+    assert_eq!(status().await, 200);
+    std::fs::rename(shell.path("lake"), shell.path("unmounted")).unwrap();
+    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    assert_eq!(status().await, 503);
 }

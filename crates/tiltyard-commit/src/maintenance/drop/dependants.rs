@@ -14,6 +14,10 @@ impl Table {
         let refs = Refs::of(self.storage()).await?;
         let (branch, path) = (self.place_of(&refs, name)?, refs.path(BRANCHES, name));
         self.admit(Intent::Maintain).await?;
+        // A damaged branch can be deleted too.
+        if let Ok(head) = branch.latest().await {
+            branch.check_store(&head).await?;
+        }
         let found = refs.root.read_if_present(&path).await?;
         if let Some((contents, file)) = &found {
             self.check_unused(&refs, name).await?;

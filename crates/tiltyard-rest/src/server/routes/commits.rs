@@ -5,7 +5,9 @@ use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use tiltyard_commit::{Committed, Conflict, Error, Name, Proposal, Result, Subject, Table, publish_checked};
+use tiltyard_commit::{
+    Committed, Conflict, Error, MaintenancePolicy, Name, Proposal, Result, Snapshot, Subject, Table, publish_checked,
+};
 
 use super::{Answer, tables, versions};
 use crate::server::call::{Batch, Call, refuse_branch};
@@ -125,6 +127,14 @@ async fn commit(
         staged.iter().zip(proposals).map(|(staged, (name, _))| staged.action.clone().on(name)).collect();
     app.permit(caller, &changes).await?;
 
+    for (staged, (name, _)) in
+        staged.iter().zip(proposals).filter(|(_, (name, _))| !caller.may(Right::Administer, name))
+    {
+        if changes_maintenance(staged).await? {
+            app.require_grants(caller, &[Action::Maintain.on(name)])?;
+        }
+    }
+
     let named = || proposals.iter().map(|(name, _)| name).zip(&staged);
     let published = async {
         if let Some(handles) = &app.handles {
@@ -138,6 +148,13 @@ async fn commit(
     app.audit(caller, &changes, outcome);
     Ok(join_all(named().zip(published?).map(|((name, staged), committed)| acknowledge(app, name, staged, committed)))
         .await)
+}
+
+/// Whoever sets a table's maintenance policy can have its history removed.
+async fn changes_maintenance(staged: &Staged) -> Result<bool> {
+    let is_parent = |head: &Snapshot| head.version() + 1 == staged.version;
+    let parent = staged.table.latest_if_exists().await?.filter(is_parent);
+    Ok(parent.is_some_and(|parent| MaintenancePolicy::differs(parent.manifest(), &staged.manifest)))
 }
 
 /// `None` if the proposal is to take a free name.

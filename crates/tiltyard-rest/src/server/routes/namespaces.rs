@@ -57,7 +57,9 @@ pub(super) async fn create(Call { app, caller, name, body, .. }: Call<Create>) -
 
 pub(super) async fn describe(Call { app, caller, name, .. }: Call) -> Answer {
     require_sight(&caller, &name)?;
-    Ok(Json(json!({ "properties": app.catalog.describe_namespace(&name).await? })))
+    let mut properties = app.catalog.describe_namespace(&name).await?;
+    properties.retain(|_, _| caller.may(Right::Read, &name));
+    Ok(Json(json!({ "properties": properties })))
 }
 
 pub(super) async fn exists(call: Call) -> Result<(), Fault> {

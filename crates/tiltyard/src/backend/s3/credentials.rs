@@ -15,6 +15,9 @@ use crate::{Error, Result};
 const MARGIN: Duration = Duration::from_secs(300);
 /// A source that has failed, or has nothing newer, is left alone for this long.
 const PAUSE: Duration = Duration::from_secs(1);
+/// How long requests wait for the source while the old credentials would still do, and while there are none.
+const RENEWAL_TIME: Duration = Duration::from_secs(10);
+const FETCH_TIME: Duration = Duration::from_secs(120);
 
 /// Where credentials come from. `Display` says so in words.
 #[async_trait]
@@ -60,7 +63,12 @@ impl Renewing {
         if let Some(held) = held.as_ref().filter(|held| is_ahead(held.due)) {
             return Ok(held.credential.clone());
         }
-        let renewed = match (self.source.fetch().await.and_then(checked), held.take()) {
+        let limit = if held.as_ref().is_some_and(|old| is_ahead(old.expires)) { RENEWAL_TIME } else { FETCH_TIME };
+        let fetched = tokio::time::timeout(limit, self.source.fetch()).await;
+        let fetched = fetched.unwrap_or_else(|_| {
+            Err(Error::unavailable(format!("{} gave no credentials within {limit:?}", self.source)))
+        });
+        let renewed = match (fetched.and_then(checked), held.take()) {
             (Ok((credential, expires)), _) => Held::new(credential.into(), expires),
             (Err(_), Some(old)) if is_ahead(old.expires) => Held::new(old.credential, old.expires),
             (Err(error), _) => return Err(error),

@@ -15,7 +15,6 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use aws_types::os_shim_internal::{Env, Fs};
 use futures::FutureExt;
 use object_store::aws::{AmazonS3ConfigKey as Key, AwsCredential};
-use tokio::sync::OnceCell;
 
 use super::credentials::Source;
 use crate::{Error, Result};
@@ -34,14 +33,13 @@ pub(super) struct Chain {
     /// One that was asked for by name is the only source, so that a mistyped name does not lead to the machine's role.
     profile: Option<String>,
     region: Region,
-    provider: OnceCell<SharedCredentialsProvider>,
 }
 
 impl Chain {
     pub(super) fn new(profile: Option<&str>, region: &str) -> Self {
         let profile =
             profile.map(Into::into).or_else(|| std::env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty()));
-        Self { profile, region: Region::new(region.to_owned()), provider: OnceCell::new() }
+        Self { profile, region: Region::new(region.to_owned()) }
     }
 
     async fn build(&self) -> SharedCredentialsProvider {
@@ -65,6 +63,10 @@ impl Chain {
                  public bucket the storage option skip_signature=true",
             ),
             CredentialsError::ProviderTimedOut(_) => Error::unavailable(format!("{self} gave no credentials in time")),
+            // The SDK has a type of error for each service that it asks.
+            _ if cause.contains("dispatch failure") || cause.contains("timed out") => {
+                Error::unavailable(format!("{self} gave no credentials: {cause}"))
+            }
             _ => Error::denied(format!("{self} gave no credentials: {cause}")),
         }
     }
@@ -73,7 +75,8 @@ impl Chain {
 #[async_trait]
 impl Source for Chain {
     async fn fetch(&self) -> Result<(AwsCredential, Option<SystemTime>)> {
-        let provider = self.provider.get_or_init(|| self.build()).await;
+        // Built anew, since a provider keeps the keys that it has once read from a file.
+        let provider = self.build().await;
         let found = provider.provide_credentials().await.map_err(|error| self.explain(&error))?;
         let (key_id, secret_key) = (found.access_key_id().into(), found.secret_access_key().into());
         Ok((AwsCredential { key_id, secret_key, token: found.session_token().map(Into::into) }, found.expiry()))
