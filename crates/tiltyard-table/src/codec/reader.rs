@@ -70,10 +70,12 @@ impl FileReader {
 
     /// Whether this column holds blobs of the older kind.
     pub(crate) fn has_older_blobs(&self, column: u32) -> bool {
-        let (ids, columns) = versions::data_file_columns(self.decoder.version(), self.decoder.schema());
+        let mut schema = self.decoder.schema().as_ref().clone();
+        // A file's own schema has the parts of a newer blob's descriptor as columns without ids.
+        schema.fields.retain(|field| field.id >= 0);
+        let (ids, columns) = versions::data_file_columns(self.decoder.version(), &schema);
         let id = ids.into_iter().zip(columns).find(|(_, own)| u32::try_from(*own) == Ok(column));
-        id.and_then(|(id, _)| self.decoder.schema().field_by_id(id))
-            .is_some_and(|it| it.is_blob() && it.children.is_empty())
+        id.and_then(|(id, _)| schema.field_by_id(id)).is_some_and(|it| it.is_blob() && !it.logical_type.is_struct())
     }
 
     /// The schema stored in the file, with its metadata.

@@ -39,7 +39,7 @@ async fn the_url_names_one_dynamodb_table_and_nothing_else() {
 #[tokio::test]
 async fn options_that_cannot_work_with_dynamodb_are_refused() {
     assert_eq!(options().table(URL).await.unwrap().handler().name(), "store");
-    assert_refused(options().commit_mode(CommitMode::Unsafe), URL, "DynamoDB picks the winner").await;
+    assert_refused(options().commit_mode(CommitMode::Unsafe), URL, "=commits) picks the winner").await;
     assert_refused(options().storage_option("skip_signature", "true"), URL, "needs credentials").await;
     assert_refused(options().storage_option("dynamodb_endpoint", "127.0.0.1"), URL, "(dynamodb_endpoint)").await;
     let encrypted = [("aws_endpoint", "https://127.0.0.1:0"), ("allow_http", "false")];
