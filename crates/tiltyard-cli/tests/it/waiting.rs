@@ -30,7 +30,6 @@ fn a_service_that_never_answers_is_given_up() {
         (format!("scan s3://bucket/t -o aws_endpoint={url}"), "s3://bucket/t"),
         (format!("write t a.csv --catalog s3://bucket/lake -o aws_endpoint={url}"), "s3://bucket/lake"),
         (format!("catalog list --catalog s3://bucket/lake -o aws_endpoint={url}"), "s3://bucket/lake"),
-        (format!("write s3+ddb://bucket/t?ddbTableName=commits a.csv -o dynamodb_endpoint={url}"), "DynamoDB"),
         (format!("write az://bucket/t a.csv {azure}"), "az://bucket/t"),
         (format!("write gs://bucket/t a.csv {gcs}"), "gs://bucket/t"),
         (format!("write t a.csv --catalog {url} -o catalog_token=token"), url.as_str()),
@@ -39,6 +38,16 @@ fn a_service_that_never_answers_is_given_up() {
         let (command, what) = &commands[number as usize];
         shell.run(&format!("{command} --deadline 1s")).fails(1, &["gave up waiting for", what]);
     });
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn a_store_that_never_answers_is_given_up() {
+    let (shell, (_server, url)) = (with_a_row(Shell::on(Aws::new())), silent_server());
+    let dynamodb = format!("{} -o dynamodb_endpoint={url}", shell.aws().ddb_url("t"));
+    for (table, what) in [(dynamodb, "DynamoDB"), (format!("t --store {}", url.replace("http", "postgres")), "store")] {
+        shell.run(&format!("write {table} a.csv --deadline 1s")).fails(1, &["gave up waiting for", what]);
+    }
 }
 
 #[test]
