@@ -59,8 +59,10 @@ fn a_catalog_that_takes_up_a_store_refuses_even_readers_without_it() {
     shell.ok("write a cities.csv --catalog backup");
     let staged = format!("lake/b.lance/_versions/{}.manifest-7c9e6679-7425-80de-944b-e07fc1f90ae7", u64::MAX - 3);
     shell.file(&staged, "");
-    shell.run(&format!("{both} --store release")).fails(1, &["rest of a transaction"]);
+    let release = "write a cities.csv --catalog lake --store release";
+    shell.run(release).fails(1, &["rest of a transaction"]);
     std::fs::remove_file(shell.path(staged)).unwrap();
-    shell.ok(&format!("{both} --store release"));
+    shell.ok(release);
+    shell.ok(both);
     assert_eq!(shell.ok("count b --catalog lake"), "18\n");
 }

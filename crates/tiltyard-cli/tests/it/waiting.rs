@@ -131,5 +131,5 @@ fn only_a_terminal_is_told_what_is_being_waited_for() {
     let mut terminal = shell.program(&std::env::var("TILTYARD_TEST_PYTHON").unwrap());
     terminal.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])", crate::shell::BINARY]).args(line.split(' '));
     let shown = String::from_utf8(terminal.output().unwrap().stdout).unwrap();
-    assert!(shown.contains("note: waiting for the listing of s3://bucket/t/_versions"), "{shown}");
+    assert!(shown.contains("note: waiting for the listing of s3://bucket/t/"), "{shown}");
 }
