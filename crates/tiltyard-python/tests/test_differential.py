@@ -222,7 +222,7 @@ class Trial:
             assert all(expected[rowid][0] == "insert" for rowid in inserted)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TILTYARD_TEST_SEEDS", "6"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TILTYARD_TEST_SEEDS", "10"))))
 def test_both_programs_agree_with_a_model_on_rows_ids_and_changes(tmp_path, seed):
     trial = Trial(tmp_path, seed)
     for _ in range(30):

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use roaring::RoaringTreemap;
-use tiltyard_commit::format::Fragment;
+use tiltyard_commit::format::{Fragment, Lineage};
 use tiltyard_commit::{Error, Result, Subject, Table};
 
 use super::locator::{Locator, Stretch};
@@ -89,10 +89,13 @@ impl Difference {
     }
 }
 
-/// The fragments in which a column has moved to another file. pylance can do that without raising the rows' versions.
+/// The fragments in which a column has moved to another file although no row's version has risen, as pylance can do.
 fn with_rewritten_columns(before: &[Fragment], after: &[Fragment]) -> Result<BTreeSet<u64>> {
     let (before, mut found) = (BTreeMap::from_iter(before.iter().map(|old| (old.id(), old))), BTreeSet::new());
     for (old, new) in after.iter().filter_map(|new| Some((before.get(&new.id())?, new))) {
+        if Lineage::of(old)?.updated != Lineage::of(new)?.updated {
+            continue;
+        }
         let (old, files) = (old.decode()?.files, new.decode()?.files);
         let added = files.iter().filter(|file| old.iter().all(|known| known.path != file.path));
         if added.flat_map(|file| &file.fields).any(|id| *id >= 0 && old.iter().any(|file| file.fields.contains(id))) {
