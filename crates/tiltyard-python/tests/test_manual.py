@@ -20,6 +20,7 @@ REPOSITORY = Path(__file__).parents[3]
         "docs/changes.md",
         "docs/branches.md",
         "docs/blobs.md",
+        "docs/small-writes.md",
     ],
 )
 def test_the_examples_of_a_page_run_one_after_another(page, tmp_path):

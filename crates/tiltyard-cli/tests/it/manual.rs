@@ -61,6 +61,11 @@ fn the_input_page_is_true() {
 }
 
 #[test]
+fn the_maintenance_page_is_true() {
+    run_page("maintenance.md");
+}
+
+#[test]
 fn the_partitions_page_is_true() {
     run_page("partitions.md");
 }
