@@ -9,6 +9,7 @@ mod exfat;
 mod features;
 mod fuzz;
 mod lint;
+mod mutants;
 mod package;
 mod process;
 mod pytest;
@@ -50,6 +51,10 @@ enum Task {
     Bench(bench::Options),
     /// Run the commit code over simulated storage, with faults, and check the guarantees.
     Simulate(simulate::Options),
+    /// Check every interleaving of the commit protocols, within a small scope.
+    Model(simulate::Options),
+    /// Change the protocol decisions, the conflict rules and cleanup in small ways, and see that a test fails.
+    Mutants(mutants::Options),
     /// Fuzz the parsers.
     Fuzz(fuzz::Options),
     /// Generate the Rust types for `protos/`.
@@ -80,7 +85,9 @@ fn run(task: Task) -> Result<()> {
         Task::Package(options) => package::run(&workspace, &options),
         Task::Wheel => wheel::run(&workspace),
         Task::Bench(options) => bench::run(&workspace, &options),
-        Task::Simulate(options) => simulate::run(&workspace, &options),
+        Task::Simulate(options) => simulate::run(&workspace, "tiltyard-sim", &options),
+        Task::Model(options) => simulate::run(&workspace, "tiltyard-model", &options),
+        Task::Mutants(options) => mutants::run(&workspace, &options),
         Task::Fuzz(options) => fuzz::run(&workspace, &options),
         Task::Codegen { check } => codegen::run(&workspace.root, check),
     }

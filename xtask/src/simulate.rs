@@ -1,4 +1,4 @@
-//! `cargo xtask simulate`: the simulator, optimised.
+//! `cargo xtask simulate` and `cargo xtask model`: the simulator and the model check, optimised.
 
 use anyhow::Result;
 
@@ -8,12 +8,12 @@ use crate::workspace::Workspace;
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub(crate) struct Options {
-    /// Passed to the simulator: `--seeds N`, `--start S`, `--help` and so on.
+    /// Passed on, as `--help` is.
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     args: Vec<String>,
 }
 
-pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
-    // Selected alone it needs neither Arrow nor a cloud client, which keeps the optimised build short.
-    workspace.cargo().args(["run", "--package=tiltyard-sim", "--profile=checked", "--"]).args(&options.args).run()
+pub(crate) fn run(workspace: &Workspace, package: &str, options: &Options) -> Result<()> {
+    // Selected alone they need neither Arrow nor a cloud client, which keeps the optimised build short.
+    workspace.cargo().args(["run", "--package", package, "--profile=checked", "--"]).args(&options.args).run()
 }

@@ -346,6 +346,12 @@ impl From<object_store::Error> for Error {
     }
 }
 
+/// An error's message and those of its causes. A client library's own says little more than that something failed.
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
 /// Whether the same request may work if it is sent again. A local disk does not get better by waiting.
 pub(crate) fn is_transient(error: &object_store::Error) -> bool {
     matches!(error, object_store::Error::Generic { store, .. } if !matches!(*store, "local" | "LocalFileSystem"))

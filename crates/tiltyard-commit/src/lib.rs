@@ -58,7 +58,8 @@ mod options;
 #[doc(hidden)]
 pub mod partitioned;
 mod patience;
-mod protocol;
+#[doc(hidden)]
+pub mod protocol;
 mod retry;
 mod snapshot;
 mod storage;
@@ -76,6 +77,8 @@ pub use engine::{
     publish_prepared, run,
 };
 pub use env::{Clock, Entropy, Env};
+#[doc(hidden)]
+pub use error::with_causes;
 pub use error::{Cause, Conflict, Error, Overlap, Result, Subject};
 pub use group::{Appender, GroupCommit};
 pub use handler::{

@@ -87,6 +87,16 @@ impl CommitOptions {
         !(self.keys.is_empty() && self.key_digests.is_empty() && self.sequences.is_empty())
     }
 
+    /// Adds the keys and sequence numbers of `other`. Of two numbers of one application, the higher one stays.
+    pub(crate) fn absorb_keys(&mut self, other: &Self) {
+        self.keys.extend(other.keys.iter().cloned());
+        self.key_digests.extend(&other.key_digests);
+        for (application, number) in &other.sequences {
+            let highest = self.sequences.entry(application.clone()).or_default();
+            *highest = *number.max(highest);
+        }
+    }
+
     /// Fails unless these are no more than an author, a label and notes, which is all that `job` takes.
     pub(crate) fn check_only_describes(&self, job: &str) -> Result<()> {
         if self.runs_once() || self.expected_version.is_some() || self.detached {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_dynamodb::Error as DynamoError;
 use aws_sdk_dynamodb::error::{BuildError, ProvideErrorMetadata, SdkError};
-use tiltyard_commit::{Env, Error, RetryPolicy};
+use tiltyard_commit::{Env, Error, RetryPolicy, with_causes};
 
 use crate::DynamoStore;
 
@@ -120,7 +120,7 @@ impl DynamoStore {
             return self.classify_reply(status, &error.into());
         }
         let causes = || iter::successors(Some(&error as &(dyn StdError + 'static)), |&error| error.source());
-        let message = self.about(&causes().map(ToString::to_string).collect::<Vec<_>>().join(": "));
+        let message = self.about(&with_causes(&error));
         match error {
             _ if causes().any(<dyn StdError>::is::<CredentialsError>) => Failure::Other(Error::denied(message)),
             SdkError::ConstructionFailure(_) => Failure::Other(Error::invalid_input(message)),

@@ -19,7 +19,7 @@ pub(crate) fn request(input: &[u8]) -> bool {
     let Some(request) = parse(input) else { return false };
     // The codec has threads of its own, so a clock that skipped ahead would time every request out.
     tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
-        let router = Server::builder(Arc::new(catalog().await)).into_router();
+        let router = Server::builder(Arc::new(catalog().await)).into_router(Default::default());
         let response = router.oneshot(request).await.unwrap();
         let status = response.status();
         let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();

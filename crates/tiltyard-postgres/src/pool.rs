@@ -1,11 +1,9 @@
 //! Sends statements, and sorts PostgreSQL's errors by whether a statement can have taken effect.
 
-use std::error::Error as StdError;
-use std::iter;
 use std::time::Duration;
 
 use deadpool_postgres::{Manager, Object, PoolError};
-use tiltyard_commit::{Error, Result};
+use tiltyard_commit::{Error, Result, with_causes};
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -100,8 +98,4 @@ impl Pool {
     pub(crate) fn about(&self, what: impl std::fmt::Display) -> String {
         format!("the store {}: {what}", self.name)
     }
-}
-
-pub(crate) fn with_causes(error: &(dyn StdError + 'static)) -> String {
-    iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

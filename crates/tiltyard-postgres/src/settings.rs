@@ -64,7 +64,8 @@ impl Settings {
 
         let pair = |(key, value): (_, &String)| format!("{key}='{}' ", value.replace('\\', r"\\").replace('\'', r"\'"));
         let config = given.iter().map(pair).collect::<String>().parse();
-        let config = config.map_err(|error| invalid(&format!("is not valid: {}", crate::pool::with_causes(&error))))?;
+        let config =
+            config.map_err(|error| invalid(&format!("is not valid: {}", tiltyard_commit::with_causes(&error))))?;
         let user = given.get("user").map(|user| format!("{user}@")).unwrap_or_default();
         let database = given.get("dbname").map_or("", String::as_str);
         let name = format!("postgres://{user}{}:{}/{database}", given["host"], given["port"]);

@@ -40,5 +40,7 @@ mod owner_token;
 pub mod server;
 mod wire;
 
+#[doc(hidden)]
+pub use client::{Network, Unanswered};
 pub use client::{OpenTable, Renewal, RestCatalog, RestCatalogBuilder};
 pub use wire::Written;

@@ -64,6 +64,8 @@ pub enum Bug {
     UpsertsPassAnchor,
     /// New rows get their ids from the version that the writer has read, and keep them in a rebase.
     IdsFromReadVersion,
+    /// A compaction leaves its new fragment out of the indices.
+    CompactionUncovers,
 }
 
 impl Bug {
@@ -89,6 +91,7 @@ impl Bug {
             | Self::CleanupOfFilesInFlight
             | Self::CleanupIgnoresTags
             | Self::IdsFromReadVersion
+            | Self::CompactionUncovers
             | Self::ErrorReadAsAbsence => None,
         }
     }
@@ -111,6 +114,7 @@ impl Bug {
             Self::ErrorReadAsAbsence => scenario.faults.contains_key(&Fault::Throttled),
             Self::IgnoresStamps | Self::UpsertsPassAnchor => scenario.partitioned,
             Self::IdsFromReadVersion => scenario.stable_row_ids,
+            Self::CompactionUncovers => scenario.has(Role::Indexer) && scenario.has(Role::Compactor),
             _ => !scenario.partitioned,
         }
     }

@@ -14,12 +14,17 @@
 //! | `scenario` | turns a seed into a backend, a cast of clients and a mix of faults |
 //! | `world` | virtual time, storage, manifest stores, locks and the faulty network |
 //! | `workload` | what the clients do |
+//! | `rows`, `columns`, `indices` | stand in for the files of the table layer |
 //! | `log` | what storage did, and what clients were told |
 //! | `check` | the checkers, which see only the log |
+//! | `branches` | notes which branches of the decision functions are taken |
 //! | `bugs` | planted bugs, which the checkers must catch |
 
+mod branches;
 mod bugs;
 mod check;
+mod columns;
+mod indices;
 mod log;
 mod rng;
 mod rows;
@@ -30,6 +35,7 @@ mod world;
 
 use std::io;
 
+pub use branches::Branch;
 pub use bugs::Bug;
 pub use check::{Guarantee, Violation};
 pub use scenario::{Backend, Fault};
@@ -48,6 +54,9 @@ pub struct Options {
     /// Plant this bug.
     #[arg(long, conflicts_with = "backend")]
     pub bug: Option<Bug>,
+    /// Make every run long enough to outgrow the logs that the protocols keep.
+    #[arg(long)]
+    pub long: bool,
     /// Show every request, change and answer.
     #[arg(long)]
     pub trace: bool,
@@ -68,13 +77,14 @@ pub struct Outcome {
 pub fn simulate(seed: u64, options: Options) -> io::Result<Outcome> {
     let mut rng = Rng::new(seed);
     let scenario = loop {
-        let scenario = Scenario::draw(&mut rng, options.bug.and_then(Bug::backend).or(options.backend));
+        let scenario = Scenario::draw(&mut rng, options.bug.and_then(Bug::backend).or(options.backend), options.long);
         if options.bug.is_none_or(|bug| bug.applies_to(&scenario)) {
             break scenario;
         }
     };
     let world = World::new(scenario, rng, options);
-    let failure = match world.run(workload::run(&world))? {
+    let (ending, branches) = branches::record(|| world.run(workload::run(&world)));
+    let failure = match ending? {
         Some(Ok(())) => None,
         Some(Err(panic)) => Some(panic.to_string()),
         None => Some("the clients never finished".to_owned()),
@@ -84,5 +94,9 @@ pub fn simulate(seed: u64, options: Options) -> io::Result<Outcome> {
         Some(details) => Some(Violation { guarantee: Guarantee::Progress, details }),
         None => check::check(&world.scenario, &state.log).err(),
     };
-    Ok(Outcome { violation, tally: Tally::of(&world.scenario, &state), trace: state.trace.take().unwrap_or_default() })
+    Ok(Outcome {
+        violation,
+        tally: Tally::of(&world.scenario, &state, branches),
+        trace: state.trace.take().unwrap_or_default(),
+    })
 }

@@ -2,8 +2,10 @@
 
 use bytes::Bytes;
 use object_store::path::Path;
-use tiltyard_commit::{Error, Resolution, Snapshot};
+use tiltyard_commit::{Committed, Error, Resolution, Snapshot};
 
+use crate::columns::ColumnChange;
+use crate::indices::IndexChange;
 use crate::rows::Row;
 
 /// A place in the order of all events.
@@ -19,9 +21,12 @@ pub(crate) struct Log {
     pub(crate) scans: Vec<Scan>,
     pub(crate) tags: Vec<Tag>,
     pub(crate) drops: Vec<Drop>,
-    pub(crate) repairs: Vec<Repair>,
+    /// A table for each repair that has given a commit up, or that has not been heard of again.
+    pub(crate) surrenders: Vec<usize>,
     /// The tables that were renamed, each time that it was acknowledged, with the names that still led to them.
     pub(crate) renames: Vec<(usize, Vec<String>)>,
+    /// The names that a catalog listed once the storm was over, and that led to no table.
+    pub(crate) dangling_names: Vec<String>,
     /// The errors of calls that have no record of their own.
     pub(crate) errors: Vec<Failure>,
     /// When faults had stopped, and their effects had passed.
@@ -43,6 +48,9 @@ pub(crate) struct Commit {
     pub(crate) lookups: Vec<Lookup>,
     /// The call whose idempotency key this one has.
     pub(crate) key: Option<usize>,
+    pub(crate) keying: Keying,
+    /// Whether a client underneath sends it again until it is answered, so that it can find its own key.
+    pub(crate) is_resent: bool,
     /// Whether it may only land on its read version.
     pub(crate) exact: bool,
     /// What it is counted as, where its edits do not show that.
@@ -53,6 +61,17 @@ pub(crate) struct Commit {
     pub(crate) answer: Option<(Tick, Result<Vec<Receipt>, Error>)>,
     /// What `Table::resolve` said of an unknown outcome, and when it was asked.
     pub(crate) resolutions: Vec<(Tick, Resolution)>,
+}
+
+/// How a call makes sure that it is applied once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Keying {
+    #[default]
+    Key,
+    /// Beside the key, it has a sequence number that no other call has.
+    KeyAndMore,
+    /// It commits a set of fragments, which no table takes twice.
+    FragmentSet,
 }
 
 /// A read of the rows with some keys.
@@ -71,19 +90,18 @@ pub(crate) struct Drop {
     pub(crate) life: Option<String>,
 }
 
-/// A commit over several tables conflicted with an outsider's, and was settled.
-pub(crate) struct Repair {
-    pub(crate) table: usize,
-    /// `None` if the commit was given up.
-    pub(crate) version: Option<u64>,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Receipt {
     /// The id of the table, which tells it from others at the same place.
     pub(crate) life: String,
     pub(crate) version: u64,
     pub(crate) already_applied: bool,
+}
+
+impl From<Committed> for Receipt {
+    fn from(Committed { version, snapshot, already_applied, .. }: Committed) -> Self {
+        Self { life: life_of(&snapshot), version, already_applied }
+    }
 }
 
 /// What a commit is meant to do to one table.
@@ -96,6 +114,10 @@ pub(crate) struct Edit {
     pub(crate) adds: Vec<Row>,
     /// The id that was set aside for its fragment.
     pub(crate) reserved: Option<u64>,
+    /// The columns that its rows have values for.
+    pub(crate) columns: Vec<usize>,
+    /// Whether the table is left alone if it is still at the read version, as in the restore of a catalog.
+    pub(crate) is_conditional: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +129,8 @@ pub(crate) enum Kind {
     Compact,
     Overwrite,
     Restore(u64),
+    Alter(ColumnChange),
+    Index(IndexChange),
 }
 
 /// A call for the latest versions of some tables, as one snapshot, or for a given version of one.
@@ -115,6 +139,8 @@ pub(crate) struct Read {
     pub(crate) ended: Tick,
     pub(crate) tables: Vec<usize>,
     pub(crate) version: Option<u64>,
+    /// No call that began later may show in it.
+    pub(crate) as_of: Tick,
     pub(crate) answer: Result<Vec<Seen>, Error>,
 }
 

@@ -77,5 +77,6 @@ fn replay_command(seed: u64, options: Options) -> String {
     let backend = options.backend.and_then(|backend| backend.to_possible_value()).map(|value| ("backend", value));
     let bug = options.bug.and_then(|bug| bug.to_possible_value()).map(|value| ("bug", value));
     let flags = backend.into_iter().chain(bug).map(|(flag, value)| format!(" --{flag} {}", value.get_name()));
-    format!("cargo xtask simulate --seeds 1 --start {seed} --trace{}", flags.collect::<String>())
+    let flags: String = flags.chain(options.long.then(|| " --long".into())).collect();
+    format!("cargo xtask simulate --seeds 1 --start {seed} --trace{flags}")
 }

@@ -10,6 +10,8 @@ use roaring::RoaringBitmap;
 use tiltyard_commit::format::{Fragment, Index, Schema, pb};
 use tiltyard_commit::{BitmapFiles, KeyCheck, Result, Snapshot, StagedFiles, Storage, TableFiles};
 
+use crate::columns::{ROWS, type_code};
+
 pub(crate) const FILE_VERSION: &str = "2.2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,22 +35,27 @@ pub(crate) struct DataFile {
 }
 
 impl DataFile {
-    pub(crate) fn new(files: &StagedFiles, rows: &[Row]) -> Self {
-        let words = rows.iter().map(|row| u64::from(row.call) << 32 | u64::from(row.key));
-        Self::holding(files, words.flat_map(u64::to_le_bytes).collect(), rows.len())
+    /// A file of `rows` that has a value for each of `fields`.
+    pub(crate) fn new(files: &StagedFiles, rows: &[Row], fields: &[pb::Field]) -> Self {
+        Self::holding(files, encode(rows), rows.len(), fields)
     }
 
-    pub(crate) fn holding(files: &StagedFiles, bytes: Bytes, rows: usize) -> Self {
-        let name = files.add_data_file();
-        Self {
-            path: files.storage().data_path(&name),
-            bytes,
-            fragment: Fragment::new(
-                vec![pb::DataFile { path: name, fields: vec![0], ..Default::default() }],
-                rows as u64,
-            ),
-        }
+    pub(crate) fn holding(files: &StagedFiles, bytes: Bytes, rows: usize, fields: &[pb::Field]) -> Self {
+        let (fields, column_indices) = fields.iter().map(|field| (field.id, type_code(field))).unzip();
+        let entry = pb::DataFile { path: files.add_data_file(), fields, column_indices, ..Default::default() };
+        let path = files.storage().data_path(&entry.path);
+        Self { path, bytes, fragment: Fragment::new(vec![entry], rows as u64) }
     }
+}
+
+pub(crate) fn encode(rows: &[Row]) -> Bytes {
+    rows.iter().flat_map(|row| (u64::from(row.call) << 32 | u64::from(row.key)).to_le_bytes()).collect()
+}
+
+/// All that a fragment's file of rows holds, deleted rows too.
+pub(crate) async fn read(table: &Storage, fragment: &Fragment) -> Result<Bytes> {
+    let file = fragment.decode()?.files.into_iter().find(|file| file.fields.contains(&ROWS));
+    table.read(&table.data_path(&file.unwrap_or_default().path)).await
 }
 
 /// The rows of a data file that are not `deleted`, with their offsets.
@@ -69,10 +76,7 @@ pub(crate) struct Located {
 pub(crate) async fn scan(table: &Storage, fragments: &[Fragment]) -> Result<Vec<Located>> {
     let reads = fragments.iter().map(|fragment| async move {
         let deleted = BitmapFiles.deleted_rows(table, fragment).await?;
-        let mut rows = Vec::new();
-        for file in fragment.decode()?.files {
-            rows.extend(live(&table.read(&table.path(&format!("data/{}", file.path))?).await?, &deleted));
-        }
+        let rows = live(&read(table, fragment).await?, &deleted);
         let locate = |(offset, row)| Located { fragment: fragment.id(), offset, row };
         Result::<Vec<_>>::Ok(rows.into_iter().map(locate).collect())
     });
@@ -90,7 +94,7 @@ impl KeyCheck for Key {
     }
 
     fn field_ids(&self) -> Vec<i32> {
-        vec![0]
+        vec![ROWS]
     }
 }
 

@@ -7,6 +7,9 @@ use tiltyard_commit::CreateOnly;
 
 use crate::rng::Rng;
 
+/// So many seeds have one whose history outgrows the windows and logs of the protocols.
+const LONG_ONE_IN: u64 = 1000;
+
 /// What picks the winner of each version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Backend {
@@ -24,21 +27,31 @@ pub enum Backend {
     Directory,
     /// The directory catalog, with the bare store as its commit point.
     DirectoryOnStore,
+    /// The REST client, and one or two servers of a directory catalog behind a faulty network.
+    Rest,
     /// The unsafe handler. Only a planted bug chooses it.
     Unsafe,
 }
 
 impl Backend {
     /// Those that seeds choose from.
-    pub const SAFE: &[Self] =
-        &[Self::Put, Self::Rename, Self::Lock, Self::Store, Self::BareStore, Self::Directory, Self::DirectoryOnStore];
+    pub const SAFE: &[Self] = &[
+        Self::Put,
+        Self::Rename,
+        Self::Lock,
+        Self::Store,
+        Self::BareStore,
+        Self::Directory,
+        Self::DirectoryOnStore,
+        Self::Rest,
+    ];
 
     pub(crate) fn has_store(self) -> bool {
         self.has_catalog() || matches!(self, Self::Store | Self::BareStore)
     }
 
     pub(crate) fn has_catalog(self) -> bool {
-        matches!(self, Self::Directory | Self::DirectoryOnStore)
+        matches!(self, Self::Directory | Self::DirectoryOnStore | Self::Rest)
     }
 }
 
@@ -57,6 +70,8 @@ pub enum Fault {
     Late,
     /// A request is held up on its way, and then answered.
     Slow,
+    /// A request is never answered, and no error says so.
+    Silent,
     /// All of a client's requests are turned away for a while.
     Throttled,
     /// A request is refused for lack of permission.
@@ -79,13 +94,14 @@ pub enum Fault {
 
 impl Fault {
     /// Those that strike at a request, and how common each is.
-    const WEIGHTS: [(Self, u64); 13] = [
+    const WEIGHTS: [(Self, u64); 14] = [
         (Self::FailBefore, 4),
         (Self::FailAfter, 4),
         (Self::Retried, 4),
         (Self::Echoed, 4),
         (Self::Late, 4),
         (Self::Slow, 4),
+        (Self::Silent, 1),
         (Self::Throttled, 2),
         (Self::Denied, 2),
         (Self::Garbled, 4),
@@ -120,6 +136,15 @@ pub(crate) enum Role {
     ForeignCleaner,
     Dropper,
     Renamer,
+    Indexer,
+    /// Tags the whole catalog, reads its earlier states, and restores them.
+    Archivist,
+    /// Another program, whose manifests a power loss leaves torn.
+    Tearer,
+    /// Repairs tables while the others go on.
+    Operator,
+    /// Serves the catalog over REST. It has no work of its own, and is in no cast.
+    Host,
 }
 
 impl Role {
@@ -172,13 +197,18 @@ pub(crate) struct Scenario {
     pub(crate) partitioned: bool,
 
     pub(crate) stable_row_ids: bool,
+    /// Whether writers add, cast and drop columns.
+    pub(crate) alters: bool,
+    /// How many REST servers there are.
+    pub(crate) hosts: usize,
     /// Chances in 10,000 for each request.
     pub(crate) faults: BTreeMap<Fault, u64>,
     pub(crate) cancellations: bool,
 }
 
 impl Scenario {
-    pub(crate) fn draw(rng: &mut Rng, backend: Option<Backend>) -> Self {
+    pub(crate) fn draw(rng: &mut Rng, backend: Option<Backend>, is_long: bool) -> Self {
+        let is_long = rng.between(1, LONG_ONE_IN) == 1 || is_long;
         let drawn = rng.pick(Backend::SAFE);
         let backend = backend.unwrap_or(drawn);
         let create_only = match backend {
@@ -212,8 +242,7 @@ impl Scenario {
             roles,
             lanes: rng.pick(&[1, 1, 2, 3]),
             grouped: rng.percent(35),
-            // Now and then a history outgrows the commit log that each manifest carries.
-            steps: if rng.between(1, 400) == 1 { 80 } else { rng.between(3, 7) },
+            steps: if is_long { 150 } else { rng.between(3, 7) },
             think_time: Duration::from_millis(rng.pick(&[2, 100, 600])),
             holiday: rng.percent(10).then(|| Duration::from_hours(24 * rng.pick(&[5, 8]))),
             skips_check: false,
@@ -225,6 +254,8 @@ impl Scenario {
             serializable: false,
             partitioned: false,
             stable_row_ids: false,
+            alters: false,
+            hosts: if backend == Backend::Rest { rng.pick(&[1, 2]) } else { 0 },
             faults,
             cancellations: rng.percent(30),
         };
@@ -236,7 +267,9 @@ impl Scenario {
             matches!(backend, Backend::BareStore | Backend::DirectoryOnStore) && scenario.commits_together();
         let only_we_remove = !scenario.has(Role::ForeignCleaner) && !scenario.has(Role::Dropper);
         scenario.skips_check = scenario.tables_exist && only_we_remove && rng.percent(50);
-        if backend.has_catalog() && scenario.tables_exist && !scenario.has(Role::Dropper) && rng.percent(40) {
+        // A REST client's handle goes by its name, and so ends with a rename.
+        let is_direct = backend.has_catalog() && backend != Backend::Rest;
+        if is_direct && scenario.tables_exist && !scenario.has(Role::Dropper) && rng.percent(40) {
             scenario.nested = rng.percent(75);
             scenario.roles.push(Role::Renamer);
         }
@@ -248,15 +281,35 @@ impl Scenario {
         }
         // A commit that is made again after it was displaced has its reads checked no more.
         scenario.serializable = scenario.tables_exist && !scenario.displaces() && rng.percent(50);
-        if scenario.has(Role::Cleaner) && rng.percent(20) {
+        if scenario.has(Role::Cleaner) && (rng.percent(20) || is_long) {
             scenario.roles.extend([Role::Maintainer; 2]);
         }
-        scenario.roles.extend(rng.percent(20).then_some(Role::Server));
-        if backend.has_catalog() && rng.percent(20) {
+        scenario.roles.extend((backend != Backend::Rest && rng.percent(20)).then_some(Role::Server));
+        scenario.add_specialists(rng);
+        if is_direct && rng.percent(20) {
             scenario.partition();
         }
         scenario.stable_row_ids = !scenario.partitioned && rng.percent(50);
+        scenario.alters = !scenario.partitioned && rng.percent(30);
+        if scenario.many_keys {
+            // Enough keys to fill a node of the archive, and not so many that they take all the time.
+            scenario.steps = if is_long || rng.percent(5) { 30 } else { scenario.steps };
+        }
         scenario
+    }
+
+    fn add_specialists(&mut self, rng: &mut Rng) {
+        self.roles.extend(rng.percent(25).then_some(Role::Indexer));
+        let is_undisturbed = self.tables_exist && !self.has(Role::Dropper) && !self.has(Role::ForeignCleaner);
+        if is_undisturbed && self.backend.has_catalog() && rng.percent(50) {
+            self.roles.push(Role::Archivist);
+        }
+        if is_undisturbed && !self.backend.has_store() && self.create_only == CreateOnly::Honoured && rng.percent(30) {
+            self.roles.extend([Role::Tearer, Role::Operator]);
+        }
+        if self.displaces() && rng.percent(50) {
+            self.roles.push(Role::Operator);
+        }
     }
 
     fn partition(&mut self) {

@@ -1,11 +1,13 @@
 //! How much the runs did.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use tiltyard_commit::Error;
 
-use crate::log::Commit;
+use crate::Branch;
+use crate::check::outgrown;
+use crate::log::{Commit, Kind};
 use crate::scenario::{Backend, Fault, Scenario};
 use crate::world::State;
 
@@ -18,6 +20,10 @@ pub struct Tally {
     pub commits: BTreeMap<&'static str, u64>,
     /// Acknowledged commits that took a rarer way through the engine.
     pub ways: BTreeMap<&'static str, u64>,
+    /// Runs that went beyond a window or a log of the protocols, by which one.
+    pub outgrown: BTreeMap<&'static str, u64>,
+    /// The branches of the decision functions that were taken.
+    pub branches: BTreeSet<Branch>,
     /// Faults, by kind.
     pub faults: BTreeMap<Fault, u64>,
     /// Requests to storage, stores and locks.
@@ -25,14 +31,15 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn of(scenario: &Scenario, state: &State) -> Self {
+    pub(crate) fn of(scenario: &Scenario, state: &State, branches: BTreeSet<Branch>) -> Self {
         let mut commits = BTreeMap::new();
         add(&mut commits, state.log.commits.iter().map(|commit| (ending(commit), 1)));
         let mut ways = BTreeMap::new();
         let acknowledged = state.log.commits.iter().filter(|commit| ending(commit).starts_with("acknowledged"));
         add(&mut ways, acknowledged.filter_map(|commit| Some((way(scenario, commit)?, 1))));
         let seeds = [(scenario.backend, 1)].into();
-        Self { seeds, commits, ways, faults: state.faults.clone(), requests: state.requests }
+        let outgrown = outgrown(&state.log).map(|window| (window, 1)).collect();
+        Self { seeds, commits, ways, outgrown, branches, faults: state.faults.clone(), requests: state.requests }
     }
 
     /// Counts `other` in.
@@ -40,6 +47,8 @@ impl Tally {
         add(&mut self.seeds, other.seeds);
         add(&mut self.commits, other.commits);
         add(&mut self.ways, other.ways);
+        add(&mut self.outgrown, other.outgrown);
+        self.branches.extend(other.branches);
         add(&mut self.faults, other.faults);
         self.requests += other.requests;
     }
@@ -66,6 +75,8 @@ fn ending(commit: &Commit) -> &'static str {
 fn way(scenario: &Scenario, commit: &Commit) -> Option<&'static str> {
     match commit.edits.as_slice() {
         _ if commit.way.is_some() => commit.way,
+        [edit] if matches!(edit.kind, Kind::Index(_)) => Some("to an index"),
+        edits if edits.iter().any(|edit| matches!(edit.kind, Kind::Alter(_))) => Some("changing columns"),
         edits if commit.lookups.iter().any(|lookup| edits.iter().all(|edit| edit.table != lookup.table)) => {
             Some("resting on another table")
         }
@@ -87,6 +98,10 @@ impl fmt::Display for Tally {
         section(f, "commits", &self.commits)?;
         section(f, "ways", &self.ways)?;
         section(f, "faults", &self.faults)?;
+        section(f, "outgrown", &self.outgrown)?;
+        let missed: Vec<Branch> = Branch::all().filter(|branch| !self.branches.contains(branch)).collect();
+        writeln!(f, "{:<32}{:>12}", "branches not reached", format!("{} of {}", missed.len(), Branch::all().count()))?;
+        missed.iter().try_for_each(|branch| writeln!(f, "  {branch}"))?;
         write!(f, "{:<32}{:>12}", "requests", self.requests)
     }
 }

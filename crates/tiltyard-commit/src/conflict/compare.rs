@@ -9,6 +9,7 @@ use tiltyard_format::{Fragment, Index, Manifest};
 use super::deletions::Deletions;
 use super::indices::{is_unchanged, misfit, trimmed};
 use crate::fragments::{by_id, gained_files};
+use crate::protocol::branch;
 use crate::transaction::operation::{Change, ConfigUpdate, Edits, IndexUpdate, RowsByFragment};
 use crate::{Alteration, KeyCheck, OperationKind, Overlap, Result, Snapshot, Storage};
 
@@ -20,12 +21,14 @@ pub(super) struct Clash {
     pub(super) retryable: bool,
 }
 
+#[track_caller]
 fn redo(overlap: Overlap, reason: impl Into<String>) -> Result<Option<Clash>> {
-    Ok(Some(Clash { overlap, reason: reason.into(), retryable: true }))
+    branch(Ok(Some(Clash { overlap, reason: reason.into(), retryable: true })))
 }
 
+#[track_caller]
 fn refuse(overlap: Overlap, reason: impl Into<String>) -> Result<Option<Clash>> {
-    Ok(Some(Clash { overlap, reason: reason.into(), retryable: false }))
+    branch(Ok(Some(Clash { overlap, reason: reason.into(), retryable: false })))
 }
 
 /// A fragment's id, and what was done to it.

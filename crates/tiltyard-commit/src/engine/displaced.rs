@@ -189,7 +189,7 @@ impl Displaced {
         let (mut added, mut kept) = (pending_fragments(staged, &record)?, staged.clone());
         kept.fragments = staged.fragments.iter().take(staged.fragments.len() - added.len()).collect();
 
-        let mut undone = Vec::new();
+        let (mut undone, mut applied) = (Vec::new(), keys::terms_of(staged)?);
         for version in staged.version..=head.version() {
             let theirs = match table.checkout(version).await {
                 Err(error) if error.is_not_found(Subject::Version) => {
@@ -202,6 +202,7 @@ impl Displaced {
             match record.as_ref().and_then(OperationKind::of) {
                 Some(OperationKind::Append) if rows_fit(theirs.manifest(), staged)? => {
                     added.extend(record.iter().flat_map(|record| new_fragments(theirs.manifest(), record)));
+                    applied.absorb_keys(&keys::terms_of(theirs.manifest())?);
                 }
                 _ => undone.push(version),
             }
@@ -224,11 +225,14 @@ impl Displaced {
             let is_there = head.manifest().indices.contains(&segment) || has_files(storage, &segment).await?;
             kept.indices.extend(is_there.then_some(segment));
         }
+        // The keys stay with the rows. As terms of this commit they would make it "already applied".
+        kept.version = head.version() + 1;
+        let archived = table.archive.record(storage, &mut kept, &applied, &[]).await?;
         let instead = Some((Snapshot::proposed(storage, head.naming(), kept, 0), added));
         let restore = Operation(Change::Restore { version: staged.version - 1, instead });
-        // The manifest has the commit's keys already.
         let terms = CommitOptions { tag: record.tag, properties: record.transaction_properties, ..Default::default() };
-        Ok(Some((Transaction::new(Some(head), restore).with_options(terms.expect_version(head.version())), undone)))
+        let restore = Transaction::new(Some(head), restore).with_options(terms.expect_version(head.version()));
+        Ok(Some((Transaction { attachments: archived, ..restore }, undone)))
     }
 
     fn terms(&self, record: pb::Transaction) -> Result<CommitOptions> {

@@ -16,7 +16,7 @@ use super::verify::{untraceable, verify};
 use super::{Job, Plan, ReadCheck, Staging, run};
 use crate::bounded::try_join_all;
 use crate::head::Observed;
-use crate::protocol::decide::Standing;
+use crate::protocol::records::{RollForward, roll_forward};
 use crate::retry::retry_transient;
 use crate::storage::discard_together;
 use crate::store::finish::{finalize, place};
@@ -99,19 +99,21 @@ pub(super) fn complete<'a>(table: &'a Table, record: &'a Record) -> BoxFuture<'a
         let candidate = Candidate::new(&strict, proposal, staged.clone(), &seen, true)?;
 
         let mut finding = verify(&candidate, Attempt::Taken, false).await?;
-        if finding.standing == Standing::Open {
+        if roll_forward(finding.standing) == RollForward::Place {
             let payload = &candidate.proposal.payload;
             let placed = place(&**store.store(), &store.table_ref(storage), record, payload, true).await?;
             finding = verify(&candidate, placed, false).await?;
         }
-        let obstacle = match finding.standing {
-            Standing::Landed => None,
-            Standing::Open => return Err(Error::unavailable(format!("{} vanished", storage.describe(staged.path())))),
-            Standing::Unknown | Standing::Blocked => Some(untraceable()),
-            Standing::Lost if storage.latest_version().await? < Some(record.version) => None,
+        let obstacle = match roll_forward(finding.standing) {
+            RollForward::Retire => None,
+            RollForward::Place => {
+                return Err(Error::unavailable(format!("{} vanished", storage.describe(staged.path()))));
+            }
+            RollForward::Repair => Some(untraceable()),
+            RollForward::CommitOnTop if storage.latest_version().await? < Some(record.version) => None,
             // Such storage cannot be shared with writers that go around the store.
-            Standing::Lost if storage.probe_create_only().await? != CreateOnly::Honoured => None,
-            Standing::Lost => {
+            RollForward::CommitOnTop if storage.probe_create_only().await? != CreateOnly::Honoured => None,
+            RollForward::CommitOnTop => {
                 match async { commit_on_top(table, record, id, displaced.again(table).await?).await }.await {
                     Ok(()) => None,
                     Err(

@@ -13,14 +13,17 @@ use crate::{Committed, Conflict, Error, Intent, Note, Overlap, Proposal, Result,
 /// A version other than the latest plus one is a retryable conflict. Repeating a call that succeeded succeeds again,
 /// as "already applied". Several tables must share a store, as for [`commit_together`](crate::commit_together).
 pub async fn publish_prepared(proposals: Vec<(Table, Proposal)>) -> Result<Vec<Committed>> {
-    publish_checked(proposals, &[]).await
+    publish_checked(proposals, &[], &|_, _| Ok(())).await
 }
 
 /// Like [`publish_prepared`], provided that each table of `reads` is still at that version at the commit point. 0 stands
 /// for there being no table. Where the id of its transaction is given, the version must have that.
+///
+/// `vet` is shown the position of each proposal with the very version that it would follow, and can refuse the commit.
 pub async fn publish_checked(
     proposals: Vec<(Table, Proposal)>,
     reads: &[(Table, u64, Option<&str>)],
+    vet: &(dyn Fn(usize, &Snapshot) -> Result<()> + Sync),
 ) -> Result<Vec<Committed>> {
     let written: Vec<&Table> = proposals.iter().map(|(table, _)| table).collect();
     publish::check_together(&written, &reads.iter().map(|(table, ..)| table).collect::<Vec<_>>())?;
@@ -51,6 +54,9 @@ pub async fn publish_checked(
     let latest = |candidate: &Candidate<'_>| candidate.predecessor.as_ref().map_or(0, Snapshot::version);
     let Some(misplaced) = candidates.iter().find(|candidate| candidate.proposal.version != latest(candidate) + 1)
     else {
+        for (position, candidate) in candidates.iter().enumerate() {
+            candidate.predecessor.iter().try_for_each(|parent| vet(position, parent))?;
+        }
         candidates.iter().try_for_each(foreign::check_fragments)?;
         try_join_all(candidates.iter().map(foreign::check_same_table)).await?;
         try_join_all(candidates.iter().map(foreign::fsync_new_files)).await?;

@@ -32,8 +32,9 @@ pub(super) async fn verify(candidate: &Candidate<'_>, attempt: Attempt, in_doubt
     };
     let snapshot = occupant.clone().filter(|_| slot == InSlot::Ours).unwrap_or_else(|| candidate.snapshot.clone());
     let age = storage.env().at_most_since(candidate.seen_at);
-    let may_skip =
-        table.may_skip_check(candidate.predecessor.as_ref()) && (slot == InSlot::Ours || !candidate.is_joint);
+    // A repair can empty the slot of a torn manifest again, and a joint commit can land on top of a rival.
+    let is_final = slot == InSlot::Ours || occupant.is_some() && !candidate.is_joint;
+    let may_skip = table.may_skip_check(candidate.predecessor.as_ref()) && is_final;
     if let Some(standing) = guard::standing_by_slot(slot, age, may_skip) {
         let later = occupant.filter(|_| slot != InSlot::Ours);
         return Ok(Finding { standing, version, snapshot, later, has_looked: false, is_exposed: false });

@@ -72,8 +72,7 @@ fn can_share(ours: &CommitOptions, theirs: &CommitOptions) -> bool {
 }
 
 fn absorb(terms: &mut CommitOptions, more: &CommitOptions) {
-    terms.keys.extend(more.keys.iter().cloned());
-    terms.sequences.extend(more.sequences.clone());
+    terms.absorb_keys(more);
     if let Some(author) = more.properties.get(AUTHOR) {
         let authors = terms.properties.entry(AUTHOR.into()).or_insert_with(|| author.clone());
         if !format!(", {authors}, ").contains(&format!(", {author}, ")) {

@@ -7,6 +7,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::find::{Found, list_slots};
+use crate::protocol::strays::Suspect;
 use crate::storage::layout::{DROPS, OWN_DIR};
 use crate::{Conflict, Overlap, Result, Snapshot, Storage, commit_log};
 
@@ -44,8 +45,9 @@ pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found,
         is_abandoned = !drop_notes(storage).await?.is_empty();
         present = storage.head_all(&witnesses).await?;
     }
-    // Either may have been spared by the drop, or have arrived after it.
-    if !follows_a_drop && present.iter().all(Option::is_some) {
+    let missing = present.iter().filter(|file| file.is_none()).count();
+    let suspect = Suspect { witnesses: witnesses.len(), missing, follows_a_drop };
+    if suspect.is_cleared() {
         return Ok(Newest::Head { lost_file: None });
     }
 
@@ -55,21 +57,21 @@ pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found,
         return Ok(Newest::Superseded);
     }
     let mut has_a_past = false;
-    let has_no_files = present.iter().all(Option::is_none);
+
     for slot in slots.iter().rev().take(MAX_RUN) {
         let Some(earlier) = Snapshot::read(storage, *slot).await? else { return Ok(Newest::Superseded) };
-        // A version without an id may be from before the table got one, and then one missing file is only damage.
+
         let id = commit_log::table_id(earlier.manifest());
         let is_same_table = id == commit_log::table_id(newest.manifest()) || newest.vouches_for(&earlier);
         has_a_past |= is_same_table;
         if !is_same_table
-            && (id.is_some() || follows_a_drop || has_no_files)
+            && suspect.yields_to_another_table(id.is_some())
             && has_own_files(storage, &earlier, &witnesses).await?
         {
             return Ok(Newest::Stray(Some(earlier)));
         }
     }
-    if slots.is_empty() && is_writer && newest.written_by_tiltyard() && (has_no_files || is_abandoned) {
+    if slots.is_empty() && is_writer && newest.written_by_tiltyard() && suspect.is_stray_alone(is_abandoned) {
         return Ok(Newest::Stray(None));
     }
     let is_lost = !has_a_past && newest.written_by_tiltyard() && present.last().is_some_and(Option::is_none);

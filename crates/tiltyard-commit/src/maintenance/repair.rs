@@ -5,7 +5,7 @@ use object_store::path::Path;
 use crate::head::{all_slots, write_hint};
 use crate::keys::archive::{self, Archive};
 use crate::table::tags::is_spared;
-use crate::{Error, Intent, Result, Snapshot, Table, keys};
+use crate::{Error, Intent, Result, Snapshot, Subject, Table, keys};
 
 impl Table {
     /// Moves the manifest of `version`, which must be the newest, to `_tiltyard/set-aside/`, so that the version before
@@ -30,10 +30,14 @@ impl Table {
             )));
         }
 
-        let aside = storage.set_aside_path(slot.naming, version);
-        storage.write(&aside, storage.read(&slot.path(storage)).await?).await?;
+        let (aside, file) =
+            (storage.set_aside_path(slot.naming, version), storage.read_if_present(&slot.path(storage)).await?);
+        let (bytes, file) =
+            file.ok_or_else(|| Error::not_found(Subject::Version, format_args!("{version} of {storage}")))?;
+        storage.write(&aside, bytes).await?;
         write_hint(storage, version - 1).await?;
-        storage.delete(&slot.path(storage)).await?;
+        // A late copy of the request must not remove the next commit, which takes the same name.
+        storage.delete_unchanged(&[file]).await?;
         self.clear_stale_records().await?;
         Ok(aside)
     }

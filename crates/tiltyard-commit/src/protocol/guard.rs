@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::branch;
 use super::decide::{InSlot, Standing};
 
 /// The config key by which a table's owner promises, with the value `true`, that only Tiltyard cleans it up or drops
@@ -15,29 +16,30 @@ pub const SKIP_CHECK_AFTER_PUT: &str = "tiltyard.skip_check_after_put";
 const WINDOW: Duration = Duration::from_millis(250);
 
 /// [`WINDOW`] with room for clocks that run at different rates.
-pub(crate) const REMOVAL_DELAY: Duration = Duration::from_millis(300);
+pub const REMOVAL_DELAY: Duration = Duration::from_millis(300);
 
 /// Whether our cleanup cannot yet have removed a version that was made within `age`.
-pub(crate) fn is_fresh(age: Duration) -> bool {
+pub fn is_fresh(age: Duration) -> bool {
     age < WINDOW
 }
 
 /// Whether a commit may build on a head that another one saw `age` ago, leaving itself half of the window.
-pub(crate) fn may_reuse_head(age: Duration, is_strict: bool) -> bool {
+pub fn may_reuse_head(age: Duration, is_strict: bool) -> bool {
     !is_strict && age < WINDOW / 2
 }
 
 /// Whether a commit may build on a head that was seen `age` ago, if its store looks again before the commit point.
-pub(crate) fn may_leave_head_to_store(age: Duration, is_strict: bool) -> bool {
+pub fn may_leave_head_to_store(age: Duration, is_strict: bool) -> bool {
     !is_strict && is_fresh(age)
 }
 
 /// What the slot alone proves, `age` after it was seen to be the next one. `None` if the head must be read again.
-pub(crate) fn standing_by_slot(slot: InSlot, age: Duration, may_skip: bool) -> Option<Standing> {
+pub fn standing_by_slot(slot: InSlot, age: Duration, may_skip: bool) -> Option<Standing> {
     match slot {
-        _ if !may_skip || !is_fresh(age) => None,
-        InSlot::Ours => Some(Standing::Landed),
-        InSlot::Another => Some(Standing::Lost),
-        InSlot::Nothing => None,
+        _ if !may_skip => branch(None),
+        _ if !is_fresh(age) => branch(None),
+        InSlot::Ours => branch(Some(Standing::Landed)),
+        InSlot::Another => branch(Some(Standing::Lost)),
+        InSlot::Nothing => branch(None),
     }
 }

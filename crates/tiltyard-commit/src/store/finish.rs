@@ -7,6 +7,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, PutPayload};
 
 use super::{ManifestStore, Record, TableRef};
+use crate::protocol::records;
 use crate::retry::retry_transient;
 use crate::snapshot::Slot;
 use crate::{Attempt, Error, Result, Snapshot, Storage};
@@ -19,8 +20,7 @@ pub(crate) async fn complete(store: &dyn ManifestStore, table: &TableRef, record
         return Ok(());
     }
     let (staged, before) = futures::try_join!(storage.read_if_present(&record.path), predecessor(storage, slot))?;
-    // Without its predecessor the version has been cleaned up or dropped, and must not come back.
-    if let Some((bytes, _)) = staged.filter(|_| slot.version == 1 || before.is_some()) {
+    if let Some((bytes, _)) = staged.filter(|_| records::may_place(slot.version, before.is_some())) {
         // A damaged read must not become the version.
         Snapshot::decode(storage, slot, record.path.clone(), bytes.clone(), None)?;
         let (attempt, placed) = fill_slot(storage, record, &bytes.clone().into(), true).await?;

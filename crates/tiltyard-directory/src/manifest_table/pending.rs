@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tiltyard_commit::bounded::join_all;
+use tiltyard_commit::protocol::records::{Obstacle, obstacle};
 use tiltyard_commit::{
     Claim, Error, ManifestStore, ReadClaim, Record, Reservation, Result, Snapshot, Storage, StoreHandler, Table,
     TableRef, format::names,
@@ -105,16 +106,13 @@ impl ManifestTable {
         Ok(())
     }
 
-    /// Whether the record stands in the way of `version`. One of a commit over several tables is finished first, since
-    /// its slot may hold the manifest of a writer that went around the catalog.
+    /// Whether the record stands in the way of `version`.
     pub(super) async fn holds_up(&self, pending: &Pending<'_>, table: &Storage, version: u64) -> Result<bool> {
-        if pending.version >= version {
-            return Ok(self.live(table, pending).await?.is_some());
+        match obstacle(pending.version, pending.record(table)?.is_joint(), version) {
+            Obstacle::None => Ok(false),
+            Obstacle::WhileStaged => Ok(self.live(table, pending).await?.is_some()),
+            Obstacle::Unfinished => self.settle(pending).await.map(|()| false),
         }
-        if pending.record(table)?.is_joint() {
-            self.settle(pending).await?;
-        }
-        Ok(false)
     }
 
     /// Settles the records that at least `versions` commits have passed by. Any that fail stay for someone else.

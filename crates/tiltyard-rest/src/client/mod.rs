@@ -3,6 +3,7 @@
 mod catalog;
 mod failure;
 mod history;
+mod network;
 mod permission;
 mod rows;
 mod store;
@@ -20,6 +21,7 @@ use self::store::RestStore;
 use self::transport::Transport;
 
 pub use self::catalog::Renewal;
+pub use self::network::{Network, Unanswered};
 
 /// Reaches the storage of the tables that a catalog names.
 #[async_trait]
@@ -47,7 +49,15 @@ impl RestCatalog {
     /// Starts to set up a client of the server at `url`, which is what comes before `/v1/`.
     pub fn builder(url: impl Into<String>) -> RestCatalogBuilder {
         let (timeout, env) = (Duration::from_secs(60), Env::default());
-        RestCatalogBuilder { url: url.into(), token: None, api_key: None, timeout, env, certificates: Vec::new() }
+        RestCatalogBuilder {
+            url: url.into(),
+            token: None,
+            api_key: None,
+            timeout,
+            env,
+            certificates: Vec::new(),
+            network: None,
+        }
     }
 
     /// The server as a manifest store. It knows tables by [name](tiltyard_commit::TableRef::name).
@@ -66,6 +76,7 @@ pub struct RestCatalogBuilder {
     timeout: Duration,
     env: Env,
     certificates: Vec<Vec<u8>>,
+    network: Option<Arc<dyn Network>>,
 }
 
 impl RestCatalogBuilder {
@@ -94,6 +105,12 @@ impl RestCatalogBuilder {
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.certificates.push(pem.into());
         self
+    }
+
+    /// Replaces HTTP and the system's clock, for the simulator. Not part of the stable API.
+    #[doc(hidden)]
+    pub fn simulated(self, network: Arc<dyn Network>, env: Env) -> Self {
+        Self { network: Some(network), env, ..self }
     }
 
     /// The client. No request is sent yet.

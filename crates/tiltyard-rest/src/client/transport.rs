@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,11 +11,11 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tiltyard_commit::{Env, Error, Heartbeat, Name, Result};
+use tiltyard_commit::{Env, Error, Heartbeat, Name, Result, with_causes};
 use url::{Host, Url};
 
-use super::RestCatalogBuilder;
 use super::failure::Failure;
+use super::{Network, RestCatalogBuilder, Unanswered};
 use crate::owner_token;
 use crate::wire::{ARROW_STREAM, DELIMITER};
 
@@ -109,7 +110,9 @@ impl Request {
 }
 
 pub(super) struct Transport {
+    /// Builds the requests.
     http: Client,
+    network: Arc<dyn Network>,
     pub(super) env: Env,
     /// Without a slash at the end.
     url: String,
@@ -152,7 +155,14 @@ impl Transport {
             http = http.tls_certs_only(parse_certificates(&settings.certificates)?);
         }
         let http = http.build().map_err(|error| Error::invalid_input(format!("{url}: {}", with_causes(&error))))?;
-        Ok(Self { http, env: settings.env, url: url.as_str().trim_end_matches('/').to_owned(), local_addresses })
+        let network = settings.network.unwrap_or_else(|| Arc::new(http.clone()));
+        Ok(Self {
+            http,
+            network,
+            env: settings.env,
+            url: url.as_str().trim_end_matches('/').to_owned(),
+            local_addresses,
+        })
     }
 
     /// Sends `request` once.
@@ -165,17 +175,17 @@ impl Transport {
     }
 
     async fn exchange<T: DeserializeOwned>(&self, url: &str, request: &Request) -> Result<T, Failure> {
-        let unanswered = |error: reqwest::Error| {
-            let sent = !error.is_connect();
-            Failure::unanswered(url, sent, with_causes(&error.without_url()))
+        let unanswered = |Unanswered { was_sent, cause }| Failure::unanswered(url, was_sent, cause);
+        let send = async |own: Option<(SocketAddr, String)>| {
+            self.network.exchange(self.build(request, own.as_ref()).build()?).await
         };
         let own = self.own_server();
-        let mut response = self.build(request, own.as_ref()).send().await.map_err(unanswered)?;
+        let mut response = send(own.clone()).await.map_err(unanswered)?;
         // A server that has just started again has a new token.
         if response.status() == StatusCode::UNAUTHORIZED
             && let Some(restarted) = self.own_server().filter(|now| Some(now) != own.as_ref())
         {
-            response = self.build(request, Some(&restarted)).send().await.map_err(unanswered)?;
+            response = send(Some(restarted)).await.map_err(unanswered)?;
         }
         let status = response.status();
         let Some(body) = read_body(response).await.map_err(unanswered)? else {
@@ -251,7 +261,7 @@ fn parse_certificates(bundles: &[Vec<u8>]) -> Result<Vec<Certificate>> {
 }
 
 /// `None` if it is too large.
-async fn read_body(mut response: Response) -> reqwest::Result<Option<Vec<u8>>> {
+async fn read_body(mut response: Response) -> Result<Option<Vec<u8>>, Unanswered> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         if body.len() + chunk.len() > MAX_ANSWER_BYTES {
@@ -261,10 +271,4 @@ async fn read_body(mut response: Response) -> reqwest::Result<Option<Vec<u8>>> {
         Heartbeat::current().beat();
     }
     Ok(Some(body))
-}
-
-/// The HTTP client's own message says little more than that something failed.
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

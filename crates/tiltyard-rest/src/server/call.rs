@@ -71,7 +71,7 @@ impl<B: DeserializeOwned> FromRequest<Arc<App>> for Batch<B> {
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Fault> {
         let caller = caller_of(request.extensions())?;
-        Ok(Self { app: app.clone(), caller, body: json(request.into_body(), app.limits).await? })
+        Ok(Self { app: app.clone(), caller, body: json(request.into_body(), app).await? })
     }
 }
 
@@ -92,14 +92,14 @@ fn query<Q: DeserializeOwned>(uri: &Uri) -> Result<Q, Fault> {
 }
 
 /// Where clients have nothing to say they send no body, or `null`.
-async fn json<B: DeserializeOwned>(body: Body, limits: Limits) -> Result<B, Fault> {
-    let Limits { body_bytes, read_time, .. } = limits;
+async fn json<B: DeserializeOwned>(body: Body, app: &App) -> Result<B, Fault> {
+    let Limits { body_bytes, read_time, .. } = app.limits;
     let too_large = |what| Fault::invalid(format_args!("the body is {what} the limit of {body_bytes} bytes"));
     if body.size_hint().lower() > body_bytes as u64 {
         return Err(too_large("larger than"));
     }
-    let read = tokio::time::timeout(read_time, to_bytes(body, body_bytes)).await;
-    let read = read.map_err(|_| Fault::invalid(format_args!("the body did not arrive within {read_time:?}")))?;
+    let read = app.within(read_time, to_bytes(body, body_bytes)).await;
+    let read = read.ok_or_else(|| Fault::invalid(format_args!("the body did not arrive within {read_time:?}")))?;
     let bytes = read.map_err(|_| too_large("cut short, or larger than"))?;
     serde_json::from_slice(if matches!(bytes.trim_ascii(), b"" | b"null") { b"{}" } else { &bytes }).map_err(bad_body)
 }

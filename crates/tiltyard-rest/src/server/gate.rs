@@ -13,7 +13,7 @@ use axum::routing::get;
 use axum::{Extension, Json, Router};
 use serde_json::json;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::fault::Fault;
 use super::limits::MAX_HEAD_BYTES;
@@ -111,8 +111,10 @@ async fn admit(
         response
     });
     let limit = app.limits.request_time;
-    match timeout(limit, work).await {
-        Ok(answer) => answer.map_err(|_| Fault::new(code::INTERNAL, "the server failed, and may have made the change")),
-        Err(_) => Err(Fault::new(code::UNAVAILABLE, format_args!("not done after {limit:?}{doubt}"))),
+    match app.within(limit, work).await {
+        Some(answer) => {
+            answer.map_err(|_| Fault::new(code::INTERNAL, "the server failed, and may have made the change"))
+        }
+        None => Err(Fault::new(code::UNAVAILABLE, format_args!("not done after {limit:?}{doubt}"))),
     }
 }

@@ -1,7 +1,12 @@
 //! How much one client can ask of the server.
 
 use std::num::NonZeroU16;
+use std::pin::pin;
 use std::time::Duration;
+
+use futures::future::{Either, select};
+
+use super::App;
 
 /// The most names or versions in one answer.
 pub(super) const MAX_PAGE: usize = 1000;
@@ -46,6 +51,16 @@ impl Default for Limits {
             read_time: Duration::from_secs(10),
             request_time: Duration::from_secs(30),
             connections: const { NonZeroU16::new(1024).unwrap() },
+        }
+    }
+}
+
+impl App {
+    /// `None` if `work` takes longer than `limit`.
+    pub(super) async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        match select(pin!(work), self.env.clock().sleep(limit)).await {
+            Either::Left((done, _)) => Some(done),
+            Either::Right(_) => None,
         }
     }
 }

@@ -56,7 +56,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use tiltyard_commit::{Catalog, Error, Result, Storage};
+use tiltyard_commit::{Catalog, Env, Error, Result, Storage};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
@@ -87,6 +87,8 @@ struct App {
     policies: Vec<Box<dyn Policy>>,
     audit_sinks: Vec<AuditSink>,
     limits: Limits,
+    /// Its clock ends the requests that take too long.
+    env: Env,
     metrics: Metrics,
     rows: Option<Arc<dyn RowService>>,
     /// One permit for each of [`Limits::queued_bytes`].
@@ -116,6 +118,7 @@ impl Server {
             policies: Vec::new(),
             audit_sinks: Vec::new(),
             limits: Limits::default(),
+            env: Env::default(),
             metrics: Metrics::default(),
             rows: None,
             room_for_rows: Arc::new(Semaphore::new(Limits::default().queued_bytes)),
@@ -245,16 +248,16 @@ impl ServerBuilder {
         InProcess::new(App { handles: Some(Handles::default()), limits, ..self.app })
     }
 
-    /// The routes without a socket, for fuzzing. Every request seems to come from this machine. Not part of the stable
-    /// API.
+    /// The routes without a socket and on the clock of `env`, for fuzzing and simulation. Every request seems to come
+    /// from this machine. Not part of the stable API.
     #[doc(hidden)]
-    pub fn into_router(self) -> axum::Router {
+    pub fn into_router(self, env: Env) -> axum::Router {
         let slots = Arc::new(Semaphore::new(self.app.limits.connections.get().into()));
         let peer = SocketAddr::from(([127, 0, 0, 1], 0));
         if !self.tokens.is_empty() {
             self.app.keyring.replace(self.tokens);
         }
-        gate::guard(routes::router(), Arc::new(self.app), slots).layer(axum::Extension(peer))
+        gate::guard(routes::router(), Arc::new(App { env, ..self.app }), slots).layer(axum::Extension(peer))
     }
 
     /// Takes `address`. A server that has no [token](Self::token) and does not

@@ -71,9 +71,9 @@ impl FromRequest<Arc<App>> for Upload {
         let (mut head, body) = request.into_parts();
         let (caller, name) = (caller_of(&head.extensions)?, name_in(&mut head, app).await?);
         let limit = app.limits.request_time;
-        let read = tokio::time::timeout(limit / 2, read(app, body, caller.may(Right::Write, &name))).await;
+        let read = app.within(limit / 2, read(app, body, caller.may(Right::Write, &name))).await;
         let (rows, _room) =
-            read.map_err(|_| Fault::invalid(format_args!("the rows did not arrive within {:?}", limit / 2)))??;
+            read.ok_or_else(|| Fault::invalid(format_args!("the rows did not arrive within {:?}", limit / 2)))??;
         Ok(Self { app: app.clone(), caller, name, rows, _room })
     }
 }

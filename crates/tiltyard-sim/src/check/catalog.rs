@@ -9,6 +9,8 @@ pub(super) fn check(log: &Log) -> Verdict {
     for (table, given_up) in &log.renames {
         require!(given_up.is_empty(), SafeMaintenance, "after a rename, {given_up:?} still led to table {table}");
     }
+    let dangling = &log.dangling_names;
+    require!(dangling.is_empty(), WholeSnapshots, "{dangling:?} are listed, and cannot be opened");
     check_idle_clients(log)
 }
 

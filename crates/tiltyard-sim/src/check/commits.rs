@@ -1,26 +1,30 @@
 //! G2: what each caller was told is what happened.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use tiltyard_commit::{Error, Resolution};
 
 use super::{Evidence, Guarantee, Verdict, Violation, require};
-use crate::log::{Commit, Receipt, Tick};
+use crate::log::{Commit, Edit, Receipt, Tick};
 use crate::scenario::Role;
 
 pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
-    let mut applied_keys = BTreeSet::new();
+    let mut applied_keys = BTreeMap::new();
     for (call, commit) in evidence.log.commits.iter().enumerate() {
         let landed = where_landed(evidence, call, commit)?;
         if let Some(key) = commit.key.filter(|_| landed.is_some()) {
-            require!(applied_keys.insert(key), ExactlyOnce, "call {call} was applied although its key had been");
+            let twin = applied_keys
+                .insert(key, call)
+                .filter(|twin| !was_undone(evidence, *twin) && !was_undone(evidence, call));
+            require!(twin.is_none(), ExactlyOnce, "call {call} was applied, and so was {twin:?} with its key");
         }
         match &commit.answer {
             None => {}
             Some((at, Ok(receipts))) => check_receipts(evidence, call, *at, receipts, landed.as_deref())?,
             Some((_, Err(Error::OutcomeUnknown { version, .. }))) => {
-                let as_said =
-                    landed.as_ref().is_none_or(|landed| landed[0] == *version) || evidence.scenario.displaces();
+                let as_said = landed.as_ref().is_none_or(|landed| landed.contains(version))
+                    || commit.is_resent
+                    || evidence.scenario.displaces();
                 require!(as_said, ExactlyOnce, "call {call} could only be version {version}, but is {landed:?}");
                 check_resolutions(evidence, call, commit, landed.is_some())?;
             }
@@ -44,16 +48,33 @@ fn where_landed(evidence: &Evidence<'_>, call: usize, commit: &Commit) -> Verdic
         require!(versions.len() <= 1, ExactlyOnce, "call {call} is in versions {versions:?} of table {}", edit.table);
         landed.extend(versions);
     }
-    let is_atomic = landed.is_empty() || landed.len() == commit.edits.len() || was_given_up(evidence, commit);
+    let is_whole = |edit: &Edit| {
+        evidence.tables[edit.table].holding(call).next().is_some() || was_unchanged(evidence, commit, edit)
+    };
+    let is_atomic = landed.is_empty() || commit.edits.iter().all(is_whole) || was_given_up(evidence, commit);
     require!(is_atomic, WholeSnapshots, "call {call} is in only {} of its {} tables", landed.len(), commit.edits.len());
     Ok((!landed.is_empty()).then_some(landed))
 }
 
 /// Whether another program's cleanup can have removed what it took to finish the commit.
 fn was_given_up(evidence: &Evidence<'_>, commit: &Commit) -> bool {
-    let mut lost = evidence.log.repairs.iter().filter(|repair| repair.version.is_none());
-    let others_clean_up = evidence.scenario.has(Role::ForeignCleaner);
-    others_clean_up && lost.any(|repair| commit.edits.iter().any(|edit| edit.table == repair.table))
+    let has_surrendered = commit.edits.iter().any(|edit| evidence.log.surrenders.contains(&edit.table));
+    has_surrendered && evidence.scenario.has(Role::ForeignCleaner)
+}
+
+/// Whether the table had no need of its part in the restore of a catalog.
+fn was_unchanged(evidence: &Evidence<'_>, commit: &Commit, edit: &Edit) -> bool {
+    let next = evidence.tables[edit.table].get(edit.read_version + 1);
+    edit.is_conditional && next.is_none_or(|next| next.landed > commit.started)
+}
+
+/// Whether a repair has taken an outsider's call out of its table again, and so its key.
+fn was_undone(evidence: &Evidence<'_>, call: usize) -> bool {
+    let [edit] = evidence.log.commits[call].edits.as_slice() else { return false };
+    let history = &evidence.tables[edit.table];
+    let mut repairs =
+        history.holding(call).flat_map(|number| history.after(number)).filter(|it| evidence.is_repair(it));
+    repairs.any(|repair| repair.rows.iter().all(|row| row.call as usize != call))
 }
 
 fn check_receipts(
@@ -71,11 +92,20 @@ fn check_receipts(
             guarantee: Guarantee::ExactlyOnce,
             details: format!("call {call} was told of version {number}, which table {table} never had"),
         })?;
-        if receipt.already_applied {
+        if edit.is_conditional && number == edit.read_version {
+            let is_true = was_unchanged(evidence, &commits[call], edit);
+            require!(is_true, ExactlyOnce, "call {call} was wrongly told that table {table} was unchanged");
+        } else if receipt.already_applied {
             let key = commits[call].key;
-            let has_twin = key.is_some() && version.calls.iter().any(|twin| commits[*twin].key == key);
-            require!(has_twin, ExactlyOnce, "version {number} of table {table} lacks the key of call {call}");
-            require!(landed.is_none(), ExactlyOnce, "call {call} was told that it changed nothing, but is {landed:?}");
+            // A repair takes the keys of the rows that it keeps for its own.
+            let has_twin = version.calls.iter().any(|twin| commits[*twin].key == key) || evidence.is_repair(version);
+            require!(
+                key.is_some() && has_twin,
+                ExactlyOnce,
+                "version {number} of table {table} lacks the key of call {call}"
+            );
+            let is_true = landed.is_none() || commits[call].is_resent;
+            require!(is_true, ExactlyOnce, "call {call} was told that it changed nothing, but is {landed:?}");
         } else {
             let is_there = version.calls.contains(&call);
             require!(is_there, ExactlyOnce, "call {call} was wrongly told it is version {number} of table {table}");
@@ -92,7 +122,11 @@ fn check_resolutions(evidence: &Evidence<'_>, call: usize, commit: &Commit, land
             Resolution::NotCommitted => !landed,
             // The last client asks after there has been a further commit to every table.
             Resolution::Pending => evidence.log.calm_since.is_none_or(|calm| *asked < calm),
-            _ => evidence.tables[commit.edits[0].table].versions.iter().any(|version| version.removed < Tick::MAX),
+            _ => commit
+                .edits
+                .iter()
+                .flat_map(|edit| &evidence.tables[edit.table].versions)
+                .any(|version| version.removed < Tick::MAX),
         };
         require!(is_true, ExactlyOnce, "call {call} was wrongly resolved as {resolution:?}");
     }

@@ -7,7 +7,7 @@ use tiltyard_commit::{Conflict, Error, Overlap, Subject};
 
 use super::{Evidence, Verdict, require};
 use crate::Fault;
-use crate::log::{Commit, Edit, Failure, Kind, Lookup, Read, Tick};
+use crate::log::{Commit, Edit, Failure, Keying, Kind, Lookup, Read, Tick};
 use crate::scenario::Role;
 
 const COMMIT_LOG_LENGTH: usize = 100;
@@ -86,9 +86,16 @@ fn check_any(evidence: &Evidence<'_>, failed: &Failed<'_>) -> Verdict {
         Error::NotFound { what: Subject::Version | Subject::File, .. } => {
             *call != Call::ReadLatest && tables.iter().any(is_cleaned_up)
         }
-        Error::Corrupt(_) => scenario.faults.contains_key(&Fault::Garbled) || scenario.displaces(),
+        Error::Corrupt(_) => {
+            scenario.faults.contains_key(&Fault::Garbled) || scenario.displaces() || scenario.has(Role::Tearer)
+        }
         Error::PartiallyApplied { .. } => scenario.displaces(),
-        Error::InvalidInput(_) => is_commit && scenario.holiday > Some(STAGING_LIMIT),
+        Error::InvalidInput(_) => match call {
+            Call::Commit(call) => {
+                scenario.holiday > Some(STAGING_LIMIT) || is_repeat(evidence, *call, Keying::FragmentSet)
+            }
+            _ => false,
+        },
         Error::Conflict(_) | Error::AlreadyExists { what: Subject::Table, .. } => is_commit,
         Error::Contended { .. } | Error::OutcomeUnknown { .. } | Error::Denied(_) | Error::Unavailable(_) => true,
         Error::Storage(_) => scenario.faults.contains_key(&Fault::Denied),
@@ -102,17 +109,34 @@ fn check_any(evidence: &Evidence<'_>, failed: &Failed<'_>) -> Verdict {
     Ok(())
 }
 
+/// Whether the call has this keying, and another with its key has landed.
+fn is_repeat(evidence: &Evidence<'_>, call: usize, keying: Keying) -> bool {
+    let commits = &evidence.log.commits;
+    let mut landed = evidence.tables.iter().flat_map(|history| &history.versions).flat_map(|version| &version.calls);
+    commits[call].keying == keying && landed.any(|twin| *twin != call && commits[*twin].key == commits[call].key)
+}
+
 fn check_commit(evidence: &Evidence<'_>, call: usize, ended: Tick, error: &Error) -> Verdict {
     let commits = &evidence.log.commits;
     let commit = &commits[call];
     match error {
+        Error::Conflict(conflict) if conflict.overlap == Overlap::IdempotencyKeys => {
+            let is_real = is_repeat(evidence, call, Keying::KeyAndMore);
+            require!(is_real, ExactlyOnce, "call {call} had only keys of one kind, but was told: {error}");
+        }
+        // It has no read version of its own.
+        Error::Conflict(_) if commit.edits.iter().any(|edit| edit.is_conditional) => {}
         Error::Contended { .. } | Error::AlreadyExists { .. } => {
             let later = commit.edits.iter().flat_map(|edit| evidence.tables[edit.table].after(edit.read_version));
             let has_begun = |rival: &usize| commits[*rival].started < ended;
             let read = commit.lookups.iter().flat_map(|lookup| evidence.tables[lookup.table].after(lookup.version));
             let raced =
                 later.chain(read).any(|version| version.calls.is_empty() || version.calls.iter().any(has_begun));
-            require!(raced, HonestErrors, "call {call} had no rival, but was told: {error}");
+            require!(
+                raced || evidence.scenario.has(Role::Tearer),
+                HonestErrors,
+                "call {call} had no rival, but was told: {error}"
+            );
         }
         Error::Conflict(conflict) if conflict.overlap == Overlap::Reads => {
             let is_real = commit.lookups.iter().any(|lookup| is_outdated(evidence, lookup, conflict));
@@ -145,11 +169,25 @@ fn has_rival(evidence: &Evidence<'_>, commit: &Commit, edit: &Edit, conflict: &C
     let mut edits = calls.flat_map(|rival| &rival.edits).filter(|theirs| theirs.table == edit.table);
     let can_clash = |theirs: &Edit| match (edit.kind, theirs.kind) {
         (Kind::Create | Kind::Overwrite | Kind::Restore(_), _) => false,
-        (_, Kind::Overwrite | Kind::Restore(_)) | (Kind::Upsert, _) => true,
-        (Kind::Append, _) | (_, Kind::Create | Kind::Append) => false,
-        (Kind::Delete | Kind::Compact, Kind::Delete | Kind::Upsert | Kind::Compact) => true,
+        (_, Kind::Overwrite | Kind::Restore(_) | Kind::Alter(_))
+        | (Kind::Upsert | Kind::Alter(_) | Kind::Index(_), _) => true,
+        (Kind::Append, _) | (_, Kind::Create | Kind::Append) | (Kind::Delete, Kind::Index(_)) => false,
+        (Kind::Delete | Kind::Compact, Kind::Delete | Kind::Upsert | Kind::Compact | Kind::Index(_)) => true,
+    };
+    let later = || history.after(edit.read_version).iter();
+    let has_cause = match conflict.overlap {
+        // Any of the versions that add and drop columns can be named for what they do together.
+        Overlap::Schema => {
+            later().flat_map(|it| evidence.edits(edit.table, it)).any(|(_, it)| matches!(it.kind, Kind::Alter(_)))
+        }
+        Overlap::CleanedUp => {
+            edit.kind != Kind::Append
+                && later().count() > 0
+                && history.get(edit.read_version).is_some_and(|it| it.removed < Tick::MAX)
+        }
+        _ => false,
     };
     conflict.table.ends_with(evidence.log.roots[edit.table].as_ref())
         && history.get(conflict.rival_version).is_some()
-        && (commit.exact && conflict.rival_version > edit.read_version || edits.any(can_clash))
+        && (commit.exact && conflict.rival_version > edit.read_version || has_cause || edits.any(can_clash))
 }

@@ -8,11 +8,13 @@ use std::collections::{BTreeSet, HashMap};
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 use tiltyard_commit::format::pb::transaction::Operation;
-use tiltyard_commit::format::{Lineage, flags};
+use tiltyard_commit::format::{Lineage, flags, pb};
 
 use super::{Guarantee, Verdict, Violation, manifest, require};
+use crate::columns::ROWS;
+use crate::indices;
 use crate::log::{CALL_PROPERTY, Log, Tick};
-use crate::rows::{self, Row};
+use crate::rows::{self, Located, Row};
 use crate::scenario::Scenario;
 
 pub(super) struct History {
@@ -28,7 +30,12 @@ pub(super) struct Version {
     pub(super) calls: BTreeSet<usize>,
     /// Sorted.
     pub(super) rows: Vec<Row>,
-    pub(super) fragments: Vec<u64>,
+    pub(super) fields: Vec<pb::Field>,
+    pub(super) fragments: Vec<Fragment>,
+    /// Each with its file.
+    pub(super) segments: Vec<(pb::IndexMetadata, Bytes)>,
+    /// Whether it is a restore on top of the version that a repair has tagged.
+    pub(super) follows_displaced_tag: bool,
     /// Each live row with its id, if the table has stable ones.
     pub(super) ids: Vec<(u64, Row)>,
     pub(super) operation: Option<Operation>,
@@ -37,6 +44,13 @@ pub(super) struct Version {
     pub(super) removed: Tick,
     bytes: Bytes,
     files: Vec<String>,
+}
+
+pub(super) struct Fragment {
+    pub(super) id: u64,
+    pub(super) live: Vec<Located>,
+    /// Each with its contents.
+    pub(super) files: Vec<(pb::DataFile, Bytes)>,
 }
 
 pub(super) type Files<'a> = HashMap<&'a str, &'a Bytes>;
@@ -48,10 +62,12 @@ impl History {
 
     pub(super) fn replay(scenario: &Scenario, log: &Log, table: usize) -> Verdict<Self> {
         let mut history = Self::new(table);
-        let (root, mut files) = (format!("{}/", log.roots[table]), Files::new());
+        let (root, mut files, mut torn) = (format!("{}/", log.roots[table]), Files::new(), None);
         for change in &log.changes {
             let Some(path) = change.path.as_ref().strip_prefix(&root) else { continue };
             match (manifest::version_at(path), &change.contents) {
+                (Some(number), Some(bytes)) if bytes == manifest::TORN => torn = Some(number),
+                (Some(number), None) if torn == Some(number) => torn = None,
                 (Some(number), Some(bytes)) => history.manifest_written(number, bytes, change.at, &files)?,
                 (Some(number), None) => history.manifest_removed(number, change.at, scenario.keep_last)?,
                 (None, Some(bytes)) => drop(files.insert(path, bytes)),
@@ -125,16 +141,20 @@ impl History {
 
         let (manifest, transaction) = manifest::decode(bytes).ok_or_else(damaged)?;
         open(format!("_transactions/{}", manifest.transaction_file))?;
-        let (mut rows, mut newest, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut rows, mut newest, mut ids, mut fragments) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for fragment in &manifest.fragments {
             let deleted = match manifest::deletion_path(fragment) {
                 Some(path) => RoaringBitmap::deserialize_from(&open(path)?[..]).map_err(|_| damaged())?,
                 None => RoaringBitmap::new(),
             };
-            for file in &fragment.files {
-                newest = rows::live(open(manifest::data_path(file))?, &deleted);
-                rows.extend(newest.iter().map(|(_, row)| *row));
-            }
+            let stored =
+                fragment.files.iter().map(|file| Ok((file.clone(), Bytes::clone(open(manifest::data_path(file))?))));
+            let files: Vec<_> = stored.collect::<Verdict<_>>()?;
+            let (_, of_rows) = files.iter().find(|(file, _)| file.fields.contains(&ROWS)).ok_or_else(damaged)?;
+            newest = rows::live(of_rows, &deleted);
+            rows.extend(newest.iter().map(|(_, row)| *row));
+            let live = newest.iter().map(|&(offset, row)| Located { fragment: fragment.id, offset, row }).collect();
+            fragments.push(Fragment { id: fragment.id, live, files });
             if manifest.reader_feature_flags & flags::STABLE_ROW_IDS != 0 {
                 let lineage =
                     Lineage::of(&fragment.into()).ok().filter(|_| !fragment.row_ids.is_empty()).ok_or_else(damaged)?;
@@ -153,17 +173,23 @@ impl History {
             }
             None => newest.iter().map(|(_, row)| row.call as usize).collect(),
         };
-        let fragments: Vec<u64> = manifest.fragments.iter().map(|fragment| fragment.id).collect();
-        if fragments.iter().collect::<BTreeSet<_>>().len() < fragments.len() {
+        if fragments.iter().map(|fragment| fragment.id).collect::<BTreeSet<_>>().len() < fragments.len() {
             return Err(flaw(Guarantee::WholeSnapshots, "two fragments of one id"));
         }
+        let with_file = |segment| open(indices::path(&segment)).map(|file| (segment, Bytes::clone(file)));
+        let segments = manifest::segments(bytes, &manifest).into_iter().map(with_file).collect::<Verdict<_>>()?;
+        let follows_displaced_tag = matches!(transaction.operation, Some(Operation::Restore(_)))
+            && files.contains_key(format!("_refs/tags/displaced-{}.json", number - 1).as_str());
         let (transaction_id, operation, bytes) = (transaction.uuid, transaction.operation, bytes.clone());
         Ok(Version {
             number,
             transaction_id,
             calls,
             rows,
+            fields: manifest.fields,
             fragments,
+            segments,
+            follows_displaced_tag,
             ids,
             operation,
             landed,

@@ -6,7 +6,7 @@ use tiltyard_commit::format::pb::transaction::Operation;
 
 use super::history::{History, Version};
 use super::{Evidence, Verdict, require};
-use crate::log::{Edit, Kind, Tick};
+use crate::log::{Edit, Kind};
 use crate::rows::Row;
 
 pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
@@ -21,13 +21,12 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
                     // Its terms held at its commit point.
                     let may_rebase = may_rebase || evidence.scenario.displaces() && commit.edits.len() > 1;
                     require!(is_next || may_rebase, Isolation, "version {number} of table {table} was rebased");
-                    let is_repair =
-                        evidence.log.repairs.iter().any(|it| (it.table, it.version) == (table, Some(number)));
+
                     match &version.operation {
-                        Some(Operation::Restore(base)) if is_repair => {
+                        Some(Operation::Restore(base)) if evidence.is_repair(version) => {
                             rows = history.get(base.version).map(|base| base.rows.clone()).unwrap_or_default();
                             apply(edit, &mut rows, history, version)?;
-                            rows.extend(appended(history, base.version + 1..number, version.landed));
+                            rows.extend(appended(history, base.version + 1..number, version));
                         }
                         _ => apply(edit, &mut rows, history, version)?,
                     }
@@ -43,17 +42,21 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
     Ok(())
 }
 
-/// The rows that those of `versions` have added which are appends. A repair at `now` cannot tell that of one that has
-/// been cleaned up, and says that it has undone it.
-fn appended(history: &History, versions: Range<u64>, now: Tick) -> impl Iterator<Item = Row> {
-    let appends = versions.filter_map(|number| history.get(number)).filter(move |version| version.removed > now);
-    let appends = appends.filter(|version| matches!(version.operation, Some(Operation::Append(_))));
+/// The rows that those of `versions` have added which are appends and fit the columns of `repair`. It cannot tell that of
+/// one that has been cleaned up, and says that it has undone it.
+fn appended(history: &History, versions: Range<u64>, repair: &Version) -> impl Iterator<Item = Row> {
+    let fits = |version: &&Version| {
+        version.fields.iter().all(|field| repair.fields.contains(field))
+            && repair.fields.iter().all(|field| field.nullable || version.fields.contains(field))
+    };
+    let appends = versions.filter_map(|number| history.get(number)).filter(|version| version.removed > repair.landed);
+    let appends = appends.filter(|version| matches!(version.operation, Some(Operation::Append(_)))).filter(fits);
     appends.flat_map(|version| version.rows.iter().filter(|row| version.calls.contains(&(row.call as usize))).copied())
 }
 
 fn apply(edit: &Edit, rows: &mut Vec<Row>, history: &History, version: &Version) -> Verdict {
     let (table, number) = (edit.table, version.number);
-    let has_its_id = edit.reserved.is_none_or(|id| version.fragments.contains(&id));
+    let has_its_id = edit.reserved.is_none_or(|id| version.fragments.iter().any(|fragment| fragment.id == id));
     require!(has_its_id, Isolation, "version {number} of table {table} lacks the reserved id {:?}", edit.reserved);
     for row in &edit.removes {
         require!(rows.contains(row), Isolation, "version {number} of table {table} changes {row:?}, as a rival did");
@@ -66,7 +69,7 @@ fn apply(edit: &Edit, rows: &mut Vec<Row>, history: &History, version: &Version)
         }
         Kind::Overwrite => rows.clear(),
         Kind::Restore(restored) => *rows = history.get(restored).map(|old| old.rows.clone()).unwrap_or_default(),
-        Kind::Create | Kind::Append | Kind::Delete | Kind::Compact => {}
+        Kind::Create | Kind::Append | Kind::Delete | Kind::Compact | Kind::Alter(_) | Kind::Index(_) => {}
     }
     rows.extend(&edit.adds);
     Ok(())

@@ -81,7 +81,7 @@ fn check_commits(scenario: &Scenario, log: &Log, places: &[Vec<Life>]) -> Verdic
         }
         let may_lack_it = |table: usize| {
             log.drops.iter().any(|drop| drop.table == table)
-                || scenario.has(Role::ForeignCleaner) && log.repairs.iter().any(|repair| repair.table == table)
+                || scenario.has(Role::ForeignCleaner) && log.surrenders.contains(&table)
         };
         let needed = commit.edits.iter().filter(|edit| !may_lack_it(edit.table)).count();
         let is_atomic = tables_that_have_it == 0 || tables_that_have_it >= needed;

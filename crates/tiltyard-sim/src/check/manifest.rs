@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use prost::Message;
 use tiltyard_commit::format::pb;
 
+use crate::indices;
 use crate::log::TABLE_ID;
+
+/// What a power loss leaves of another program's manifest.
+pub(crate) const TORN: &[u8] = b"torn";
 
 /// The version whose manifest has this path within a table.
 pub(super) fn version_at(path: &str) -> Option<u64> {
@@ -13,15 +17,21 @@ pub(super) fn version_at(path: &str) -> Option<u64> {
     Some(u64::MAX - inverted)
 }
 
+fn section(file: &[u8], offset: u64) -> Option<&[u8]> {
+    let (length, rest) = file.get(offset as usize..)?.split_first_chunk()?;
+    rest.get(..u32::from_le_bytes(*length) as usize)
+}
+
 pub(super) fn decode(file: &[u8]) -> Option<(pb::Manifest, pb::Transaction)> {
-    let section = |offset: u64| {
-        let (length, rest) = file.get(offset as usize..)?.split_first_chunk()?;
-        rest.get(..u32::from_le_bytes(*length) as usize)
-    };
     let footer = file.last_chunk::<16>()?;
-    let manifest = pb::Manifest::decode(section(u64::from_le_bytes(*footer.first_chunk()?))?).ok()?;
-    let transaction = pb::Transaction::decode(section(manifest.transaction_section?)?).ok()?;
+    let manifest = pb::Manifest::decode(section(file, u64::from_le_bytes(*footer.first_chunk()?))?).ok()?;
+    let transaction = pb::Transaction::decode(section(file, manifest.transaction_section?)?).ok()?;
     Some((manifest, transaction))
+}
+
+pub(super) fn segments(file: &[u8], manifest: &pb::Manifest) -> Vec<pb::IndexMetadata> {
+    let indices = manifest.index_section.and_then(|offset| pb::IndexSection::decode(section(file, offset)?).ok());
+    indices.unwrap_or_default().indices
 }
 
 pub(super) fn data_path(file: &pb::DataFile) -> String {
@@ -37,7 +47,8 @@ pub(super) fn deletion_path(fragment: &pb::DataFragment) -> Option<String> {
 pub(crate) fn named_files(file: &[u8]) -> BTreeSet<String> {
     let Some((manifest, _)) = decode(file) else { return BTreeSet::new() };
     let of_rows = manifest.fragments.iter().flat_map(|it| it.files.iter().map(data_path).chain(deletion_path(it)));
-    of_rows.chain([format!("_transactions/{}", manifest.transaction_file)]).collect()
+    let of_indices = segments(file, &manifest).into_iter().map(|segment| indices::path(&segment));
+    of_rows.chain(of_indices).chain([format!("_transactions/{}", manifest.transaction_file)]).collect()
 }
 
 pub(crate) fn table_id(file: &[u8]) -> String {

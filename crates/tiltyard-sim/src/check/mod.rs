@@ -1,9 +1,11 @@
 //! Judges a run from its log alone. Nothing here calls the code under test, but to decode row ids.
 
 mod catalog;
+mod columns;
 mod commits;
 mod errors;
 mod history;
+mod indices;
 mod isolation;
 mod lives;
 mod manifest;
@@ -11,13 +13,15 @@ mod partitions;
 mod reads;
 mod row_ids;
 mod serializability;
+mod windows;
 
 use std::fmt;
 
-use history::History;
-pub(crate) use manifest::{named_files, table_id};
+use history::{History, Version};
+pub(crate) use manifest::{TORN, named_files, table_id};
+pub(crate) use windows::outgrown;
 
-use crate::log::Log;
+use crate::log::{Edit, Log};
 use crate::scenario::{Role, Scenario};
 
 /// Something that Tiltyard promises.
@@ -77,6 +81,20 @@ struct Evidence<'a> {
     tables: Vec<History>,
 }
 
+impl Evidence<'_> {
+    /// What the calls that a version of `table` holds were meant to do to it, each with its call.
+    fn edits(&self, table: usize, version: &Version) -> impl Iterator<Item = (usize, &Edit)> {
+        let edits =
+            version.calls.iter().flat_map(|call| self.log.commits[*call].edits.iter().map(|edit| (*call, edit)));
+        edits.filter(move |(_, edit)| edit.table == table)
+    }
+
+    /// Whether the version settles a displaced commit against the outsiders' versions.
+    fn is_repair(&self, version: &Version) -> bool {
+        version.follows_displaced_tag && version.calls.iter().any(|call| self.log.commits[*call].edits.len() > 1)
+    }
+}
+
 /// Finds the first violation, if there is one.
 pub(crate) fn check(scenario: &Scenario, log: &Log) -> Verdict {
     catalog::check(log)?;
@@ -90,6 +108,8 @@ pub(crate) fn check(scenario: &Scenario, log: &Log) -> Verdict {
         return reads::check(&evidence).and_then(|()| partitions::check(&evidence));
     }
     isolation::check(&evidence)?;
+    columns::check(&evidence)?;
+    indices::check(&evidence)?;
     row_ids::check(&evidence)?;
     serializability::check(&evidence)?;
     reads::check(&evidence)?;

@@ -16,6 +16,9 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
             let wanted = read.version.or(earlier.map(|(_, version)| *version).max()).unwrap_or(0);
             let is_right = if read.version.is_some() { *version == wanted } else { *version >= wanted };
             require!(is_right, WholeSnapshots, "a reader saw version {version} of table {table} instead of {wanted}");
+            let mut calls = evidence.tables[table].get(*version).into_iter().flat_map(|version| &version.calls);
+            let early = calls.find(|call| evidence.log.commits[**call].started > read.as_of);
+            require!(early.is_none(), WholeSnapshots, "an earlier state of table {table} has the later call {early:?}");
         }
         check_unsplit(evidence, read, snapshots)?;
     }

@@ -9,6 +9,7 @@ use super::history::{History, Version};
 use super::{Evidence, Verdict, require};
 use crate::log::Lookup;
 use crate::rows::Row;
+use crate::scenario::Role;
 
 type Graph<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
@@ -21,7 +22,7 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
     }
     let versions = || evidence.tables.iter().flat_map(|history| &history.versions);
     for reader in versions() {
-        for lookup in reader.calls.iter().flat_map(|call| &evidence.log.commits[*call].lookups) {
+        for lookup in &Vec::from_iter(reader.calls.iter().flat_map(|call| lookups(evidence, *call))) {
             let history = &evidence.tables[lookup.table];
             let Some(read) = history.get(lookup.version) else { continue };
             graph.entry(&read.transaction_id).or_default().insert(&reader.transaction_id);
@@ -35,6 +36,15 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
         versions().filter(|it| cycle.contains(&*it.transaction_id)).flat_map(|it| &it.calls).collect();
     require!(cycle.is_empty(), Serializable, "no order of the calls {calls:?} explains what they read");
     Ok(())
+}
+
+/// The restore of a catalog has read all of each table that it leaves alone.
+fn lookups<'a>(evidence: &'a Evidence<'_>, call: usize) -> impl Iterator<Item = Lookup> + 'a {
+    let commit = &evidence.log.commits[call];
+    let conditional = commit.edits.iter().filter(|edit| edit.is_conditional && !evidence.scenario.has(Role::Outsider));
+    let unchanged = conditional.filter(move |edit| evidence.tables[edit.table].holding(call).next().is_none());
+    let whole = unchanged.map(|edit| Lookup { table: edit.table, version: edit.read_version, keys: 0..u32::MAX });
+    commit.lookups.iter().cloned().chain(whole)
 }
 
 /// The version after the last one, up to the reader's own, that has the rows which were read. A change that is undone

@@ -1,23 +1,19 @@
 //! One life's handles, and the calls that every role makes.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use futures::future::try_join_all;
-use object_store::path::Path;
-use tiltyard_commit::{
-    Capabilities, Catalog, CommitHandler, ConditionalPut, Env, Error, GroupCommit, LockHandler, Name, RenameIfAbsent,
-    Result, RetryPolicy, Snapshot, Storage, StoreHandler, Table, UnsafePut, partitioned, snapshot_together,
-};
-use tiltyard_directory::{DirectoryCatalog, RowCodec};
-use url::Url;
+use tiltyard_commit::{Catalog, Error, GroupCommit, Result, RetryPolicy, Snapshot, Storage, Table, snapshot_together};
+use tiltyard_directory::DirectoryCatalog;
+use tiltyard_rest::RestCatalog;
 
+use super::connect::{Handles, connect, directory, handler};
 use super::group::RowAppender;
-use super::names::JsonRows;
-use crate::bugs::Misleading;
+use crate::Bug;
 use crate::log::{Failure, Read, Seen, Tick, life_of};
-use crate::scenario::{Role, Scenario};
-use crate::world::{ClientStore, Process, RemoteLock, RemoteStore, World};
-use crate::{Backend, Bug};
+use crate::scenario::Role;
+use crate::world::{ClientStore, Process, World};
 
 pub(super) struct Client {
     pub(super) process: Arc<Process>,
@@ -46,8 +42,22 @@ impl Client {
         self.handles.as_ref().map_or(&[], |handles| &handles.tables)
     }
 
-    pub(super) fn catalog(&self) -> Option<&DirectoryCatalog> {
-        self.handles.as_ref()?.catalog.as_ref()
+    pub(super) fn catalog(&self) -> Option<&dyn Catalog> {
+        self.handles.as_ref()?.catalog.as_deref()
+    }
+
+    pub(super) fn server(&self) -> Option<&RestCatalog> {
+        self.handles.as_ref()?.server.as_ref()
+    }
+
+    /// The catalog by its location, also where clients reach it through a server.
+    pub(super) fn directory(&self) -> Option<DirectoryCatalog> {
+        self.catalog().and_then(|_| directory(&self.process).ok())
+    }
+
+    /// The number of the table that a message names.
+    pub(super) fn number_of(&self, table: &str) -> usize {
+        self.world.state().log.roots.iter().position(|root| table.ends_with(root.as_ref())).unwrap_or(0)
     }
 
     /// A handle on a folder of the bucket that knows nothing of a catalog.
@@ -82,14 +92,14 @@ impl Client {
     pub(super) async fn latest(&self, table: usize) -> Result<Snapshot> {
         let started = self.world.tick();
         let answer = self.table(table).latest().await;
-        self.log_read(started, vec![table], None, answer.as_ref().map(std::slice::from_ref));
+        self.log_read(started..Tick::MAX, vec![table], None, answer.as_ref().map(std::slice::from_ref));
         answer
     }
 
     pub(super) async fn checkout(&self, table: usize, version: u64) {
         let started = self.world.tick();
         let answer = self.table(table).checkout(version).await;
-        self.log_read(started, vec![table], Some(version), answer.as_ref().map(std::slice::from_ref));
+        self.log_read(started..Tick::MAX, vec![table], Some(version), answer.as_ref().map(std::slice::from_ref));
         if self.world.scenario.partitioned && answer.is_ok() {
             Box::pin(self.scan_partitions(version)).await;
         }
@@ -102,10 +112,17 @@ impl Client {
             true => try_join_all(tables.iter().map(Table::latest)).await,
             false => snapshot_together(&tables).await,
         };
-        self.log_read(started, self.all_tables(), None, answer.as_deref());
+        self.log_read(started..Tick::MAX, self.all_tables(), None, answer.as_deref());
     }
 
-    fn log_read(&self, started: Tick, tables: Vec<usize>, version: Option<u64>, answer: Result<&[Snapshot], &Error>) {
+    /// What was read is a state from within `span`.
+    pub(super) fn log_read(
+        &self,
+        span: Range<Tick>,
+        tables: Vec<usize>,
+        version: Option<u64>,
+        answer: Result<&[Snapshot], &Error>,
+    ) {
         self.process.note(format_args!("read {tables:?}: {answer:?}"));
         // It does not ask the store, so it is promised nothing about the store's versions.
         if self.process.role == Role::Outsider {
@@ -119,7 +136,7 @@ impl Client {
         let answer = answer.map(|snapshots| snapshots.iter().map(seen).collect()).map_err(Error::clone);
         let mut state = self.world.state();
         let ended = state.tick();
-        state.log.reads.push(Read { started, ended, tables, version, answer });
+        state.log.reads.push(Read { started: span.start, ended, tables, version, as_of: span.end, answer });
     }
 
     /// Makes a call that has no record of its own, and logs its error.
@@ -135,76 +152,5 @@ impl Client {
         self.process.note(format_args!("has tried to {call} table {table}: {:?}", answer.as_ref().map(drop)));
         let ended = self.world.tick();
         answer.map_err(|error| self.world.state().log.errors.push(Failure { call, started, ended, table, error })).ok()
-    }
-}
-
-/// What a client has opened.
-struct Handles {
-    tables: Vec<Table>,
-    bucket: Storage,
-    catalog: Option<DirectoryCatalog>,
-}
-
-async fn connect(process: &Arc<Process>) -> Result<Handles> {
-    let scenario = &process.world.scenario;
-    let url = Url::parse("sim://bucket/").map_err(Error::storage)?;
-    let store = Arc::new(ClientStore(process.clone()));
-    let mut bucket = Storage::new(store.clone(), Path::ROOT, url).with_conditional_delete(store.clone());
-    if scenario.on_disk {
-        let mut capabilities = Capabilities::default();
-        (capabilities.synchronous, capabilities.cheap_requests) = (true, true);
-        bucket = bucket.with_file_system(store, capabilities);
-    }
-    let bucket =
-        bucket.with_env(Env::new(process.clone(), process.clone())).with_ordered_listing(scenario.ordered_listing);
-    let (handler, roots) = (handler(process), process.world.state().log.roots.clone());
-    let folder = |table: usize| roots.get(table).map_or(format!("t{table}.lance"), Path::to_string);
-    let open = |table, handler| Ok(JsonRows.equip(Table::new(bucket.child(&folder(table))?).with_handler(handler)));
-    if !scenario.backend.has_catalog() || matches!(process.role, Role::Outsider | Role::ForeignCleaner) {
-        let tables = (0..scenario.tables).map(|table| open(table, handler.clone())).collect::<Result<_>>()?;
-        return Ok(Handles { tables, bucket, catalog: None });
-    }
-
-    let mut builder = DirectoryCatalog::builder(bucket.clone()).codec(Arc::new(JsonRows));
-    if let Some(handler) = handler.store_handler() {
-        builder = builder.commit_point(handler.store().clone());
-    }
-    let (catalog, mut tables) = (builder.build()?, Vec::new());
-    if scenario.nested && roots.is_empty() {
-        catalog.create_namespace(&NAMESPACE.parse()?, Default::default()).await?;
-    }
-    for table in 0..scenario.tables {
-        let name = first_name(scenario, table)?;
-        // A handle outlives its table's name, and a look-up would lead to another folder.
-        tables.push(match !roots.is_empty() && (scenario.nested || scenario.has(Role::Dropper)) {
-            true => open(table, Arc::new(StoreHandler::new(catalog.store().clone()).named(name)))?,
-            false if scenario.partitioned => catalog.plan_table(&partitioned::anchor_of(&name)).await?,
-            false => catalog.plan_table(&name).await?,
-        });
-    }
-    Ok(Handles { tables, bucket, catalog: Some(catalog) })
-}
-
-pub(super) const NAMESPACE: &str = "space";
-
-pub(super) fn first_name(scenario: &Scenario, table: usize) -> Result<Name> {
-    Name::new(scenario.nested.then(|| NAMESPACE.to_owned()).into_iter().chain([format!("t{table}")]))
-}
-
-fn handler(process: &Arc<Process>) -> Arc<dyn CommitHandler> {
-    let world = &process.world;
-    let handler: Arc<dyn CommitHandler> = match world.scenario.backend {
-        _ if process.role == Role::Outsider => Arc::new(ConditionalPut),
-        Backend::Put | Backend::Directory => Arc::new(ConditionalPut),
-        Backend::Rename => Arc::new(RenameIfAbsent),
-        Backend::Lock => Arc::new(LockHandler::new(Arc::new(RemoteLock(process.clone())))),
-        Backend::Store | Backend::BareStore | Backend::DirectoryOnStore => {
-            Arc::new(StoreHandler::new(Arc::new(RemoteStore(process.clone()))))
-        }
-        Backend::Unsafe => Arc::new(UnsafePut),
-    };
-    match world.bug {
-        Some(Bug::NoReadBack | Bug::NoEmptiedSlotGuard) => Arc::new(Misleading { handler, process: process.clone() }),
-        _ => handler,
     }
 }

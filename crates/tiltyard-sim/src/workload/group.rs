@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use tiltyard_commit::{Appender, GroupCommit, Job, Operation, Plan, Result, Snapshot, Staging, Transaction};
 
 use super::client::Client;
-use super::commit::{Draft, Terms};
+use super::commit::Terms;
+use super::draft::Draft;
 use crate::rows::{DataFile, Row};
 
 /// Writes the rows of all members as one data file.
@@ -25,8 +26,10 @@ struct Append(Vec<Row>);
 #[async_trait]
 impl Job for Append {
     async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
-        let DataFile { path, bytes, fragment } = DataFile::new(tables[0].files(), &self.0);
-        let transaction = Transaction::new(Some(tables[0].existing()?), Operation::append(vec![fragment]));
+        let base = tables[0].existing()?;
+        let DataFile { path, bytes, fragment } =
+            DataFile::new(tables[0].files(), &self.0, &base.manifest().schema.fields);
+        let transaction = Transaction::new(Some(base), Operation::append(vec![fragment]));
         Ok(Plan::default().write(0, transaction.attach(path, bytes)))
     }
 }

@@ -1,16 +1,17 @@
-//! The clients that remove what others are using, and the operator who puts things right afterwards.
+//! The clients that remove or rename what others are using.
 
 use std::collections::BTreeSet;
 
 use object_store::path::Path;
 use tiltyard_commit::format::names::parse_manifest_name;
-use tiltyard_commit::{Catalog, Error, Name, Result, Snapshot, Subject};
+use tiltyard_commit::{Error, Name, Result, Snapshot, Subject};
 
-use super::client::{Client, NAMESPACE, first_name};
+use super::client::Client;
+use super::connect::{NAMESPACE, first_name};
+use crate::Fault;
 use crate::check::{named_files, table_id};
-use crate::log::{Drop, Repair, life_of};
+use crate::log::{Drop, life_of};
 use crate::scenario::{Backend, Role};
-use crate::{Fault, rows};
 
 impl Client {
     /// Removes all versions but the highest, and the files that only they name, as fast as the requests go.
@@ -53,7 +54,7 @@ impl Client {
         }
         let Ok(seen) = self.latest(table).await else { return self.finish_drop(table, None).await };
         self.think().await;
-        let has_no_records = matches!(self.world.scenario.backend, Backend::Put | Backend::Directory);
+        let has_no_records = matches!(self.world.scenario.backend, Backend::Put | Backend::Directory | Backend::Rest);
         if has_no_records && self.world.percent(25) {
             // LanceDB removes the folder.
             self.begin_drop(table, None);
@@ -76,7 +77,7 @@ impl Client {
     }
 
     /// Drops by path what a drop has left: files, and in a catalog the table that has lost its name.
-    async fn finish_drop(&self, table: usize, seen: Option<&Snapshot>) {
+    pub(super) async fn finish_drop(&self, table: usize, seen: Option<&Snapshot>) {
         let root = self.world.state().log.roots[table].to_string();
         let Some(handle) = self.by_path(&root) else { return };
         if let (Some(catalog), Ok(name)) = (self.catalog(), first_name(&self.world.scenario, table))
@@ -133,31 +134,5 @@ impl Client {
             }
         }
         Ok(names)
-    }
-
-    /// What the manual tells an operator to do: repair what is blocked, and drop again what a drop has left.
-    pub(super) async fn put_right(&self) {
-        for table in self.all_tables() {
-            let handle = self.table(table);
-            let before = handle.storage().latest_version().await.ok().flatten();
-            if let Some(Some(_)) = self.call("repair", table, handle.repair_transaction()).await {
-                let version = handle.storage().latest_version().await.ok().flatten().filter(|now| Some(*now) != before);
-                self.world.state().log.repairs.push(Repair { table, version });
-            }
-            if self.world.state().log.drops.iter().all(|drop| drop.table != table) {
-                continue;
-            }
-            handle.clear_stale_records().await.ok();
-            let seen = handle.latest().await.ok();
-            if self.catalog().is_some() || seen.is_none() {
-                self.finish_drop(table, seen.as_ref()).await;
-            }
-            // A manifest that arrived after the drop, and whose writer is dead.
-            if let Some(seen) = seen
-                && rows::scan(handle.storage(), &Vec::from_iter(seen.manifest().fragments.iter())).await.is_err()
-            {
-                self.call("drop", table, handle.drop_table_of(&seen)).await;
-            }
-        }
     }
 }

@@ -1,12 +1,19 @@
 //! What the clients do: work while faults strike, and then more work that must succeed once they have stopped.
 
+mod alter;
+mod archive;
 mod client;
 mod commit;
+mod connect;
+mod draft;
 mod group;
+mod index;
 mod intruders;
 mod names;
 mod partitions;
 mod premises;
+mod repair;
+mod rest;
 mod roles;
 mod server;
 mod writer;
@@ -23,12 +30,15 @@ use client::Client;
 use crate::scenario::Role;
 use crate::world::{Process, World};
 
-/// Longer than any fault lasts, or any request stays on its way.
-const AFTERMATH: Duration = Duration::from_secs(100);
+/// Longer than any fault lasts, any request stays on its way, or a server waits for one that is never answered.
+const AFTERMATH: Duration = Duration::from_hours(1);
 
 /// Fails if a client panics.
 pub(crate) async fn run(world: &World) -> Result<(), JoinError> {
     let cast = &world.scenario.roles;
+    for host in 0..world.scenario.hosts {
+        tokio::spawn(keep_serving(world.clone(), host));
+    }
     let (founder, _) = Process::start(world, cast.len(), Role::Writer);
     Client::open(founder).await.set_up().await;
     world.state().stormy = true;
@@ -68,6 +78,17 @@ async fn live(world: World, number: usize, role: Role) {
             client.show_progress().await;
         };
         if Abortable::new(work, life).await.is_ok() {
+            return;
+        }
+        world.sleep(world.draw(|rng| rng.long_time()) / 16).await;
+    }
+}
+
+/// Starts a REST server, and starts it again after each crash.
+async fn keep_serving(world: World, host: usize) {
+    loop {
+        let (process, life) = Process::start(&world, host, Role::Host);
+        if Abortable::new(rest::serve(process, host), life).await.is_ok() {
             return;
         }
         world.sleep(world.draw(|rng| rng.long_time()) / 16).await;

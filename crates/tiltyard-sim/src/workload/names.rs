@@ -33,7 +33,8 @@ impl RowCodec for JsonRows {
         rows.retain(|row| !edit.removed.contains(&row.id));
         rows.extend(edit.added.iter().cloned());
         let json = serde_json::to_vec(&rows).map_err(Error::storage)?;
-        let DataFile { path, bytes, fragment } = DataFile::holding(staging.files(), json.into(), rows.len().max(1));
+        let DataFile { path, bytes, fragment } =
+            DataFile::holding(staging.files(), json.into(), rows.len().max(1), &schema().fields);
         let operation = if base.is_some() { Operation::overwrite } else { Operation::create_missing };
         let transaction = Transaction::new(base, operation(schema(), FILE_VERSION, vec![fragment]));
         Ok(transaction.attach(path, bytes))

@@ -12,7 +12,8 @@ use tiltyard_commit::{
 };
 
 use super::client::Client;
-use super::commit::{Draft, Terms};
+use super::commit::Terms;
+use super::draft::Draft;
 use crate::Bug;
 use crate::log::{CALL_PROPERTY, Kind, Scan};
 use crate::rows::{self, DataFile, FILE_VERSION, Located, Row};
@@ -50,7 +51,8 @@ impl Write<'_> {
         if own.is_empty() && doomed.is_empty() {
             return Ok(None);
         }
-        let file = (!own.is_empty()).then(|| DataFile::new(&anchor.files().of_partition(table.storage()), &own));
+        let file = (!own.is_empty())
+            .then(|| DataFile::new(&anchor.files().of_partition(table.storage()), &own, &rows::schema().fields));
         let fragments = Vec::from_iter(file.iter().map(|file| file.fragment.clone()));
         let operation = match kind {
             _ if base.is_none() => Operation::create_or_append(rows::schema(), FILE_VERSION, fragments),
@@ -131,7 +133,7 @@ impl Client {
         if rows.is_empty() {
             return Ok(());
         }
-        let file = DataFile::new(&StagedFiles::new(partition.storage()), &rows);
+        let file = DataFile::new(&StagedFiles::new(partition.storage()), &rows, &rows::schema().fields);
         let old = base.manifest().fragments.iter().map(|fragment| fragment.id()).collect();
         let rewrite = Transaction::new(Some(&base), Operation::rewrite(vec![(old, vec![file.fragment])]));
         partition.commit(rewrite.attach(file.path, file.bytes)).await.map(drop)

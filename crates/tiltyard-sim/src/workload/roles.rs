@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use tiltyard_commit::{CleanupPolicy, ConfigUpdate, Operation, SKIP_CHECK_AFTER_PUT, Subject, Transaction};
+use tiltyard_commit::{
+    Catalog, CleanupPolicy, MaintenancePolicy, Operation, SKIP_CHECK_AFTER_PUT, Subject, Transaction,
+};
 
 use super::client::Client;
 use crate::Bug;
+use crate::indices::IndexChange;
 use crate::log::{Tag, Tick};
 use crate::scenario::Role;
 
@@ -18,12 +21,24 @@ impl Client {
         if self.world.scenario.tables_exist {
             self.append_everywhere().await;
         }
-        let skips_check = self.world.scenario.skips_check || self.world.has(Bug::NoCheckAfterPut);
-        for table in self.all_tables().into_iter().filter(|_| skips_check) {
-            let setting = ConfigUpdate::default().config(SKIP_CHECK_AFTER_PUT, Some("true".into()));
-            let Ok(base) = self.latest(table).await else { continue };
-            let transaction = Transaction::new(Some(&base), Operation::update_config(setting));
-            self.call("configure", table, self.table(table).commit(transaction)).await;
+        let (scenario, mut settings) = (&self.world.scenario, None);
+        if scenario.has(Role::Maintainer) {
+            let keep_last = Some(scenario.keep_last.to_string());
+            settings = Some(MaintenancePolicy::keeping(Duration::ZERO).table_metadata("maintain.keep_last", keep_last));
+            if let Some(catalog) = self.directory().filter(|_| scenario.tables_exist) {
+                self.call("configure the catalog of", 0, catalog.keep_records(Duration::ZERO)).await;
+            }
+        }
+        if scenario.skips_check || self.world.has(Bug::NoCheckAfterPut) {
+            settings = Some(settings.unwrap_or_default().config(SKIP_CHECK_AFTER_PUT, Some("true".into())));
+        }
+        for table in self.all_tables() {
+            if let Some(settings) = settings.clone()
+                && let Ok(base) = self.latest(table).await
+            {
+                let transaction = Transaction::new(Some(&base), Operation::update_config(settings));
+                self.call("configure", table, self.table(table).commit(transaction)).await;
+            }
         }
     }
 
@@ -55,7 +70,22 @@ impl Client {
                 Role::ForeignCleaner => self.clean_as_lance(self.any_table()).await,
                 Role::Dropper => self.drop_table(self.any_table()).await,
                 Role::Renamer => self.rename(self.any_table()).await,
-                Role::Reader | Role::Guest | Role::Writer | Role::Outsider | Role::Server => self.read().await,
+                Role::Indexer => {
+                    let changes = [
+                        IndexChange::Extend,
+                        IndexChange::Extend,
+                        IndexChange::Replace,
+                        IndexChange::Replace,
+                        IndexChange::Drop,
+                    ];
+                    Box::pin(self.index(self.any_table(), self.world.draw(|rng| rng.pick(&changes)))).await;
+                }
+                Role::Archivist => _ = Box::pin(self.archive()).await,
+                Role::Tearer => self.tear(self.any_table()),
+                Role::Operator => Box::pin(self.repair(self.any_table())).await,
+                Role::Reader | Role::Guest | Role::Writer | Role::Outsider | Role::Server | Role::Host => {
+                    self.read().await
+                }
             }
         }
     }
@@ -114,21 +144,28 @@ impl Client {
         }
     }
 
-    /// A pass of maintenance, in the table layer's order.
+    /// A pass of maintenance by the table's own policy, in the table layer's order.
     async fn maintain(&self, table: usize) {
         let Ok(known) = self.latest(table).await else { return };
         let handle = self.table(table);
-        let policy = CleanupPolicy::older_than(Duration::ZERO).keep_last(self.world.scenario.keep_last);
         // Boxed, since an unoptimised build copies a future onto the stack at each level that wraps it.
         let pass = Box::pin(async {
             self.compact(table, Some("by a maintainer")).await;
+            if !known.manifest().indices.is_empty() {
+                self.index(table, IndexChange::Extend).await;
+            }
             let head = handle.latest_after(&known).await?;
-            if handle.is_cleanup_due(&head, policy).await? {
+            if let Some(policy) = MaintenancePolicy::of(&head)?.cleanup.filter(|_| self.world.scenario.tables_exist)
+                && handle.is_cleanup_due(&head, policy).await?
+            {
                 handle.cleanup_after(&head, policy).await?;
             }
             Ok(())
         });
         self.call("clean up", table, handle.as_sole_maintainer(pass)).await;
+        if let Some(catalog) = self.directory() {
+            self.call("prune the catalog of", table, catalog.clean_up_records()).await;
+        }
     }
 
     /// Tags a version, and mostly removes the tag again after a while.

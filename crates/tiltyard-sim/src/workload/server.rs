@@ -8,7 +8,8 @@ use futures::future::{Either, select};
 use futures::stream::unfold;
 
 use super::client::Client;
-use super::commit::{Draft, Terms};
+use super::commit::Terms;
+use super::draft::Draft;
 use crate::log::Kind;
 use crate::world::Parcel;
 

@@ -4,8 +4,12 @@ use tiltyard_commit::format::Fragment;
 use tiltyard_commit::{Snapshot, Subject};
 
 use super::client::Client;
-use super::commit::{Draft, Terms};
-use crate::log::Kind;
+use super::commit::Terms;
+use super::draft::Draft;
+use crate::Backend;
+use crate::columns::{ColumnChange, origins};
+use crate::indices::IndexChange;
+use crate::log::{Keying, Kind};
 use crate::rows::{self, Located};
 use crate::scenario::Role;
 
@@ -42,25 +46,38 @@ impl Client {
         let mut only_appends = self.world.percent(if scenario.grouped { 60 } else { 25 });
         if !scenario.rewinds && self.world.percent(if scenario.many_keys { 90 } else { 35 }) {
             terms.keyed = true;
-            if let Some((key, earlier_tables)) =
-                self.job_to_replay().filter(|(_, tables)| !is_outsider || tables.len() == 1)
+            terms.keying =
+                if !scenario.partitioned && self.world.percent(15) { Keying::FragmentSet } else { Keying::Key };
+            if let Some((key, keying, earlier)) =
+                self.job_to_replay().filter(|(.., tables)| !is_outsider || tables.len() == 1)
             {
-                (terms.replays, tables, only_appends) = (Some(key), earlier_tables, true);
+                (terms.replays, tables, only_appends) = (Some(key), earlier, true);
+                terms.keying = match keying {
+                    Keying::FragmentSet => keying,
+                    _ if self.world.percent(15) => Keying::KeyAndMore,
+                    _ => Keying::Key,
+                };
             }
         }
-
         if scenario.partitioned {
             let draft =
                 self.draft(0, only_appends).await.filter(|it| !matches!(it.kind, Kind::Create | Kind::Delete))?;
             Box::pin(self.commit_to_partitions(draft, terms)).await;
             return Some(());
         }
-        if let ([table], true) = (tables.as_slice(), only_appends)
+        if let ([table], true) = (tables.as_slice(), only_appends && terms.keying != Keying::FragmentSet)
             && let Some((opened, group)) = self.groups[*table].get()
         {
             // A handle that has been open for a while appends without looking first.
             let draft = Draft { keys: self.some_keys(), ..Draft::new(*table, Some(opened.clone()), Kind::Append) };
-            if scenario.grouped {
+            if scenario.backend == Backend::Rest
+                && !is_outsider
+                && !scenario.has(Role::Dropper)
+                && self.world.percent(50)
+            {
+                Box::pin(self.append_over_http(draft, terms)).await;
+                return Some(());
+            } else if scenario.grouped {
                 self.append_in_group(group, draft, terms).await;
                 return Some(());
             } else if self.world.percent(50) {
@@ -80,12 +97,13 @@ impl Client {
         Some(())
     }
 
-    /// The key and the tables of a recent call, by any client. It may still be under way.
-    fn job_to_replay(&self) -> Option<(usize, Vec<usize>)> {
+    /// The key and the tables of an earlier call, by any client. Most are recent, and may still be under way.
+    fn job_to_replay(&self) -> Option<(usize, Keying, Vec<usize>)> {
         let mut state = self.world.state();
-        let back = state.rng.index(6);
+        let reach = if state.rng.percent(25) { state.log.commits.len() + 1 } else { 6 };
+        let back = state.rng.index(reach);
         let earlier = state.log.commits.iter().rev().nth(back)?;
-        Some((earlier.key?, earlier.edits.iter().map(|edit| edit.table).collect()))
+        Some((earlier.key?, earlier.keying, earlier.edits.iter().map(|edit| edit.table).collect()))
     }
 
     pub(super) async fn append_everywhere(&self) {
@@ -114,6 +132,7 @@ impl Client {
         let (lot, rewinds) = (self.world.draw(|rng| rng.between(1, 10)), self.world.scenario.rewinds);
         Some(match lot {
             _ if only_appends => Draft { keys: self.some_keys(), ..draft(Kind::Append) },
+            _ if self.world.scenario.alters && self.world.percent(40) => draft(Kind::Alter(self.column_change(&base))),
             1..=3 => {
                 let mut doomed = self.scan(table, &base, usize::MAX).await?;
                 doomed.retain(|_| self.world.percent(25));
@@ -129,6 +148,22 @@ impl Client {
             8 | 9 if rewinds => draft(Kind::Restore(self.recent_version(base.version()))),
             _ => Draft { keys: self.some_keys(), ..draft(Kind::Append) },
         })
+    }
+
+    fn column_change(&self, base: &Snapshot) -> ColumnChange {
+        let columns = origins(&base.manifest().schema);
+        self.world.draw(|rng| match rng.index(3 + 2 * columns.len()) {
+            0 => ColumnChange::AddNulls,
+            lot @ 1..3 => ColumnChange::AddComputed { is_required: lot == 2 },
+            _ if rng.percent(40) => ColumnChange::Cast(rng.pick(&columns)),
+            _ => ColumnChange::Drop(rng.pick(&columns)),
+        })
+    }
+
+    pub(super) async fn index(&self, table: usize, change: IndexChange) {
+        let Ok(base) = self.latest(table).await else { return };
+        let terms = Terms { redoes: self.world.percent(70), ..Terms::default() };
+        self.commit(vec![Draft::new(table, Some(base), Kind::Index(change))], terms).await;
     }
 
     /// Rewrites the first few fragments as one.

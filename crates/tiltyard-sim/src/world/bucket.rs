@@ -49,7 +49,7 @@ impl State {
     }
 
     /// Returns the ETag.
-    pub(super) fn put(&mut self, path: &Path, bytes: Bytes, create_only: bool) -> Result<Option<String>> {
+    pub(crate) fn put(&mut self, path: &Path, bytes: Bytes, create_only: bool) -> Result<Option<String>> {
         match self.scenario.create_only {
             CreateOnly::Unsupported if create_only => return Err(Error::NotSupported { source: "501".into() }),
             CreateOnly::Honoured if create_only && self.files.contains_key(path) => {

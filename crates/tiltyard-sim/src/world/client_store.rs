@@ -1,5 +1,6 @@
 //! The storage as one client sees it, over the network.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
@@ -106,7 +107,8 @@ impl ClientStore {
             state.delete(path);
             Ok(())
         };
-        unwrap(self.send(Access::Write, Request("DELETE", path), effect).await, path)
+        let access = if self.0.role == Role::Operator { write_of(path) } else { Access::Write };
+        unwrap(self.send(access, Request("DELETE", path), effect).await, path)
     }
 
     async fn page(&self, directory: &Path, after: Option<Cursor>) -> Result<(Vec<ObjectMeta>, Option<Cursor>)> {
@@ -195,8 +197,15 @@ impl ObjectStore for ClientStore {
         pages.try_flatten().boxed()
     }
 
-    async fn list_with_delimiter(&self, _: Option<&Path>) -> Result<ListResult> {
-        unused("a listing of directories")
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        let (directory, mut objects, mut folders) = (prefix.cloned().unwrap_or_default(), Vec::new(), BTreeSet::new());
+        for file in self.list(prefix).try_collect::<Vec<_>>().await? {
+            match file.location.parts().nth(directory.parts().count()).map(|part| directory.clone().join(part)) {
+                Some(folder) if folder != file.location => _ = folders.insert(folder),
+                _ => objects.push(file),
+            }
+        }
+        Ok(ListResult { common_prefixes: folders.into_iter().collect(), objects, extensions: Default::default() })
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
@@ -229,7 +238,8 @@ impl ConditionalDelete for ClientStore {
             }
             Ok(())
         };
-        let access = if self.0.world.scenario.has(Role::Dropper) { write_of(&file.location) } else { Access::Write };
+        let frees_a_name = self.0.world.scenario.has(Role::Dropper) || self.0.role == Role::Operator;
+        let access = if frees_a_name { write_of(&file.location) } else { Access::Write };
         Ok(unwrap(self.send(access, Request("DELETE IF UNCHANGED", &file.location), effect).await, &file.location)?)
     }
 }

@@ -4,6 +4,7 @@ mod bare_store;
 mod bucket;
 mod client_store;
 mod file_system;
+mod http;
 mod process;
 mod services;
 mod time;
@@ -20,6 +21,7 @@ use tiltyard_commit::{ManifestStore, MemoryStore};
 use tokio::sync::Notify;
 
 pub(crate) use client_store::ClientStore;
+pub(crate) use http::Http;
 pub(crate) use process::Process;
 pub(crate) use services::{RemoteLock, RemoteStore};
 
@@ -52,6 +54,10 @@ pub(crate) struct State {
     pub(crate) activity: u64,
     /// The appends that are on their way to the server. They outlast its crashes, and their senders'.
     pub(crate) inbox: VecDeque<Parcel>,
+    /// Whether a request of an earlier repair may still be on its way.
+    pub(crate) is_repair_in_doubt: bool,
+    /// By host.
+    sockets: BTreeMap<usize, http::Socket>,
     scenario: Arc<Scenario>,
     ticks: Tick,
     time: time::Timeline,
@@ -85,6 +91,8 @@ impl World {
             busy: vec![true; scenario.roles.len()],
             activity: 0,
             inbox: VecDeque::new(),
+            is_repair_in_doubt: false,
+            sockets: BTreeMap::new(),
             scenario: scenario.clone(),
             ticks: 0,
             time: time::Timeline::default(),

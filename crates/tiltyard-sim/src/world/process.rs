@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures::channel::oneshot;
 use futures::future::{AbortHandle, AbortRegistration};
 use object_store::path::Path;
-use tiltyard_commit::{Clock, Entropy};
+use tiltyard_commit::{Clock, Entropy, Env};
 
 use super::{State, World};
 use crate::Bug;
@@ -78,6 +78,10 @@ impl Process {
         }
         let vitals = Mutex::new(Vitals { skew, ..Vitals::default() });
         (Arc::new(Self { world: world.clone(), role, number, life, rate, vitals }), registration)
+    }
+
+    pub(crate) fn env(self: &Arc<Self>) -> Env {
+        Env::new(self.clone(), self.clone())
     }
 
     pub(crate) fn is_alive(&self) -> bool {
@@ -158,6 +162,9 @@ impl Process {
         if !strikes_early {
             self.befall(fault);
         }
+        if fault == Some(Fault::Silent) {
+            pending::<()>().await;
+        }
         self.world.sleep(round_trip).await;
         self.running().await;
 
@@ -190,6 +197,7 @@ impl Process {
                 Fault::Echoed | Fault::Late => writes,
                 Fault::Garbled => access == Access::ReadManifest,
                 Fault::PowerLoss => state.rng.percent(25),
+                Fault::Silent => state.rng.percent(10),
                 _ => true,
             })
         } else {

@@ -92,7 +92,8 @@ impl World {
         // Effects hold on to the world, and so does any waker, through the runtime.
         let time = std::mem::take(&mut self.state().time);
         let processes = std::mem::take(&mut self.state().processes);
-        drop((time, processes));
+        let sockets = std::mem::take(&mut self.state().sockets);
+        drop((time, processes, sockets));
         Ok(result)
     }
 

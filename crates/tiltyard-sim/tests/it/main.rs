@@ -19,14 +19,15 @@ fn the_fixed_set_passes_and_meets_every_backend_fault_and_ending() {
     assert!(tally.seeds.keys().eq(Backend::SAFE), "{tally}");
     assert_eq!(tally.faults.keys().copied().collect::<BTreeSet<_>>(), Fault::all().collect());
     assert_eq!(tally.commits.len(), 7, "{tally}");
-    assert_eq!(tally.ways.len(), 8, "{tally}");
+    assert_eq!(tally.ways.len(), 12, "{tally}");
 }
 
 #[test]
 fn a_seed_replays_exactly_on_another_thread_and_no_two_are_alike() {
     let mut traces = BTreeSet::new();
     for (seed, backend) in (0..).zip(Backend::SAFE.repeat(2)) {
-        let run = move || simulate(seed, Options { backend: Some(backend), trace: true, bug: None }).unwrap();
+        let run =
+            move || simulate(seed, Options { backend: Some(backend), trace: true, ..Options::default() }).unwrap();
         let first = run();
         assert!(first == std::thread::spawn(run).join().unwrap(), "seed {seed} of {backend:?}");
         assert!(first.trace.len() > 100 && traces.insert(first.trace));
@@ -51,7 +52,9 @@ fn breaks(bug: Bug) -> Guarantee {
         | Bug::UpsertsPassAnchor => Guarantee::WholeSnapshots,
         Bug::SkipsReadCheck => Guarantee::Serializable,
         Bug::MissedConflict | Bug::IdsFromReadVersion => Guarantee::Isolation,
-        Bug::CleanupOfFilesInFlight | Bug::CleanupIgnoresTags | Bug::UnconditionalDelete => Guarantee::SafeMaintenance,
+        Bug::CleanupOfFilesInFlight | Bug::CompactionUncovers | Bug::CleanupIgnoresTags | Bug::UnconditionalDelete => {
+            Guarantee::SafeMaintenance
+        }
         Bug::ErrorReadAsAbsence => Guarantee::HonestErrors,
         Bug::LockOutlivesHolder => Guarantee::Progress,
     }

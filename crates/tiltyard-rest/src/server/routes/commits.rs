@@ -1,5 +1,7 @@
 //! The routes that create versions, of one table or of several at once.
 
+use std::sync::OnceLock;
+
 use axum::Json;
 use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
@@ -127,34 +129,30 @@ async fn commit(
         staged.iter().zip(proposals).map(|(staged, (name, _))| staged.action.clone().on(name)).collect();
     app.permit(caller, &changes).await?;
 
-    for (staged, (name, _)) in
-        staged.iter().zip(proposals).filter(|(_, (name, _))| !caller.may(Right::Administer, name))
-    {
-        if changes_maintenance(staged).await? {
-            app.require_grants(caller, &[Action::Maintain.on(name)])?;
+    // Whoever sets a table's maintenance policy can have its history removed.
+    let needs_maintainer = OnceLock::new();
+    let vet = |position: usize, parent: &Snapshot| {
+        let (name, next) = (&proposals[position].0, &staged[position].manifest);
+        if caller.may(Right::Administer, name) || !MaintenancePolicy::differs(parent.manifest(), next) {
+            return Ok(());
         }
-    }
-
+        needs_maintainer.get_or_init(|| Action::Maintain.on(name));
+        Err(Error::denied("it changes the maintenance policy"))
+    };
     let named = || proposals.iter().map(|(name, _)| name).zip(&staged);
     let published = async {
         if let Some(handles) = &app.handles {
             try_join_all(named().map(|(name, staged)| handles.check(name, staged))).await?;
         }
-        publish(&staged, &try_join_all(reads.iter().map(|read| open_read(app, read))).await?).await
+        publish(&staged, &try_join_all(reads.iter().map(|read| open_read(app, read))).await?, &vet).await
     };
     let published = published.await.map_err(Fault::of_commit);
+    app.require_grants(caller, needs_maintainer.into_inner().as_slice())?;
     let is_repeat = |all: &Vec<Committed>| all.iter().all(|committed| committed.already_applied);
     let outcome = published.as_ref().map(|all| if is_repeat(all) { Outcome::Repeated } else { Outcome::Applied });
     app.audit(caller, &changes, outcome);
     Ok(join_all(named().zip(published?).map(|((name, staged), committed)| acknowledge(app, name, staged, committed)))
         .await)
-}
-
-/// Whoever sets a table's maintenance policy can have its history removed.
-async fn changes_maintenance(staged: &Staged) -> Result<bool> {
-    let is_parent = |head: &Snapshot| head.version() + 1 == staged.version;
-    let parent = staged.table.latest_if_exists().await?.filter(is_parent);
-    Ok(parent.is_some_and(|parent| MaintenancePolicy::differs(parent.manifest(), &staged.manifest)))
 }
 
 /// `None` if the proposal is to take a free name.
@@ -176,10 +174,14 @@ async fn open_read<'a>(app: &App, read: &'a ReadVersion) -> Result<(Table, u64, 
     }
 }
 
-async fn publish(staged: &[Staged], reads: &[(Table, u64, Option<&str>)]) -> Result<Vec<Committed>> {
+async fn publish(
+    staged: &[Staged],
+    reads: &[(Table, u64, Option<&str>)],
+    vet: &(dyn Fn(usize, &Snapshot) -> Result<()> + Sync),
+) -> Result<Vec<Committed>> {
     let propose = |new: &Staged| Proposal::new(new.table.storage(), new.naming, new.version, new.bytes.clone());
     let proposals = || staged.iter().map(|new| (new.table.clone(), propose(new))).collect();
-    let error = match publish_checked(proposals(), reads).await {
+    let error = match publish_checked(proposals(), reads, vet).await {
         Err(error @ Error::Corrupt(_)) => error,
         other => return other,
     };
@@ -188,7 +190,7 @@ async fn publish(staged: &[Staged], reads: &[(Table, u64, Option<&str>)]) -> Res
     for first in staged.iter().filter(|new| new.version == 1) {
         cleared |= first.table.latest_version().await?.is_none() && first.table.clear_stale_records().await?;
     }
-    if cleared { publish_checked(proposals(), reads).await } else { Err(error) }
+    if cleared { publish_checked(proposals(), reads, vet).await } else { Err(error) }
 }
 
 /// The commit has landed, so nothing here can fail it.

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
+use std::fmt;
 use std::time::SystemTime;
-use std::{fmt, iter};
 
 use async_trait::async_trait;
 use aws_config::Region;
@@ -15,6 +15,7 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use aws_types::os_shim_internal::{Env, Fs};
 use futures::FutureExt;
 use object_store::aws::{AmazonS3ConfigKey as Key, AwsCredential};
+use tiltyard_commit::with_causes;
 
 use super::credentials::Source;
 use crate::{Error, Result};
@@ -55,8 +56,7 @@ impl Chain {
     }
 
     fn explain(&self, error: &CredentialsError) -> Error {
-        let causes = iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
-        let cause = causes.collect::<Vec<_>>().join(": ");
+        let cause = error.source().map(with_causes).unwrap_or_default();
         match error {
             CredentialsError::CredentialsNotLoaded(_) if self.profile.is_none() => Error::denied(
                 "there are no credentials for S3: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or for a \

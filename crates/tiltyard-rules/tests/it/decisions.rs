@@ -1,8 +1,12 @@
+//! The pure decisions of the protocols.
+
 use std::time::Duration;
 
-use super::decide::{Applied, Attempt, Head, InSlot, Replay, Sent, Standing, Verdict};
-use super::{decide, guard};
-use crate::{Error, Subject};
+use tiltyard_commit::protocol::decide::{Applied, Attempt, Head, InSlot, Replay, Sent, Standing, Verdict};
+use tiltyard_commit::protocol::records::{self, Obstacle, RollForward};
+use tiltyard_commit::protocol::strays::Suspect;
+use tiltyard_commit::protocol::{decide, guard};
+use tiltyard_commit::{Error, Subject};
 
 #[test]
 fn a_failed_write_is_in_doubt_unless_it_was_refused() {
@@ -31,6 +35,11 @@ fn only_a_prompt_answer_on_a_table_that_allows_it_spares_reading_the_head() {
         [true, false, false]
     );
     assert!(!guard::is_fresh(guard::REMOVAL_DELAY));
+    let leaves = [(249, false), (250, false), (0, true)];
+    assert_eq!(
+        leaves.map(|(age, strict)| guard::may_leave_head_to_store(Duration::from_millis(age), strict)),
+        [true, false, false]
+    );
 }
 
 #[test]
@@ -73,6 +82,8 @@ fn a_commit_fails_only_if_no_request_can_still_land() {
         assert_eq!(sent.map(|sent| decide::verdict(&standings, sent)), expected, "{standings:?}");
     }
     assert_eq!(sent.map(|sent| decide::verdict(&[S::Lost], sent)), [Lost; 4]);
+    let shut_out = sent.map(|sent| decide::verdict(&[S::Open], Sent { shut_out: true, ..sent }));
+    assert_eq!(shut_out, [Lost, Resend, Failed, Resend]);
 }
 
 #[test]
@@ -86,5 +97,35 @@ fn a_commit_is_a_replay_only_if_no_table_lacks_its_keys() {
         ([All(2), Some(3)], Replay::SomeKeys { table: 1, version: 3 }),
     ] {
         assert_eq!(decide::replay(&tables), expected, "{tables:?}");
+    }
+}
+
+#[test]
+fn a_record_holds_its_version_and_a_joint_one_all_later_ones() {
+    let obstacles = |is_joint| [4, 5, 6].map(|claimed| records::obstacle(5, is_joint, claimed));
+    assert_eq!(obstacles(false), [Obstacle::WhileStaged, Obstacle::WhileStaged, Obstacle::None]);
+    assert_eq!(obstacles(true), [Obstacle::WhileStaged, Obstacle::WhileStaged, Obstacle::Unfinished]);
+    let versions = [(1, false), (2, true), (2, false)];
+    assert_eq!(
+        versions.map(|(version, has_predecessor)| records::may_place(version, has_predecessor)),
+        [true, true, false]
+    );
+    let steps = [Standing::Open, Standing::Lost, Standing::Landed, Standing::Unknown].map(records::roll_forward);
+    assert_eq!(steps, [RollForward::Place, RollForward::CommitOnTop, RollForward::Retire, RollForward::Repair]);
+}
+
+#[test]
+fn one_missing_file_alone_makes_no_stray() {
+    // Cleared; yields to a table without an id; a stray on its own.
+    for (missing, follows_a_drop, expected) in [
+        (0, false, [true, false, false]),
+        (0, true, [false, true, false]),
+        (1, false, [false, false, false]),
+        (2, false, [false, true, true]),
+    ] {
+        let suspect = Suspect { witnesses: 2, missing, follows_a_drop };
+        let found = [suspect.is_cleared(), suspect.yields_to_another_table(false), suspect.is_stray_alone(false)];
+        assert_eq!(found, expected, "{suspect:?}");
+        assert!(suspect.yields_to_another_table(true) && suspect.is_stray_alone(true));
     }
 }
