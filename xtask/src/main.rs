@@ -4,6 +4,7 @@ mod account;
 mod api;
 mod azurite;
 mod bench;
+mod chart;
 mod codegen;
 mod exfat;
 mod features;
@@ -49,6 +50,8 @@ enum Task {
     Wheel,
     /// Measure Tiltyard beside pylance, and print the tables for `docs/benchmarks.md`.
     Bench(bench::Options),
+    /// Draw the README's chart from the figures in `docs/benchmarks.md`.
+    Chart,
     /// Run the commit code over simulated storage, with faults, and check the guarantees.
     Simulate(simulate::Options),
     /// Check every interleaving of the commit protocols, within a small scope.
@@ -85,6 +88,7 @@ fn run(task: Task) -> Result<()> {
         Task::Package(options) => package::run(&workspace, &options),
         Task::Wheel => wheel::run(&workspace),
         Task::Bench(options) => bench::run(&workspace, &options),
+        Task::Chart => chart::run(&workspace.root),
         Task::Simulate(options) => simulate::run(&workspace, "tiltyard-sim", &options),
         Task::Model(options) => simulate::run(&workspace, "tiltyard-model", &options),
         Task::Mutants(options) => mutants::run(&workspace, &options),

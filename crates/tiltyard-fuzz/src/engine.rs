@@ -17,9 +17,15 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     })
 });
 
-libfuzzer_sys::fuzz_target!(init: LazyLock::force(&TARGET), |input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: begin(), |input: &[u8]| {
     (TARGET.run)(input);
 });
+
+fn begin() {
+    // libFuzzer's hook would abort on the panics of other crates that Tiltyard catches. One that gets out still does.
+    drop(std::panic::take_hook());
+    LazyLock::force(&TARGET);
+}
 
 /// Finds the target, and adds its examples to the corpus.
 fn choose() -> Result<&'static Target, Box<dyn std::error::Error>> {

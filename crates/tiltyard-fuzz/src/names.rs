@@ -22,6 +22,12 @@ pub(crate) fn file_name(input: &[u8]) -> bool {
     let Ok(path) = storage.path(name) else { return false };
     assert!(path.prefix_matches(storage.root()) && path.parts().all(|part| part.as_ref() != ".."), "{path} leads out");
 
+    // A listing's names mean something only with a number at their start or an extension of Lance's.
+    let may_matter =
+        name.trim_start_matches('d').starts_with(|first: char| first.is_ascii_digit()) || name.ends_with(".json");
+    if !may_matter {
+        return false;
+    }
     block_on(async {
         let table = Table::new(storage.clone().with_ordered_listing(input.len().is_multiple_of(2)));
         table.commit(crate::table::creation(&table)).await.unwrap();
@@ -53,7 +59,7 @@ pub(crate) fn file_names() -> Vec<Vec<u8>> {
 pub(crate) fn url(input: &[u8]) -> bool {
     let Ok(text) = std::str::from_utf8(input) else { return false };
     if let Ok(name) = text.parse::<Name>() {
-        assert_eq!(name.to_string(), text);
+        assert_eq!(name.to_string().parse::<Name>().unwrap(), name);
     }
     let Ok(storage) = Options::new().object_store(Arc::new(InMemory::new())).storage(text) else { return false };
     assert_eq!((storage.url().password(), storage.url().query()), (None, None), "messages would show a secret");

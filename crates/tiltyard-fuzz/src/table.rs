@@ -54,6 +54,10 @@ pub(crate) fn manifest(input: &[u8]) -> bool {
 
 /// The input is the transaction of a rival, which a commit has to be rebased over.
 pub(crate) fn transaction(input: &[u8]) -> bool {
+    // To the commit, all that do not decode are alike.
+    if pb::Transaction::decode(input).is_err() && input.len() > 1 {
+        return false;
+    }
     block_on(async {
         let table = Table::new(Storage::memory());
         let first = table.commit(creation(&table)).await.unwrap().snapshot;

@@ -4,6 +4,12 @@
 //! file. What could be read in two ways is an [`Error`] that names the line, the column and the flag of the `tiltyard`
 //! command that settles it; each flag is a method of [`Options`]. Memory does not grow with the size of a file.
 //!
+//! Numbers may be written as `1 234,5`, `1'234.5`, `20.25-` or in full-width digits, and dates as `31.01.2024`,
+//! `Wed, Jan 31st, 2024` or `2024年1月31日`. A year outside 0 to 9999 has a sign, and is read only into a column of dates
+//! or times. A map is a JSON object. In CSV, a `sep=;` line names the delimiter, Excel's `="01067"` is the text `01067`,
+//! and `""` is null in a file that quotes every field. In a folder's name, values are percent-decoded, and
+//! `__HIVE_DEFAULT_PARTITION__` is null.
+//!
 //! ```
 //! use arrow::array::{AsArray, RecordBatchReader};
 //! use arrow::datatypes::{DataType, Float64Type};

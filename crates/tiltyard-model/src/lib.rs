@@ -1,6 +1,6 @@
 //! Checks every interleaving of the commit protocols, within a small scope.
 //!
-//! The models spell out the requests, one step each. What an answer means is left to the functions in
+//! The models spell out the writes, one step each. What an answer means is left to the functions in
 //! `tiltyard_commit::protocol`, which the shipped code calls too. Any client can stop for any time before any step, and
 //! so for ever, which covers its crashes and its late writes.
 //!

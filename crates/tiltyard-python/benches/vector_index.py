@@ -1,4 +1,4 @@
-"""IVF_PQ beside pylance's: the build, and queries at a recall of 0.9. `docs/indices.md` has the method.
+"""IVF_PQ beside pylance's: the build, and queries at a recall of 0.9. `docs/benchmarks.md` has the method.
 
 Usage: vector_index.py ROWS DIMENSION [--build-only] [--folder FOLDER]
 """

@@ -265,6 +265,8 @@ impl Scenario {
         // A bare store cannot refuse a table's first record for being stale, which can split a commit.
         scenario.tables_exist |=
             matches!(backend, Backend::BareStore | Backend::DirectoryOnStore) && scenario.commits_together();
+        // A server gives a client that may not write no handle on a table that is yet to be created.
+        scenario.tables_exist |= backend == Backend::Rest && scenario.has(Role::Guest);
         let only_we_remove = !scenario.has(Role::ForeignCleaner) && !scenario.has(Role::Dropper);
         scenario.skips_check = scenario.tables_exist && only_we_remove && rng.percent(50);
         // A REST client's handle goes by its name, and so ends with a rename.

@@ -58,6 +58,7 @@ struct Report {
     acknowledged: usize,
     failed: usize,
     versions: usize,
+    /// From the first append's start to the last one's acknowledgement.
     seconds: f64,
     appends_per_second: f64,
     p50_seconds: f64,

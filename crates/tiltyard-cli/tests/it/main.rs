@@ -24,6 +24,7 @@ mod manual;
 mod mounted_buckets;
 mod names;
 #[cfg(unix)]
+mod older_clients;
 mod partitions;
 #[cfg(target_os = "linux")]
 mod postgres;

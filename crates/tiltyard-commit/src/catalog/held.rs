@@ -61,11 +61,14 @@ impl dyn Catalog + '_ {
     pub async fn hold(&self, names: &[Name]) -> Result<Vec<Held>> {
         let mut backoff = None;
         loop {
-            let tables = self.existing(names).await?;
-            let Some((_, first)) = tables.first().cloned() else { return Ok(Vec::new()) };
-            if let Some(held) = self.try_to_hold(names, tables).await? {
+            let listed = self.listed(names).await?;
+            let tables = self.existing(names, &listed).await?;
+            let first = tables.first().map(|(_, first)| first.clone());
+            if let Some(held) = self.try_to_hold(names, &listed, tables).await? {
                 return Ok(held);
             }
+            let first = first
+                .ok_or_else(|| Error::unavailable("the catalog's tables have been renamed or created just now"))?;
             let backoff = backoff.get_or_insert_with(|| first.retry_policy().start(first.storage().env()));
             if !backoff.wait().await {
                 return Err(Error::contended(first.storage(), backoff.failures()));
@@ -73,7 +76,11 @@ impl dyn Catalog + '_ {
         }
     }
 
-    async fn existing(&self, names: &[Name]) -> Result<Vec<(Name, Table)>> {
+    async fn listed(&self, names: &[Name]) -> Result<BTreeSet<Name>> {
+        Ok(BTreeSet::from_iter(if names.is_empty() { self.all_names().await?.1 } else { names.to_vec() }))
+    }
+
+    async fn existing(&self, names: &[Name], listed: &BTreeSet<Name>) -> Result<Vec<(Name, Table)>> {
         let open = |name: Name| async move {
             let table = async {
                 let table = self.on_table(&name.to_string(), |name| async move { self.table(&name).await }).await?;
@@ -84,8 +91,8 @@ impl dyn Catalog + '_ {
                 table => table.map(|table| Some((table.name().unwrap_or(name), table))),
             }
         };
-        let wanted = BTreeSet::from_iter(if names.is_empty() { self.all_names().await?.1 } else { names.to_vec() });
-        let found = side_by_side(wanted.into_iter().map(open).collect()).await?;
+
+        let found = side_by_side(listed.iter().cloned().map(open).collect()).await?;
         let mut found: BTreeMap<Name, Table> = found.into_iter().flatten().collect();
         for anchor in Vec::from_iter(found.values().filter(|_| !names.is_empty()).cloned()) {
             let partitions = anchor.all_partitions().await?;
@@ -97,7 +104,12 @@ impl dyn Catalog + '_ {
     }
 
     /// `None` if a table has come or gone meanwhile, or cleanup was first.
-    async fn try_to_hold(&self, names: &[Name], tables: Vec<(Name, Table)>) -> Result<Option<Vec<Held>>> {
+    async fn try_to_hold(
+        &self,
+        names: &[Name],
+        listed: &BTreeSet<Name>,
+        tables: Vec<(Name, Table)>,
+    ) -> Result<Option<Vec<Held>>> {
         let handles: Vec<Table> = tables.iter().map(|(_, table)| table.clone()).collect();
         let versions = match together::try_once(&handles).await {
             Ok(None) | Err(Error::NotFound { .. }) => return Ok(None),
@@ -105,7 +117,7 @@ impl dyn Catalog + '_ {
         };
         let pin = |((name, table), version)| Held::pin(name, table, version).map(Ok);
         let held = side_by_side(tables.into_iter().zip(versions).map(pin).collect()).await?;
-        let is_whole = self.is_whole(names, &held).await;
+        let is_whole = self.is_whole(names, listed, &held).await;
         if matches!(is_whole, Ok(true)) {
             return Ok(Some(held));
         }
@@ -113,7 +125,7 @@ impl dyn Catalog + '_ {
         is_whole.map(|_| None)
     }
 
-    async fn is_whole(&self, names: &[Name], held: &[Held]) -> Result<bool> {
+    async fn is_whole(&self, names: &[Name], listed: &BTreeSet<Name>, held: &[Held]) -> Result<bool> {
         for one in held {
             match &one.pin {
                 Ok(_) | Err(Error::Denied(_) | Error::Unsupported(_)) => {}
@@ -121,8 +133,12 @@ impl dyn Catalog + '_ {
                 Err(error) => return Err(error.clone()),
             }
         }
-        // A transaction that has created a table may be in the others.
-        let now = self.existing(names).await?;
+        // A table that was renamed after it was listed is missing. And a transaction that has created a table may be
+        // in the others.
+        if self.listed(names).await? != *listed {
+            return Ok(false);
+        }
+        let now = self.existing(names, listed).await?;
         let now = now.iter().map(|(name, table)| (name, table.storage().url()));
         Ok(now.eq(held.iter().map(|held| (&held.name, held.table.storage().url()))))
     }

@@ -181,6 +181,11 @@ impl PastTable {
         Self { name, now, version: version.version(), transaction_id }
     }
 
+    /// The error for an earlier state whose tables were looked for while names changed.
+    pub fn renamed(past: &Past) -> Error {
+        Error::unavailable(format!("a table of {past} has been renamed or dropped just now"))
+    }
+
     /// The error for a table of an earlier state that is no longer in the catalog.
     pub fn dropped(name: &Name, past: &Past) -> Error {
         let remedy = "it has been dropped since; to do without it, name the tables that you want";
@@ -199,6 +204,12 @@ impl dyn Catalog + '_ {
             }
             Ok((then, table, version))
         };
-        side_by_side(self.history()?.state(past, names).await?.into_iter().map(open).collect()).await
+        let state = self.history()?.state(past, names).await?;
+        match side_by_side(state.iter().cloned().map(open).collect()).await {
+            Err(Error::NotFound { .. }) if self.history()?.state(past, names).await? != state => {
+                Err(PastTable::renamed(past))
+            }
+            opened => opened,
+        }
     }
 }

@@ -265,7 +265,9 @@ impl Comparison<'_> {
         if fields.iter().any(|field| base.schema.field(field.id).is_none() && field.id < first_free) {
             return redo(Overlap::Schema, "it used the field id of a new column");
         }
-        if !files.is_empty() && !self.fragments_with_new_data()?.is_empty() {
+        // On an empty table, a computed column has no files either.
+        let may_be_computed = !files.is_empty() || base.fragments.is_empty() && alteration.adds_a_field(&base.schema);
+        if may_be_computed && !self.fragments_with_new_data()?.is_empty() {
             return redo(Overlap::NewRows, "it wrote rows that the new columns were not computed from");
         }
         if !alteration.outdates_rows(&base.schema) {

@@ -189,7 +189,7 @@ impl Displaced {
         let (mut added, mut kept) = (pending_fragments(staged, &record)?, staged.clone());
         kept.fragments = staged.fragments.iter().take(staged.fragments.len() - added.len()).collect();
 
-        let (mut undone, mut applied) = (Vec::new(), keys::terms_of(staged)?);
+        let (mut undone, mut applied, mut unlisted) = (Vec::new(), keys::terms_of(staged)?, Vec::new());
         for version in staged.version..=head.version() {
             let theirs = match table.checkout(version).await {
                 Err(error) if error.is_not_found(Subject::Version) => {
@@ -203,6 +203,7 @@ impl Displaced {
                 Some(OperationKind::Append) if rows_fit(theirs.manifest(), staged)? => {
                     added.extend(record.iter().flat_map(|record| new_fragments(theirs.manifest(), record)));
                     applied.absorb_keys(&keys::terms_of(theirs.manifest())?);
+                    unlisted.extend(table.archive.unlisted_of(storage, theirs.manifest()).await?);
                 }
                 _ => undone.push(version),
             }
@@ -227,7 +228,7 @@ impl Displaced {
         }
         // The keys stay with the rows. As terms of this commit they would make it "already applied".
         kept.version = head.version() + 1;
-        let archived = table.archive.record(storage, &mut kept, &applied, &[]).await?;
+        let archived = table.archive.record(storage, &mut kept, &applied, &unlisted).await?;
         let instead = Some((Snapshot::proposed(storage, head.naming(), kept, 0), added));
         let restore = Operation(Change::Restore { version: staged.version - 1, instead });
         let terms = CommitOptions { tag: record.tag, properties: record.transaction_properties, ..Default::default() };

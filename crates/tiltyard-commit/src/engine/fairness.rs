@@ -1,4 +1,7 @@
 //! Lets a writer that keeps losing ask the others to wait. It is a courtesy: no guarantee of safety rests on it.
+//!
+//! The holder renews its file every 250 ms. Others remove it after a second without a renewal, or at once if a version
+//! is two seconds younger than it.
 
 use std::pin::pin;
 use std::time::Duration;

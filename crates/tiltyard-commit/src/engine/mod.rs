@@ -66,6 +66,9 @@ pub trait Job: Send {
 ///
 /// The first table's [`RetryPolicy`](crate::RetryPolicy) starts when the job has first been staged. If the future is
 /// dropped, the tables have the whole commit or none of it, and no file is deleted.
+///
+/// Two things outlast the deadline: a staging that is under way, which then has as long again to land, and the settling
+/// of a manifest that has been sent. While nothing answers, each request of that gets a quarter of the deadline.
 pub fn run(job: &mut dyn Job, mut tables: Vec<Staging>) -> BoxFuture<'_, Result<Vec<Committed>>> {
     // Boxed here, so that it is compiled once and not in every crate that awaits it.
     Box::pin(async move {

@@ -109,6 +109,8 @@ impl<A: Appender> GroupCommit<A> {
     ///
     /// Keys and sequence numbers hold for this append alone, and a shared version lists its authors. With any other
     /// option it gets a version to itself. If the future is dropped, the table has all of the rows or none.
+    ///
+    /// Two appends with the same key or application go into separate versions.
     pub async fn append(&self, rows: A::Rows, bytes: usize, options: CommitOptions) -> Result<Committed> {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).clamp(MIN_BYTES, self.max_bytes);
         let room = self.room.clone().acquire_many_owned(bytes).await.map_err(Error::storage)?;

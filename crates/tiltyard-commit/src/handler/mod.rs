@@ -25,6 +25,8 @@ use crate::{Attempt, Note, Result, Storage};
 /// Picks one winner among the writers that want the same version of a table.
 ///
 /// A handler makes one attempt. Retries, reading back and rebasing are done for it.
+///
+/// It must end its own waits, which [`Env::wait_for`](crate::Env::wait_for) does.
 #[async_trait]
 pub trait CommitHandler: Debug + Send + Sync {
     /// A short name for messages, such as `put`.

@@ -2,6 +2,8 @@
 //!
 //! It can have a higher number than any version of the table that has been created in that place since. Its writer
 //! takes it back if it is alive. Otherwise the next client does, here.
+//!
+//! A manifest's witnesses are its transaction's file and its first data file, which go with a drop.
 
 use object_store::ObjectMeta;
 use object_store::path::Path;

@@ -147,6 +147,16 @@ impl Archive {
         Ok(id)
     }
 
+    /// The keys below `root` that the commit of `version` itself has put there. It reads every node.
+    pub(super) async fn own_keys(&self, table: &Storage, version: &Manifest, root: Uuid) -> Result<Vec<Digest>> {
+        let mut own = Vec::new();
+        for id in Self::survey(table, version, [root].into()).await?.0 {
+            let node = self.read(table, version, id).await?;
+            own.extend(node.entries().iter().map(split).filter(|(_, by)| *by == version.version).map(|(key, _)| key));
+        }
+        Ok(own)
+    }
+
     /// Every node below `roots`, and what is wrong with those that are missing or damaged.
     pub(crate) async fn survey(
         table: &Storage,

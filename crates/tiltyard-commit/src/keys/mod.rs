@@ -166,6 +166,14 @@ impl Archive {
         }
     }
 
+    /// The keys of the commit that made `manifest` that went straight to the archive.
+    pub(crate) async fn unlisted_of(&self, table: &Storage, manifest: &Manifest) -> Result<Vec<Digest>> {
+        match archived(manifest)?.filter(|(_, through)| *through == manifest.version.saturating_sub(1)) {
+            Some((root, _)) => self.own_keys(table, manifest, root).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
     /// Enters the keys and sequence numbers of the commit that makes `manifest`. The `unlisted` keys go straight to the
     /// archive. Returns the files that the version then needs.
     pub(crate) async fn record(
@@ -194,7 +202,10 @@ impl Archive {
         new.truncate(REMEMBERED_KEYS);
         append(manifest, KEYS, new, REMEMBERED_KEYS);
         for (application, number) in &options.sequences {
-            manifest.table_metadata.insert(format!("{SEQUENCE}{application}"), format!("{number}:{version}"));
+            // A repair enters numbers that another line of versions has committed.
+            if sequence(manifest, application)?.is_none_or(|(reached, _)| reached <= *number) {
+                manifest.table_metadata.insert(format!("{SEQUENCE}{application}"), format!("{number}:{version}"));
+            }
         }
         Ok(files)
     }

@@ -2,6 +2,9 @@
 //!
 //! A table that is created where another was dropped uses the same names for its manifests and tags. A deletion that
 //! was meant for the old ones can be held up for any time, so it says which file it means.
+//!
+//! A server that is not Amazon's may ignore `If-Match`, so the file is looked at first too. On a disk, a directory that
+//! holds a stranger's file outlives the drop, and then only that look protects a later table.
 
 use std::sync::Arc;
 

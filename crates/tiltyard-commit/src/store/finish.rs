@@ -107,9 +107,9 @@ async fn came_too_late(storage: &Storage, staged: &Record, bytes: &Bytes, before
 }
 
 async fn take_back(storage: &Storage, path: &Path, bytes: &Bytes) -> Result<()> {
-    if storage.read_if_present(path).await?.is_some_and(|(present, _)| present == *bytes) {
+    if let Some((_, file)) = storage.read_if_present(path).await?.filter(|(present, _)| present == bytes) {
         tracing::warn!(table = %storage, %path, "removing a manifest that was put in place after its version had gone");
-        storage.delete(path).await?;
+        storage.delete_unchanged(&[file]).await?;
     }
     Ok(())
 }

@@ -69,7 +69,7 @@ impl DirectoryCatalog {
             let Then { had_row, fate, .. } = &table.facts;
             let later = fate.location.as_deref().map(|location| meanwhile.of(location));
             if later.as_ref().is_some_and(|later| later.location != fate.location) {
-                return Err(Error::unavailable(format!("{} has been renamed or dropped just now", table.name)));
+                return Err(PastTable::renamed(&past));
             }
             let first = fate.first_decided.or(later.and_then(|later| later.first_decided));
             match (opened?, &table.now) {

@@ -8,11 +8,11 @@ use std::time::SystemTime;
 
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
-use tiltyard_commit::{Catalog, CatalogTag, Error, Held, Name, Past, PastTable, Result, Subject, Table, Tag};
+use tiltyard_commit::{Catalog, CatalogTag, Error, Held, Name, Past, PastTable, Result, Snapshot, Subject, Table, Tag};
 
 use super::{Known, choose};
-use crate::manifest_table::{Request, TAG_PREFIX, tag_id};
-use crate::{DirectoryCatalog, side_by_side};
+use crate::manifest_table::{Move, Request, TAG_PREFIX, tag_id};
+use crate::{DirectoryCatalog, rows, side_by_side};
 
 /// Leaves room for the rest of the tables' tags.
 const MAX_NAME_BYTES: usize = 150;
@@ -106,7 +106,11 @@ impl DirectoryCatalog {
     }
 
     async fn discard_tag(&self, name: &str, id: &str) -> Result<()> {
+        let head = self.manifest.head().await?;
         untag(&self.find_table_tags(name, |other| other == id).await?).await?;
+        if self.may_have_renamed(head.as_ref()).await? {
+            untag(&self.find_table_tags(name, |other| other == id).await?).await?;
+        }
         self.manifest.table.storage().delete(&self.tag_path(id)?).await
     }
 
@@ -130,9 +134,25 @@ impl DirectoryCatalog {
         results.filter(|result| !matches!(result, Err(Error::NotFound { .. }))).collect()
     }
 
+    /// Whether a search by names that began at `then` can have missed a table, since that was being renamed.
+    async fn may_have_renamed(&self, then: Option<&Snapshot>) -> Result<bool> {
+        let now = self.manifest.head().await?;
+        let is_moving = Move::all(then).chain(Move::all(now.as_ref())).next().is_some();
+        Ok(is_moving || then.zip(now).is_some_and(|(then, now)| !rows::are_same(then, &now)))
+    }
+
     pub(super) async fn tagged_state(&self, name: &str, wanted: &[Name]) -> Result<Vec<PastTable>> {
-        let (head, past) = (self.manifest.head().await?, Past::Tag(name.into()));
-        let id = tag_id(head.as_ref(), name)?;
+        let head = self.manifest.head().await?;
+        match self.find_tagged(name, tag_id(head.as_ref(), name)?, wanted).await {
+            Err(Error::NotFound { .. }) if self.may_have_renamed(head.as_ref()).await? => {
+                Err(PastTable::renamed(&Past::Tag(name.into())))
+            }
+            state => state,
+        }
+    }
+
+    async fn find_tagged(&self, name: &str, id: &str, wanted: &[Name]) -> Result<Vec<PastTable>> {
+        let past = Past::Tag(name.into());
         let tables = self.read_tag(id).await?.tables.into_iter();
         let mut known: Vec<_> =
             tables.map(|(name, version)| Known { name, now: None, facts: (version, None) }).collect();

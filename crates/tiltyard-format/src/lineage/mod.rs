@@ -33,6 +33,12 @@ impl Lineage {
     /// That of `fragment`. If it has none, all its rows are new.
     pub fn of(fragment: &Fragment) -> Result<Self> {
         let (bytes, rows, mut lineage) = (fragment.as_bytes(), fragment.physical_rows()?, Self::default());
+        if rows > 1 << 32 {
+            return Err(Error::corrupt(format!(
+                "fragment {} has more rows than addresses can tell apart",
+                fragment.id()
+            )));
+        }
         let field = |number| Ok::<_, Error>(wire::find(bytes, number)?.map(|record| &bytes[record.payload]));
         let Some(ids) = field(IDS)? else {
             lineage.push_new(rows);

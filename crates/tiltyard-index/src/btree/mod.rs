@@ -1,4 +1,7 @@
 //! BTREE: every key with its row's address, sorted, in pages.
+//!
+//! A segment is the files `page_lookup.lance` and `page_data.lance`. Only if the lookup is not found is the directory's
+//! one pair of `part_<id>_` files read, which Lance's older distributed build leaves. Several pairs are an error.
 
 mod search;
 mod write;

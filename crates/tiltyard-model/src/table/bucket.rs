@@ -58,6 +58,8 @@ pub(super) struct Bucket {
     /// What no client sees: the latest version that each table has had.
     heads: [Option<Manifest>; 2],
     pub(super) is_dropped: bool,
+    /// Whether the creation of the next table has been acknowledged.
+    pub(super) is_created: bool,
     pub(super) has_doubled: bool,
 }
 
@@ -65,7 +67,16 @@ impl Bucket {
     /// It has the first table's version 1.
     pub(super) fn new(examines_strays: bool) -> Self {
         let (slots, heads, files) = ([None; SLOTS], [None; 2], 1 << FOUNDER);
-        let mut bucket = Self { slots, files, note: 0, examines_strays, heads, is_dropped: false, has_doubled: false };
+        let mut bucket = Self {
+            slots,
+            files,
+            note: 0,
+            examines_strays,
+            heads,
+            is_dropped: false,
+            is_created: false,
+            has_doubled: false,
+        };
         bucket.put(Manifest::first(FOUNDER));
         bucket
     }
@@ -146,7 +157,8 @@ impl Bucket {
 
     /// The latest version of the table that is there, if one is.
     pub(super) fn true_head(&self) -> Option<Manifest> {
-        self.heads[usize::from(if self.is_dropped { SUCCESSOR } else { FOUNDER })]
+        let [first, second] = self.heads;
+        if self.is_dropped { second.filter(|_| self.is_created) } else { first }
     }
 
     pub(super) fn has_landed(&self, commit: u8) -> bool {

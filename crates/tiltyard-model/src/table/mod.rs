@@ -91,8 +91,44 @@ pub(crate) struct State {
     faults_left: u8,
     cleanup: Cleanup,
     dropping: Dropping,
-    /// Whether a client has found no table, and is about to create one.
-    is_creating: bool,
+    creation: Creation,
+}
+
+/// How far the client has got that creates a table once it finds none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Creation {
+    Idle,
+    Sending,
+    Verifying,
+    Done,
+}
+
+fn offer_creation(next: &mut Next<'_, State>) {
+    let (first, now) = (Manifest::first(SUCCESSOR), next.now);
+    let mut step = |does, change: &dyn Fn(&mut Bucket) -> Creation| {
+        next.step(("creator", 0), does, |state| state.creation = change(&mut state.bucket));
+    };
+    match now.creation {
+        Creation::Idle => step("looks for a table", &|bucket| {
+            if bucket.observe(true).is_some() {
+                return Creation::Idle;
+            }
+            bucket.write_files(SUCCESSOR);
+            Creation::Sending
+        }),
+        Creation::Sending => step("puts its version 1", &|bucket| {
+            bucket.put(first);
+            Creation::Verifying
+        }),
+        Creation::Verifying => step("reads the head again", &|bucket| {
+            bucket.is_created = bucket.observe(false).is_some_and(|head| head.table == SUCCESSOR);
+            if !bucket.is_created {
+                bucket.delete_unchanged(first);
+            }
+            Creation::Done
+        }),
+        Creation::Done => {}
+    }
 }
 
 impl State {
@@ -114,7 +150,7 @@ impl Protocol for Scope {
             faults_left: self.faults,
             cleanup: Cleanup::Idle,
             dropping: Dropping::Idle,
-            is_creating: false,
+            creation: Creation::Idle,
         }
     }
 
@@ -133,18 +169,8 @@ impl Protocol for Scope {
                 state.bucket.put(head.followed_by(commit));
             });
         }
-        if next.now.is_creating {
-            next.step(("creator", 0), "puts its version 1", |state| {
-                state.is_creating = false;
-                state.bucket.put(Manifest::first(SUCCESSOR));
-            });
-        } else if self.drops && !next.now.bucket.has_files(SUCCESSOR) {
-            next.step(("creator", 0), "looks for a table", |state| {
-                if state.bucket.observe(true).is_none() {
-                    state.is_creating = true;
-                    state.bucket.write_files(SUCCESSOR);
-                }
-            });
+        if self.drops {
+            offer_creation(next);
         }
     }
 
@@ -152,12 +178,14 @@ impl Protocol for Scope {
         type Rule = Property<Checked<Scope>>;
         let mut rules = vec![
             Rule::always("an acknowledged commit is in its table, or came just before the drop", |_, state| {
-                state
-                    .outcomes(Outcome::Acknowledged)
-                    .all(|commit| state.bucket.has_landed(commit) || state.bucket.is_dropped)
+                let have_landed =
+                    |table| state.outcomes(Outcome::Acknowledged(table)).all(|it| state.bucket.has_landed(it));
+                have_landed(SUCCESSOR) && (have_landed(FOUNDER) || state.bucket.is_dropped)
             }),
             Rule::always("a commit that has failed is never in the table that is there", |_, state| {
- !state.outcomes(Outcome::Failed).any(|commit| state.bucket.true_head().is_some_and(|head| head.has(commit)))
+                !state
+                    .outcomes(Outcome::Failed)
+                    .any(|commit| state.bucket.true_head().is_some_and(|head| head.has(commit)))
             }),
             Rule::always("no commit lands twice", |_, state| !state.bucket.has_doubled),
             Rule::always("a reader finds the latest version of the table that is there, and its files", |_, state| {
@@ -173,7 +201,7 @@ impl Protocol for Scope {
         }
         if self.writers > 0 {
             rules.push(Rule::sometimes("a commit is acknowledged", |_, state| {
-                state.outcomes(Outcome::Acknowledged).count() > 0
+                state.outcomes(Outcome::Acknowledged(FOUNDER)).count() > 0
             }));
         }
         if self.drops && self.writers > 0 {

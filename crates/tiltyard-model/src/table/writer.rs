@@ -30,7 +30,8 @@ pub(super) enum Writer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Outcome {
-    Acknowledged,
+    /// With its table.
+    Acknowledged(u8),
     Failed,
     Unknown,
 }
@@ -158,7 +159,7 @@ fn locate(bucket: &mut Bucket, ours: Manifest) -> Head {
 
 fn conclude(proposal: Proposal, standing: Standing) -> Writer {
     match decide::verdict(&[standing], proposal.sent) {
-        Verdict::Landed => Writer::Done(Outcome::Acknowledged),
+        Verdict::Landed => Writer::Done(Outcome::Acknowledged(proposal.manifest.table)),
         Verdict::Lost => Writer::Staged(proposal.manifest.table),
         Verdict::Resend => Writer::Sending(Proposal { sent: Sent { in_doubt: true, ..Sent::default() }, ..proposal }),
         Verdict::Failed => Writer::Done(Outcome::Failed),

@@ -183,7 +183,7 @@ async fn an_orphans_files_stay_and_those_of_another_programs_version_go() {
     let files = table.files("data/").await;
     assert!(files.contains(&of_orphan) && files.len() == 2, "{files:?}");
     // Those of the head, of the orphan, and of the version whose place it has.
- assert_eq!(table.files("_transactions/").await.len(), 3);
+    assert_eq!(table.files("_transactions/").await.len(), 3);
 }
 
 #[tokio::test(start_paused = true)]

@@ -341,3 +341,9 @@ async fn a_setting_lands_unless_another_gave_it_another_value() {
     )
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_column_that_was_computed_on_no_rows_does_not_land_on_some() {
+    let emptied = [Delete(0, 0, ROWS - 1), Delete(1, 0, ROWS - 1)];
+    check(&emptied, AddComputed, &[(&[], Lands), (&[Append], Redo(Overlap::NewRows))]).await;
+}

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use tiltyard_commit::format::pb::transaction::Operation;
 use tiltyard_commit::{Error, Resolution};
 
+use super::history::Version;
 use super::{Evidence, Guarantee, Verdict, Violation, require};
 use crate::log::{Commit, Edit, Receipt, Tick};
 use crate::scenario::Role;
@@ -72,8 +74,11 @@ fn was_unchanged(evidence: &Evidence<'_>, commit: &Commit, edit: &Edit) -> bool 
 fn was_undone(evidence: &Evidence<'_>, call: usize) -> bool {
     let [edit] = evidence.log.commits[call].edits.as_slice() else { return false };
     let history = &evidence.tables[edit.table];
-    let mut repairs =
-        history.holding(call).flat_map(|number| history.after(number)).filter(|it| evidence.is_repair(it));
+    let goes_behind =
+        |repair: &Version, number| matches!(&repair.operation, Some(Operation::Restore(to)) if to.version < number);
+    let mut repairs = history.holding(call).flat_map(|number| {
+        history.after(number).iter().filter(move |it| evidence.is_repair(it) && goes_behind(it, number))
+    });
     repairs.any(|repair| repair.rows.iter().all(|row| row.call as usize != call))
 }
 
@@ -98,7 +103,13 @@ fn check_receipts(
         } else if receipt.already_applied {
             let key = commits[call].key;
             // A repair takes the keys of the rows that it keeps for its own.
-            let has_twin = version.calls.iter().any(|twin| commits[*twin].key == key) || evidence.is_repair(version);
+            let kept = version.rows.iter().filter(|_| evidence.is_repair(version)).map(|row| row.call as usize);
+            let has_twin = version
+                .calls
+                .iter()
+                .copied()
+                .chain(kept)
+                .any(|twin| commits.get(twin).is_some_and(|twin| twin.key == key));
             require!(
                 key.is_some() && has_twin,
                 ExactlyOnce,

@@ -87,9 +87,15 @@ fn check_any(evidence: &Evidence<'_>, failed: &Failed<'_>) -> Verdict {
             *call != Call::ReadLatest && tables.iter().any(is_cleaned_up)
         }
         Error::Corrupt(_) => {
-            scenario.faults.contains_key(&Fault::Garbled) || scenario.displaces() || scenario.has(Role::Tearer)
+            scenario.faults.contains_key(&Fault::Garbled)
+                || scenario.displaces()
+                || tables.iter().any(|table| evidence.tables[*table].torn_at < span.end)
         }
         Error::PartiallyApplied { .. } => scenario.displaces(),
+        // A server that is given a damaged copy of a staged manifest takes that for what was staged.
+        Error::InvalidInput(fault) if fault.contains("is not a manifest of") => {
+            scenario.hosts > 0 && scenario.faults.contains_key(&Fault::Garbled)
+        }
         Error::InvalidInput(_) => match call {
             Call::Commit(call) => {
                 scenario.holiday > Some(STAGING_LIMIT) || is_repeat(evidence, *call, Keying::FragmentSet)
@@ -133,7 +139,7 @@ fn check_commit(evidence: &Evidence<'_>, call: usize, ended: Tick, error: &Error
             let raced =
                 later.chain(read).any(|version| version.calls.is_empty() || version.calls.iter().any(has_begun));
             require!(
-                raced || evidence.scenario.has(Role::Tearer),
+                raced || commit.edits.iter().any(|edit| evidence.tables[edit.table].torn_at < ended),
                 HonestErrors,
                 "call {call} had no rival, but was told: {error}"
             );
@@ -185,7 +191,7 @@ fn has_rival(evidence: &Evidence<'_>, commit: &Commit, edit: &Edit, conflict: &C
                 && later().count() > 0
                 && history.get(edit.read_version).is_some_and(|it| it.removed < Tick::MAX)
         }
-        _ => false,
+        _ => history.get(conflict.rival_version).is_some_and(|rival| evidence.is_repair(rival)),
     };
     conflict.table.ends_with(evidence.log.roots[edit.table].as_ref())
         && history.get(conflict.rival_version).is_some()

@@ -21,6 +21,8 @@ pub(super) struct History {
     table: usize,
     /// From version 1 on.
     pub(super) versions: Vec<Version>,
+    /// When it first had a torn manifest, or `Tick::MAX`.
+    pub(super) torn_at: Tick,
 }
 
 pub(super) struct Version {
@@ -57,7 +59,7 @@ pub(super) type Files<'a> = HashMap<&'a str, &'a Bytes>;
 
 impl History {
     pub(super) fn new(table: usize) -> Self {
-        Self { table, versions: Vec::new() }
+        Self { table, versions: Vec::new(), torn_at: Tick::MAX }
     }
 
     pub(super) fn replay(scenario: &Scenario, log: &Log, table: usize) -> Verdict<Self> {
@@ -66,7 +68,9 @@ impl History {
         for change in &log.changes {
             let Some(path) = change.path.as_ref().strip_prefix(&root) else { continue };
             match (manifest::version_at(path), &change.contents) {
-                (Some(number), Some(bytes)) if bytes == manifest::TORN => torn = Some(number),
+                (Some(number), Some(bytes)) if bytes == manifest::TORN => {
+                    (torn, history.torn_at) = (Some(number), history.torn_at.min(change.at))
+                }
                 (Some(number), None) if torn == Some(number) => torn = None,
                 (Some(number), Some(bytes)) => history.manifest_written(number, bytes, change.at, &files)?,
                 (Some(number), None) => history.manifest_removed(number, change.at, scenario.keep_last)?,

@@ -13,7 +13,8 @@ pub(crate) fn outgrown(log: &Log) -> impl Iterator<Item = &'static str> {
         *highest = manifest::version_at(path).unwrap_or(0).max(*highest);
         has_receipts |= path.starts_with("_tiltyard/receipts/");
         if path.starts_with("_tiltyard/keys/") {
-            has_archive = true;
+            // A node has the ids of 16 children, and then 23 bytes for each key.
+            has_archive |= bytes.len() > 256 + 1024 * 23;
             has_children |= bytes.iter().take(256).any(|byte| *byte != 0);
         }
     }

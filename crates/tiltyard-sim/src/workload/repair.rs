@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tiltyard_commit::Subject;
 use tiltyard_commit::format::Naming;
-use tiltyard_commit::format::names::parse_manifest_name;
+use tiltyard_commit::format::names::{parse_manifest_name, parse_staging_name};
 
 use super::client::Client;
 use crate::check::TORN;
@@ -35,8 +35,11 @@ impl Client {
     /// What `verify --repair` does.
     pub(super) async fn repair(&self, table: usize) {
         let handle = self.table(table);
-        self.world.state().log.surrenders.push(table);
+        let files = self.world.state().below(handle.storage().root());
+        let has_staged = files.iter().any(|(file, _)| file.location.filename().and_then(parse_staging_name).is_some());
+        self.world.state().log.surrenders.extend(has_staged.then_some(table));
         if let Some(outcome) = self.call("repair", table, handle.repair_transaction()).await
+            && has_staged
             && !outcome.is_some_and(|message| message.starts_with("gave up"))
         {
             let surrenders = &mut self.world.state().log.surrenders;

@@ -1,4 +1,6 @@
 //! Charges a read for the bytes that its decoder asks for, at what they will decode to.
+//!
+//! The values that `update` and `add_column` compute are sized from a sample of each batch.
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -2,6 +2,9 @@
 //!
 //! Data files never change. So what was worked out from a row holds for as long as the row is live in a fragment with
 //! the same files, and the table has the same columns.
+//!
+//! A file of the job's own that holds a stale row is copied without it. The copy is cut into several fragments, so
+//! that a further conflict copies only one of those. Rows that a retry writes come after those that it kept.
 
 mod found;
 mod output;

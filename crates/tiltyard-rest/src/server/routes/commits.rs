@@ -120,7 +120,7 @@ async fn commit(
     let staged = try_join_all(proposals.iter().zip(tables).map(|((name, proposal), table)| async move {
         let table = match table {
             Some(table) => table,
-            None => app.catalog.plan_table(name).await?,
+            None => plan(app, name, proposal).await?,
         };
         Staged::load(table, proposal, budget).await
     }));
@@ -153,6 +153,15 @@ async fn commit(
     app.audit(caller, &changes, outcome);
     Ok(join_all(named().zip(published?).map(|((name, staged), committed)| acknowledge(app, name, staged, committed)))
         .await)
+}
+
+/// The folder that a client was given may have been taken since, or be hidden by a drop that did not finish.
+async fn plan(app: &App, name: &Name, proposal: &CreateVersion) -> Result<Table> {
+    let table = app.catalog.plan_table(name).await?;
+    if !proposal.manifest_path.starts_with(&format!("{}/", table.storage().root())) {
+        return Err(Error::not_found(Subject::Table, format_args!("{name} (it is to be made in another folder)")));
+    }
+    Ok(table)
 }
 
 /// `None` if the proposal is to take a free name.
