@@ -6,17 +6,20 @@
 //! | `tiltyard.commits` | `version:operation:fingerprint` of the latest commits by Tiltyard, oldest first. One that finishes a displaced commit adds that one's fingerprint |
 //! | `tiltyard.store` | the [identity](crate::ManifestStore::identity) of the store that decides its commits, if that has one |
 //! | `tiltyard.follows` | `version:ETag` of the manifest that Tiltyard's latest commit was built on |
+//! | `tiltyard.followed` | the last few values that `tiltyard.follows` had before, oldest first |
 
 use tiltyard_format::Manifest;
 use uuid::Uuid;
 
 use crate::OperationKind;
+use crate::protocol::strays::COMPARED;
 
 /// Table metadata under this prefix is not the user's to set.
 pub(crate) const PREFIX: &str = "tiltyard.";
 const TABLE_ID: &str = "tiltyard.table_id";
 const COMMITS: &str = "tiltyard.commits";
 const FOLLOWS: &str = "tiltyard.follows";
+const FOLLOWED: &str = "tiltyard.followed";
 pub(crate) const STORE: &str = "tiltyard.store";
 
 /// The transaction property in which a commit over several tables has what another client needs to finish it.
@@ -26,7 +29,7 @@ const REMEMBERED_COMMITS: usize = 100;
 
 /// Whether this module owns the table metadata key.
 pub(crate) fn owns(key: &str) -> bool {
-    matches!(key, TABLE_ID | COMMITS | FOLLOWS | STORE)
+    matches!(key, TABLE_ID | COMMITS | FOLLOWS | FOLLOWED | STORE)
 }
 
 pub(crate) fn table_id(manifest: &Manifest) -> Option<&str> {
@@ -92,11 +95,11 @@ pub(crate) fn version_finishing(manifest: &Manifest, id: Uuid) -> Option<u64> {
     recent_commits(manifest).rev().find(|entry| entry.finishes == Some(fingerprint(id))).map(|entry| entry.version)
 }
 
-/// Whether `manifest` was built on the file with this ETag. `None` if its writer did not say.
-pub(crate) fn follows(manifest: &Manifest, e_tag: Option<&str>) -> Option<bool> {
-    let (version, recorded) = manifest.table_metadata.get(FOLLOWS)?.split_once(':')?;
-    let is_current = version.parse().ok() == manifest.version.checked_sub(1);
-    is_current.then(|| e_tag.is_some_and(|e_tag| e_tag.trim_matches('"') == recorded))
+/// Whether `manifest` descends from the file of `version` that has this ETag. `None` if it does not say.
+pub(crate) fn follows(manifest: &Manifest, version: u64, e_tag: Option<&str>) -> Option<bool> {
+    let mut said = entries(manifest, FOLLOWS).chain(entries(manifest, FOLLOWED)).filter_map(|it| it.split_once(':'));
+    let (_, recorded) = said.find(|(number, _)| number.parse() == Ok(version))?;
+    Some(e_tag.is_some_and(|e_tag| e_tag.trim_matches('"') == recorded))
 }
 
 /// Enters the commit that makes `manifest`. `follows` is the ETag of its predecessor.
@@ -104,7 +107,8 @@ pub(crate) fn record(manifest: &mut Manifest, entry: LogEntry, follows: Option<&
     let LogEntry { version, kind, fingerprint, finishes } = entry;
     manifest.table_metadata.entry(TABLE_ID.into()).or_insert_with(|| new_id.to_string());
     let follows = format!("{}:{}", version - 1, follows.unwrap_or_default().trim_matches('"'));
-    manifest.table_metadata.insert(FOLLOWS.into(), follows);
+    let followed = manifest.table_metadata.insert(FOLLOWS.into(), follows);
+    append(manifest, FOLLOWED, Vec::from_iter(followed), COMPARED - 1);
     let finishes = finishes.map(|displaced| format!(":{displaced:x}")).unwrap_or_default();
     let entry = format!("{version}:{}:{fingerprint:x}{finishes}", kind.map_or(0, OperationKind::field_number));
     append(manifest, COMMITS, vec![entry], REMEMBERED_COMMITS);

@@ -356,6 +356,11 @@ impl Scenario {
         self.commits_together() && self.has(Role::Outsider)
     }
 
+    /// Whether a key may come again for more tables than at first.
+    pub(crate) fn widens_replays(&self) -> bool {
+        self.commits_together() && self.tables_exist && !self.has(Role::Outsider) && !self.has(Role::Dropper)
+    }
+
     /// A lock alone cannot stop a write that arrives after its lease has ended, as `CommitLock` says.
     pub(crate) fn tolerates_late_writes(&self) -> bool {
         self.backend != Backend::Lock || self.create_only == CreateOnly::Honoured

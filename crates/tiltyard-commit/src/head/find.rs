@@ -8,6 +8,7 @@ use tiltyard_format::names::is_detached;
 
 use super::floor;
 use crate::env::Moment;
+use crate::protocol::strays::COMPARED;
 use crate::snapshot::Slot;
 use crate::storage::layout::FAIRNESS_HINT;
 use crate::storage::relative;
@@ -26,6 +27,8 @@ pub(crate) struct Found {
     pub(crate) newest: Option<(Slot, ObjectMeta)>,
     /// The manifest whose number is one lower.
     pub(crate) previous: Option<ObjectMeta>,
+    /// The next few below that one, nearest first, if the search was a listing.
+    pub(crate) lower: Vec<(Slot, ObjectMeta)>,
     /// Whether the search came across any with a lower number.
     pub(crate) has_earlier: bool,
     /// The file by which a starving writer asks the others to wait.
@@ -152,15 +155,14 @@ async fn find_by_listing(storage: &Storage) -> Result<Found> {
         files = storage.list_some(&directory, limit).await?;
         complete = files.len() < limit;
     }
-    let newest = files.iter().filter_map(|file| Some((slot_of(file)?, file))).max_by_key(|(slot, _)| *slot);
-    let is_previous = |file: &&ObjectMeta| slot_of(file).map(|slot| slot.plus(1)) == newest.map(|(slot, _)| slot);
-    Ok(Found {
-        newest: newest.map(|(slot, file)| (slot, file.clone())),
-        previous: newest.and_then(|_| files.iter().find(is_previous)).cloned(),
-        has_earlier: files.iter().filter_map(slot_of).nth(1).is_some(),
-        turn: files.iter().find(|file| file.location.filename() == Some(FAIRNESS_HINT)).cloned(),
-        has_two_histories: mix_namings(&files.iter().filter_map(slot_of).collect::<Vec<_>>()),
-    })
+    let turn = files.iter().find(|file| file.location.filename() == Some(FAIRNESS_HINT)).cloned();
+    let mut manifests = Vec::from_iter(files.into_iter().filter_map(|file| Some((slot_of(&file)?, file))));
+    manifests.sort_by_key(|(slot, _)| *slot);
+    let has_two_histories = mix_namings(&Vec::from_iter(manifests.iter().map(|(slot, _)| *slot)));
+    let (newest, has_earlier) = (manifests.pop(), !manifests.is_empty());
+    let previous = manifests.pop_if(|(slot, _)| newest.as_ref().is_some_and(|(newest, _)| slot.plus(1) == *newest));
+    let lower = manifests.into_iter().rev().take(COMPARED - 1).collect();
+    Ok(Found { newest, previous: previous.map(|(_, file)| file), lower, has_earlier, turn, has_two_histories })
 }
 
 /// A manifest from `start` on whose successor is absent. Finds none if `start` is absent.

@@ -7,4 +7,4 @@ mod stray;
 
 pub(crate) use find::{all_slots, write_hint};
 pub(crate) use observe::{Basis, HeadTracker, Observed, Purpose};
-pub(crate) use stray::{check_first_files, drop_notes};
+pub(crate) use stray::{check_first_files, drop_note, drop_notes};

@@ -5,11 +5,13 @@
 //!
 //! A manifest's witnesses are its transaction's file and its first data file, which go with a drop.
 
+use std::fmt::Display;
+
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::find::{Found, list_slots};
-use crate::protocol::strays::Suspect;
+use crate::protocol::strays::{Suspect, follows_plainly};
 use crate::storage::layout::{DROPS, OWN_DIR};
 use crate::{Conflict, Overlap, Result, Snapshot, Storage, commit_log};
 
@@ -31,7 +33,14 @@ pub(super) enum Newest {
 /// A stray with nothing below it looks like a table after a cleanup. Only a writer spends a request on that.
 pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found, is_writer: bool) -> Result<Newest> {
     let is_suspect = match (&found.previous, found.has_earlier) {
-        (Some(previous), _) => commit_log::follows(newest.manifest(), previous.e_tag.as_deref()) == Some(false),
+        (Some(previous), _) => {
+            let below = [(newest.version().saturating_sub(1), &previous.e_tag)]
+                .into_iter()
+                .chain(found.lower.iter().map(|(slot, file)| (slot.version, &file.e_tag)));
+            let below = below
+                .map(|(version, e_tag)| (version, commit_log::follows(newest.manifest(), version, e_tag.as_deref())));
+            !follows_plainly(newest.version(), below)
+        }
         (None, has_earlier) => has_earlier || is_writer,
     };
     if !is_suspect {
@@ -85,6 +94,12 @@ pub(crate) async fn drop_notes(storage: &Storage) -> Result<Vec<String>> {
     storage.names(&storage.join([OWN_DIR, DROPS]), usize::MAX).await
 }
 
+/// Where a drop of the table of `version` leaves a note on `subject`.
+pub(crate) fn drop_note(storage: &Storage, version: Option<&Snapshot>, subject: impl Display) -> Path {
+    let id = version.and_then(|version| commit_log::table_id(version.manifest())).unwrap_or("unknown");
+    storage.join([OWN_DIR, DROPS, &format!("{id}-{subject}")])
+}
+
 /// Whether a drop has come to its table's last version, and this one was made no later than on that.
 async fn follows_a_drop(storage: &Storage, version: &Snapshot) -> Result<bool> {
     let Some(id) = commit_log::table_id(version.manifest()) else { return Ok(false) };
@@ -102,6 +117,13 @@ pub(super) async fn set_aside(storage: &Storage, stray: &Snapshot, file: &Object
     tracing::warn!(table = %storage, version = stray.version(), "setting aside a manifest of a dropped table");
     if let Some((bytes, _)) = storage.read_if_present(&file.location).await? {
         storage.write(&storage.set_aside_path(stray.naming(), stray.version()), bytes).await?;
+    }
+    // While the drop has left its files, a writer may have taken it for the head, and its successor be on its way.
+    if follows_a_drop(storage, stray).await? {
+        let note = drop_note(storage, Some(stray), stray.version());
+        if storage.head(&note).await?.is_none() {
+            storage.write(&note, "").await?;
+        }
     }
     storage.delete_unchanged(std::slice::from_ref(file)).await
 }

@@ -2,7 +2,17 @@
 
 use super::branch;
 
-/// What is known of a newest manifest that does not plainly follow the one before it.
+/// With how many of the manifests below it a listing compares the newest. So many strays in a row are told apart.
+pub const COMPARED: usize = 4;
+
+/// Whether the newest manifest plainly follows those `below` it. They come nearest first, each as its version and
+/// whether the newest descends from that very file, if it says.
+pub fn follows_plainly(newest: u64, below: impl Iterator<Item = (u64, Option<bool>)>) -> bool {
+    let mut compared = below.zip((0..newest).rev()).take(COMPARED);
+    compared.all(|((version, is_ancestor), expected)| version == expected && is_ancestor != Some(false))
+}
+
+/// What is known of a newest manifest that does not plainly follow those below it.
 #[derive(Clone, Copy, Debug)]
 pub struct Suspect {
     /// How many files it has that a drop would have removed.

@@ -70,6 +70,40 @@ async fn a_stray_whose_files_came_after_the_drops_listing_does_not_hide_the_new_
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_successor_of_a_stray_does_not_hide_the_new_table() {
+    let (client, first) = Client::created().await;
+    let stray = delay(&client, appending(&client, &first, "stray")).await;
+    let (gates, _stalled) = drop_in_steps(&client);
+    remove_the_version(&gates).await;
+    let creator = client.other();
+    let creation = creator.stall(Fault::Pause, creating_or_appending(&creator, "new")).await;
+    assert!(stray.land_delayed().await[0].is_ok());
+    let second = client.other().latest().await.unwrap();
+    let successor = delay(&client, appending(&client, &second, "successor")).await;
+    assert_eq!(creation.resume().await.unwrap().version, 1);
+
+    assert!(successor.land_delayed().await[0].is_ok());
+    assert_eq!(rows(&client.other()).await, ["new"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn strays_in_a_row_do_not_hide_the_new_table() {
+    let client = Client::on(tiltyard_testkit::FaultyStore::in_memory(), true);
+    create(&client, "old").await.unwrap();
+    let mut late = Vec::new();
+    for name in ["a", "b", "c", "d"] {
+        let path = append(&client, name).await.unwrap().snapshot.path().clone();
+        late.push((client.storage().read(&path).await.unwrap(), path));
+    }
+    client.drop_table().await.unwrap();
+    create(&client.other(), "new").await.unwrap();
+    for (bytes, path) in late {
+        client.storage().write(&path, bytes).await.unwrap();
+    }
+    assert_eq!(rows(&client.other()).await, ["new"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stray_whose_files_a_drop_failed_to_remove_does_not_hide_the_new_table() {
     let (client, first) = Client::created().await;
     let network = delay(&client, appending(&client, &first, "stray")).await;

@@ -12,6 +12,7 @@ mod layers;
 mod lives;
 mod outcomes;
 mod races;
+mod repair;
 mod stale;
 mod stores;
 mod terms;

@@ -1,6 +1,6 @@
 //! The files at one table's place, and the history that they stand for.
 
-use tiltyard_commit::protocol::strays::Suspect;
+use tiltyard_commit::protocol::strays::{Suspect, follows_plainly};
 
 /// The commit that created the first table, which is also that table's id.
 pub(super) const FOUNDER: u8 = 0;
@@ -102,6 +102,7 @@ impl Bucket {
             self.has_doubled |= head.is_some_and(|head| head.has(manifest.commit));
             *head = Some(manifest);
         }
+
         true
     }
 
@@ -136,7 +137,13 @@ impl Bucket {
             let mut below = self.listing();
             let newest = below.pop()?;
             let is_suspect = match self.get(newest.version - 1) {
-                Some(previous) => !newest.is_built_on(previous),
+                Some(_) => {
+                    let lower = below
+                        .iter()
+                        .rev()
+                        .map(|it| (it.version.into(), Some(it.commits().all(|commit| newest.has(commit)))));
+                    !follows_plainly(newest.version.into(), lower)
+                }
                 None => !below.is_empty() || is_writer,
             };
             let follows_a_drop = !below.is_empty() && newest.table == FOUNDER && newest.version - 1 <= self.note;
@@ -150,6 +157,9 @@ impl Bucket {
             };
             if !is_stray {
                 return Some(newest);
+            }
+            if newest.table == FOUNDER && self.note > 0 && newest.version - 1 <= self.note {
+                self.note = self.note.max(newest.version);
             }
             self.delete(newest);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tiltyard_commit::protocol::decide::{Applied, Attempt, Head, InSlot, Replay, Sent, Standing, Verdict};
 use tiltyard_commit::protocol::records::{self, Obstacle, RollForward};
-use tiltyard_commit::protocol::strays::Suspect;
+use tiltyard_commit::protocol::strays::{Suspect, follows_plainly};
 use tiltyard_commit::protocol::{decide, guard};
 use tiltyard_commit::{Error, Subject};
 
@@ -128,4 +128,14 @@ fn one_missing_file_alone_makes_no_stray() {
         assert_eq!(found, expected, "{suspect:?}");
         assert!(suspect.yields_to_another_table(true) && suspect.is_stray_alone(true));
     }
+}
+
+#[test]
+fn the_newest_manifest_is_compared_with_the_four_below_it() {
+    let follows = |below: &[(u64, Option<bool>)]| follows_plainly(9, below.iter().copied());
+    let (yes, no) = (Some(true), Some(false));
+    assert!(follows(&[(8, yes)]) && follows(&[(8, None), (7, yes), (6, yes), (5, None), (1, no)]));
+    assert!(
+        !follows(&[(8, no)]) && !follows(&[(8, yes), (1, None)]) && !follows(&[(8, yes), (7, yes), (6, yes), (5, no)])
+    );
 }

@@ -30,7 +30,7 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
                 require!(as_said, ExactlyOnce, "call {call} could only be version {version}, but is {landed:?}");
                 check_resolutions(evidence, call, commit, landed.is_some())?;
             }
-            Some((_, Err(Error::PartiallyApplied { .. }))) => {
+            Some((_, Err(Error::PartiallyApplied { .. }))) if evidence.scenario.displaces() => {
                 let is_settled = landed.is_some() || was_given_up(evidence, commit);
                 require!(is_settled, WholeSnapshots, "call {call} passed its commit point, but is in no table");
             }

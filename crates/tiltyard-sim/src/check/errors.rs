@@ -91,7 +91,9 @@ fn check_any(evidence: &Evidence<'_>, failed: &Failed<'_>) -> Verdict {
                 || scenario.displaces()
                 || tables.iter().any(|table| evidence.tables[*table].torn_at < span.end)
         }
-        Error::PartiallyApplied { .. } => scenario.displaces(),
+        Error::PartiallyApplied { .. } => {
+            scenario.displaces() || matches!(call, Call::Commit(call) if has_key_in_some_tables(evidence, *call))
+        }
         // A server that is given a damaged copy of a staged manifest takes that for what was staged.
         Error::InvalidInput(fault) if fault.contains("is not a manifest of") => {
             scenario.hosts > 0 && scenario.faults.contains_key(&Fault::Garbled)
@@ -120,6 +122,16 @@ fn is_repeat(evidence: &Evidence<'_>, call: usize, keying: Keying) -> bool {
     let commits = &evidence.log.commits;
     let mut landed = evidence.tables.iter().flat_map(|history| &history.versions).flat_map(|version| &version.calls);
     commits[call].keying == keying && landed.any(|twin| *twin != call && commits[*twin].key == commits[call].key)
+}
+
+/// Whether some of the call's tables have its key, and others never get it.
+fn has_key_in_some_tables(evidence: &Evidence<'_>, call: usize) -> bool {
+    let commits = &evidence.log.commits;
+    let has_key = |edit: &Edit| {
+        let mut landed = evidence.tables[edit.table].versions.iter().flat_map(|version| &version.calls);
+        landed.any(|twin| commits[*twin].key == commits[call].key)
+    };
+    commits[call].edits.iter().any(has_key) && !commits[call].edits.iter().all(has_key)
 }
 
 fn check_commit(evidence: &Evidence<'_>, call: usize, ended: Tick, error: &Error) -> Verdict {

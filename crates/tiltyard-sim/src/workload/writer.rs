@@ -57,6 +57,10 @@ impl Client {
                     _ if self.world.percent(15) => Keying::KeyAndMore,
                     _ => Keying::Key,
                 };
+                // A job that is run again may have gained a table.
+                if terms.keying == Keying::Key && scenario.widens_replays() && self.world.percent(25) {
+                    tables.extend(Some(self.any_table()).filter(|other| !tables.contains(other)));
+                }
             }
         }
         if scenario.partitioned {

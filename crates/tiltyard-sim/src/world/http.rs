@@ -60,6 +60,13 @@ fn turned_away(status: StatusCode) -> reqwest::Response {
     response.into()
 }
 
+/// Lance's own server can say this of a request that it has granted.
+fn misleading_error() -> reqwest::Response {
+    let mut response = Response::new(Bytes::from(r#"{"error":"Not supported: copy","code":18}"#));
+    *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+    response.into()
+}
+
 #[async_trait]
 impl Network for Http {
     async fn exchange(&self, request: reqwest::Request) -> Result<reqwest::Response, Unanswered> {
@@ -81,6 +88,7 @@ impl Network for Http {
         match process.request(access(&path), &format!("HTTP {path}"), deliver).await {
             Reply::Throttled => Ok(turned_away(StatusCode::TOO_MANY_REQUESTS)),
             Reply::Denied => Ok(turned_away(StatusCode::FORBIDDEN)),
+            Reply::TimedOut if path.ends_with("/version/create") && world.percent(25) => Ok(misleading_error()),
             Reply::TimedOut if world.percent(50) => Ok(turned_away(StatusCode::GATEWAY_TIMEOUT)),
             Reply::TimedOut => lost("connection lost"),
             Reply::Whole(_) | Reply::Garbled(_) => match select(answer, process.sleep(TIMEOUT)).await {

@@ -14,7 +14,7 @@ use object_store::path::Path;
 use tiltyard_format::names::VERSIONS_DIR;
 
 use self::files::{is_needed_meanwhile, is_of_a_creation, is_within, marks_a_table, paths, take};
-use crate::head::{Purpose, all_slots, write_hint};
+use crate::head::{Purpose, all_slots, drop_note, write_hint};
 use crate::protocol::guard::REMOVAL_DELAY;
 use crate::snapshot::Slot;
 use crate::storage::layout::{BRANCHES_DIR, DROPS, FLOORS, OWN_DIR};
@@ -34,8 +34,7 @@ struct Doomed {
 
 impl Doomed {
     fn note(&self, storage: &Storage, subject: impl Display) -> Path {
-        let id = self.head.as_ref().ok().and_then(|head| commit_log::table_id(head.manifest())).unwrap_or("unknown");
-        storage.join([OWN_DIR, DROPS, &format!("{id}-{subject}")])
+        drop_note(storage, self.head.as_ref().ok(), subject)
     }
 }
 
