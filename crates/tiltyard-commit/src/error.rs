@@ -306,6 +306,11 @@ impl Error {
         matches!(self, Self::Denied(_) | Self::Unsupported(_) | Self::Unavailable(_) | Self::Storage(_))
     }
 
+    /// Whether it says more than that a request has failed in passing, so that the client may be a read-only one.
+    pub(crate) fn bars_writing(&self) -> bool {
+        self.stops_writing() && !matches!(self, Self::Unavailable(_))
+    }
+
     /// Whether a request that failed this way was turned down, as opposed to possibly carried out.
     pub(crate) fn is_refusal(&self) -> bool {
         !matches!(self, Self::Unavailable(_) | Self::Storage(_) | Self::Internal(_) | Self::OutcomeUnknown { .. })

@@ -24,7 +24,7 @@ pub(crate) fn filters() -> Vec<Vec<u8>> {
         "name LIKE 'c%' OR regexp_like(name, '^c.+') OR lower(name) || 'x' = substr(name, 1, 2)",
         "CASE WHEN share > 0.1 THEN round(price * 2.5, 1) ELSE CAST('1.5' AS decimal(9, 2)) END > 1 / 3",
         "ts AT TIME ZONE 'UTC' > timestamp '2024-01-31 12:00' - interval '1 day' AND extract(year FROM day) < 2030",
-        "date_trunc('month', ts) < now() AND to_char(day, 'YYYY') <> ''",
+        "date_trunc('month', ts) < now() AND to_char(day, '%Y-%m') <> ''",
         "array_has(tags, 1) OR tags[1] IS DISTINCT FROM coalesce(array_length(tags), 0)",
     ])
 }

@@ -196,6 +196,8 @@ pub(crate) struct Scenario {
     /// Whether its one table is the anchor of a partitioned one.
     pub(crate) partitioned: bool,
 
+    /// Whether the store's clients are slow to put their manifests in place, so that the outsider often is first.
+    pub(crate) dawdles: bool,
     pub(crate) stable_row_ids: bool,
     /// Whether writers add, cast and drop columns.
     pub(crate) alters: bool,
@@ -253,6 +255,7 @@ impl Scenario {
             rewinds: rng.percent(35),
             serializable: false,
             partitioned: false,
+            dawdles: false,
             stable_row_ids: false,
             alters: false,
             hosts: if backend == Backend::Rest { rng.pick(&[1, 2]) } else { 0 },
@@ -293,6 +296,7 @@ impl Scenario {
         }
         scenario.stable_row_ids = !scenario.partitioned && rng.percent(50);
         scenario.alters = !scenario.partitioned && rng.percent(30);
+        scenario.dawdles = scenario.displaces() && rng.percent(40);
         if scenario.many_keys {
             // Enough keys to fill a node of the archive, and not so many that they take all the time.
             scenario.steps = if is_long || rng.percent(5) { 30 } else { scenario.steps };

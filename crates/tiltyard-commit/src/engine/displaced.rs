@@ -171,7 +171,8 @@ impl Displaced {
         if let Some(file) = first_missing(storage, written).await? {
             return Err(Error::not_found(Subject::File, file));
         }
-        let transaction = Transaction::new(self.base.as_ref(), operation).with_options(self.terms(record)?);
+        let transaction =
+            Transaction::new(self.base.as_ref(), operation).with_options(self.terms(table, record).await?);
         let books: Edits = partitioned::entries(staged).map(|(key, value)| (key, Some(value))).collect();
         Ok(Transaction { unique: terms.only_once, ..transaction.with_bookkeeper(Arc::new(books)) })
     }
@@ -236,8 +237,12 @@ impl Displaced {
         Ok(Some((Transaction { attachments: archived, ..restore }, undone)))
     }
 
-    fn terms(&self, record: pb::Transaction) -> Result<CommitOptions> {
-        let keys = keys::terms_of(self.manifest.manifest())?;
+    async fn terms(&self, table: &Table, record: pb::Transaction) -> Result<CommitOptions> {
+        let mut keys = keys::terms_of(self.manifest.manifest())?;
+        if keys.key_digests.len() == keys::REMEMBERED_KEYS {
+            // The manifest had no room for any more.
+            keys.key_digests.extend(table.archive.unlisted_of(table.storage(), self.manifest.manifest()).await?);
+        }
         Ok(CommitOptions { tag: record.tag, properties: record.transaction_properties, ..keys })
     }
 }

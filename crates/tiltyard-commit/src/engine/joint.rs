@@ -128,7 +128,8 @@ pub(super) fn complete<'a>(table: &'a Table, record: &'a Record) -> BoxFuture<'a
             // Someone else may have got further.
             Some(cause) if is_staged(table, record).await? => Ok(Completion::Blocked(Error::Corrupt(format!(
                 "{storage} lacks its part of transaction {id}, which is committed: a writer that went around the catalog \
-                 took version {}, and the two cannot be combined ({cause}). `tiltyard verify --repair` settles that",
+                 took version {}, and the two cannot be combined ({cause}). `tiltyard verify --repair` settles that, \
+                 if --catalog is not a server",
                 record.version
             )))),
             _ => retire(table, record, staged.size()).await.map(|()| Completion::Done),

@@ -67,7 +67,8 @@ impl StoreHandler {
         let table = self.table_ref(storage);
         let Some(record) = self.latest(&table).await? else { return Ok(None) };
         match complete(&*self.store, &table, &record).await {
-            Err(error) if error.stops_writing() => {
+            // Under its staging name it can still be displaced, so only a client with no other way reads it there.
+            Err(error) if error.bars_writing() => {
                 tracing::debug!(%error, version = record.version, "the manifest stays under its staging name");
                 Ok(Some(record))
             }

@@ -123,7 +123,9 @@ impl HeadTracker {
                         error => error,
                     })?;
                     // Cleanup may have emptied the slot since it was listed, and an orphan may have filled it.
-                    just_read = !head.was_read_from(file) && meta != *file;
+                    let was_replaced = !head.was_read_from(file) && meta != *file;
+                    // So it may within a search that is no one listing, and another program's cleanup raises no floor.
+                    just_read = was_replaced || !storage.has_ordered_listing() && found.previous.is_none();
                     known = Some(head);
                 }
             }
@@ -141,7 +143,7 @@ impl HeadTracker {
                     Newest::Superseded => {}
                 }
             }
-            if !backoff.wait().await {
+            if (!just_read || was_just_read) && !backoff.wait().await {
                 return Err(Error::unavailable(format!(
                     "the newest manifest of {storage} is listed but keeps vanishing"
                 )));

@@ -248,7 +248,7 @@ impl Table {
         let record = store.recover(&self.storage).await?;
         let Some(joint) = record.as_ref().filter(|record| record.is_joint()) else { return Ok(record) };
         match self.complete(joint).await {
-            Err(error) if !error.stops_writing() => Err(error),
+            Err(error) if !error.bars_writing() => Err(error),
             Err(_) if self.storage.latest_version().await? < Some(joint.version) => Ok(record),
             // Another client may have put it in place meanwhile.
             Err(_) => self.complete(joint).await.map(|()| None),

@@ -4,6 +4,7 @@
 
 mod buckets;
 mod disks;
+mod displaced;
 mod double_faults;
 mod engine;
 mod histories;
@@ -12,7 +13,7 @@ mod layers;
 mod lives;
 mod outcomes;
 mod races;
-mod repair;
+
 mod stale;
 mod stores;
 mod terms;

@@ -47,6 +47,23 @@ async fn a_creation_that_fills_an_emptied_slot_is_told_that_the_table_exists() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_search_does_not_end_at_an_orphan_after_another_programs_cleanup() {
+    let client = Client::on(FaultyStore::in_memory(), false);
+    let first = create(&client, "1").await.unwrap().snapshot;
+    let elsewhere = Client::new();
+    let orphan = elsewhere.storage().read(create(&elsewhere, "lost").await.unwrap().snapshot.path()).await.unwrap();
+
+    let (reader, gate) = (client.other(), Gate::new());
+    reader.store.inject(When::op(Op::Head).path(first.path().to_string()).once(), Fault::Pause(gate.clone()));
+    let reading = tokio::spawn(async move { reader.latest().await });
+    gate.reached().await;
+    append(&client, "2").await.unwrap();
+    client.storage().write(first.path(), orphan).await.unwrap();
+    gate.open();
+    assert_eq!(reading.await.unwrap().unwrap().version(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_commit_that_was_cleaned_up_before_its_reply_came_is_not_repeated() {
     for (client, first) in in_both_kinds_of_bucket().await {
         let stalled = client.stall(Fault::PauseAfter, appending(&client, &first, "slow")).await;
@@ -234,19 +251,20 @@ async fn a_holder_whose_lease_ran_out_overwrites_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_column_without_nulls_is_not_added_over_rows_that_lack_it() {
-    for nullable in [false, true] {
+async fn a_column_that_may_be_required_or_computed_is_not_added_over_rows_that_lack_it() {
+    for (was_empty, nullable) in [(true, false), (true, true), (false, true)] {
         let client = Client::new();
         let creation = Transaction::new(None, Operation::create(schema(), "2.2", Vec::new()));
-        let empty = client.commit(creation).await.unwrap().snapshot;
+        let base = if was_empty { client.commit(creation).await } else { create(&client, "first").await };
+        let base = base.unwrap().snapshot;
         append(&client.other(), "rows").await.unwrap();
 
         let mut fields = schema().fields;
         fields.push(pb::Field { id: 1, name: "new".into(), nullable, ..fields[0].clone() });
-        let added = client.commit(Transaction::new(Some(&empty), Operation::add_columns(fields, [].into()))).await;
+        let added = client.commit(Transaction::new(Some(&base), Operation::add_columns(fields, [].into()))).await;
         match added {
-            Ok(committed) => assert!(nullable && committed.version == 3),
-            Err(error) => assert!(!nullable && error.is_retryable_conflict(), "{error}"),
+            Ok(committed) => assert!(!was_empty && committed.version == 3),
+            Err(error) => assert!(was_empty && error.is_retryable_conflict(), "{error}"),
         }
     }
 }

@@ -104,6 +104,8 @@ fn check_any(evidence: &Evidence<'_>, failed: &Failed<'_>) -> Verdict {
             }
             _ => false,
         },
+        // The writer that goes around the store is still at it.
+        Error::Conflict(conflict) if *call == Call::Other("repair") => conflict.overlap == Overlap::Version,
         Error::Conflict(_) | Error::AlreadyExists { what: Subject::Table, .. } => is_commit,
         Error::Contended { .. } | Error::OutcomeUnknown { .. } | Error::Denied(_) | Error::Unavailable(_) => true,
         Error::Storage(_) => scenario.faults.contains_key(&Fault::Denied),

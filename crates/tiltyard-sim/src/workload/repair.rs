@@ -1,12 +1,14 @@
 //! The program that tears manifests, and the operator who repairs tables, during the storm and after it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tiltyard_commit::Subject;
 use tiltyard_commit::format::Naming;
 use tiltyard_commit::format::names::{parse_manifest_name, parse_staging_name};
+use tiltyard_commit::{Catalog, StoreHandler, Subject, Table};
 
 use super::client::Client;
+use super::connect::first_name;
 use crate::check::TORN;
 use crate::rows;
 use crate::scenario::Role;
@@ -32,9 +34,15 @@ impl Client {
         }
     }
 
+    /// A server gives nobody a table that lacks its part of a transaction.
+    fn behind_the_server(&self, table: usize) -> Option<Table> {
+        let (catalog, name) = (self.server().and(self.directory())?, first_name(&self.world.scenario, table).ok()?);
+        Some(self.table(table).with_handler(Arc::new(StoreHandler::new(catalog.store().clone()).named(name))))
+    }
+
     /// What `verify --repair` does.
     pub(super) async fn repair(&self, table: usize) {
-        let handle = self.table(table);
+        let handle = self.behind_the_server(table).unwrap_or_else(|| self.table(table));
         let files = self.world.state().below(handle.storage().root());
         let has_staged = files.iter().any(|(file, _)| file.location.filename().and_then(parse_staging_name).is_some());
         self.world.state().log.surrenders.extend(has_staged.then_some(table));

@@ -82,6 +82,8 @@ impl Client {
         let (Some(server), Ok(name)) = (self.server(), first_name(&self.world.scenario, draft.table)) else { return };
         let terms = Terms { way: Some("as rows over HTTP"), is_resent: true, ..terms };
         let (call, options) = self.begin(slice::from_ref(&draft), &terms);
+        // It is the server that writes the file, for the columns that it knows of.
+        self.world.state().log.commits[call].edits[0].columns.clear();
         let work = async {
             let written = server.append(&name, rows::encode(&draft.new_rows(call)).into(), &options).await?;
             Ok(vec![Receipt {

@@ -22,6 +22,9 @@ impl Client {
         let scenario = &self.world.scenario;
         loop {
             self.think().await;
+            if scenario.dawdles && self.process.role == Role::Outsider {
+                self.world.sleep(self.world.draw(|rng| rng.up_to(scenario.latency * 100))).await;
+            }
             let Some(left) = self.world.state().steps_left[number].checked_sub(1) else { return };
             self.world.state().steps_left[number] = left;
             let holiday = scenario.holiday.filter(|_| left == scenario.steps / 2);

@@ -137,6 +137,10 @@ impl ObjectStore for ClientStore {
             PutMode::Create => !(overwrites && is_manifest(path)),
             PutMode::Update(_) => return unused("a conditional update"),
         };
+        let world = &self.0.world;
+        if world.scenario.dawdles && self.0.role != Role::Outsider && is_manifest(path) && world.percent(30) {
+            world.sleep(world.draw(|rng| rng.up_to(world.scenario.latency * 200))).await;
+        }
         let (bytes, request) = (Bytes::from(payload), Request(if create_only { "CREATE" } else { "PUT" }, path));
         let effect = move |state: &mut State, path: &Path| state.put(path, bytes.clone(), create_only);
         let e_tag = self.write(request, &options.extensions, effect).await?;

@@ -62,14 +62,15 @@ fn breaks(bug: Bug) -> Guarantee {
 
 #[test]
 fn each_planted_bug_is_soon_caught_by_the_checker_meant_for_it() {
-    for &bug in Bug::value_variants() {
-        // Which seeds show a bug shifts with every change to the requests.
+    // Which seeds show a bug shifts with every change to the requests.
+    let hunt = |bug: Bug| {
         let caught = (0..4000).any(|seed| {
             let outcome = simulate(seed, Options { bug: Some(bug), ..Options::default() }).unwrap();
             outcome.violation.is_some_and(|violation| violation.guarantee == breaks(bug))
         });
         assert!(caught, "{bug:?} went unnoticed");
-    }
+    };
+    std::thread::scope(|scope| Bug::value_variants().iter().for_each(|bug| _ = scope.spawn(|| hunt(*bug))));
 }
 
 #[test]
