@@ -5,6 +5,7 @@
 //! | `tiltyard.table_id` | a UUID that tells this table from an earlier one at the same place |
 //! | `tiltyard.commits` | `version:operation:fingerprint` of the latest commits by Tiltyard, oldest first. One that finishes a displaced commit adds that one's fingerprint |
 //! | `tiltyard.store` | the [identity](crate::ManifestStore::identity) of the store that decides its commits, if that has one |
+//! | `tiltyard.decided` | the latest version that is known to have gone through a catalog |
 //! | `tiltyard.follows` | `version:ETag` of the manifest that Tiltyard's latest commit was built on |
 //! | `tiltyard.followed` | the last few values that `tiltyard.follows` had before, oldest first |
 
@@ -18,6 +19,7 @@ use crate::protocol::strays::COMPARED;
 pub(crate) const PREFIX: &str = "tiltyard.";
 const TABLE_ID: &str = "tiltyard.table_id";
 const COMMITS: &str = "tiltyard.commits";
+const DECIDED: &str = "tiltyard.decided";
 const FOLLOWS: &str = "tiltyard.follows";
 const FOLLOWED: &str = "tiltyard.followed";
 pub(crate) const STORE: &str = "tiltyard.store";
@@ -29,7 +31,7 @@ const REMEMBERED_COMMITS: usize = 100;
 
 /// Whether this module owns the table metadata key.
 pub(crate) fn owns(key: &str) -> bool {
-    matches!(key, TABLE_ID | COMMITS | FOLLOWS | FOLLOWED | STORE)
+    matches!(key, TABLE_ID | COMMITS | DECIDED | FOLLOWS | FOLLOWED | STORE)
 }
 
 pub(crate) fn table_id(manifest: &Manifest) -> Option<&str> {
@@ -112,6 +114,14 @@ pub(crate) fn record(manifest: &mut Manifest, entry: LogEntry, follows: Option<&
     let finishes = finishes.map(|displaced| format!(":{displaced:x}")).unwrap_or_default();
     let entry = format!("{version}:{}:{fingerprint:x}{finishes}", kind.map_or(0, OperationKind::field_number));
     append(manifest, COMMITS, vec![entry], REMEMBERED_COMMITS);
+}
+
+pub(crate) fn mark_decided(manifest: &mut Manifest) {
+    manifest.table_metadata.insert(DECIDED.into(), manifest.version.to_string());
+}
+
+pub(crate) fn last_decided(manifest: &Manifest) -> u64 {
+    manifest.table_metadata.get(DECIDED).and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
 /// Makes `manifest`, a copy of another table's, the first of a table of its own.

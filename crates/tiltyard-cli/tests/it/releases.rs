@@ -91,3 +91,16 @@ fn a_released_catalog_has_a_log_and_can_be_restored_and_copied() {
         assert_eq!(shell.rows("scan --catalog backup savings")[0]["balance"], 100);
     }
 }
+
+#[test]
+fn released_partitions_row_ids_and_catalog_tags_stay() {
+    let newer = Vec::from_iter(releases().into_iter().filter(|shell| shell.path("newer").exists()));
+    assert!(!newer.is_empty());
+    for shell in newer {
+        assert_eq!(shell.ids(r#"newer/parts --where "name = 'a'""#), [1, 3]);
+        assert_eq!(shell.ids(r#"newer/stable --where "_rowid = 1 AND name = 'c'""#), [2]);
+        assert!(shell.ok(r#"scan newer/stable --where "name = 'a'" --explain"#).contains("name_idx"));
+        shell.ok("catalog restore --catalog newer/lake --tag loaded");
+        assert_eq!(shell.ids("--catalog newer/lake rows"), [1, 2, 3]);
+    }
+}

@@ -21,3 +21,16 @@ printf 'id,balance\n7,100\n' >account.csv
 "$tiltyard" transact --catalog catalog --key transfer \
   --update "bank.checking:balance=balance - 10" --update "savings:balance=balance + 10"
 rm account.csv
+
+# What release 0.1.0 did not have.
+mkdir newer
+cd newer
+printf 'id,name\n1,a\n2,b\n3,a\n' >rows.csv
+"$tiltyard" write parts rows.csv --partition-by name
+"$tiltyard" write stable rows.csv --stable-row-ids
+"$tiltyard" index create stable name --kind bitmap
+"$tiltyard" update stable --set "name='c'" --where "id = 2"
+"$tiltyard" transact --catalog lake --append rows=rows.csv
+"$tiltyard" catalog tag create --catalog lake loaded
+"$tiltyard" transact --catalog lake --delete rows=true
+rm rows.csv

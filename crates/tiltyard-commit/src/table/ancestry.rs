@@ -4,7 +4,7 @@
 //! table that was dropped meanwhile. Such a manifest is an *orphan*. Nor does an empty slot mean failure, since a
 //! version can land and be cleaned up before its writer looks.
 
-use tiltyard_format::names::is_detached;
+use tiltyard_format::names::{is_detached, parse_staging_name};
 use uuid::Uuid;
 
 use super::Table;
@@ -13,7 +13,7 @@ use super::tags::is_spared;
 use crate::fragments::{by_id, share_a_file};
 use crate::head::{Purpose, floor};
 use crate::snapshot::Slot;
-use crate::{Conflict, Error, OperationKind, Result, Snapshot, Storage, commit_log};
+use crate::{Conflict, Error, OperationKind, Record, Result, Snapshot, Storage, commit_log};
 
 /// What became of a commit whose outcome was unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Resolution {
     Committed,
     /// It is not in the table and never will be.
     NotCommitted,
-    /// Its version is still free, so a delayed request could yet land. Any further commit to the table settles it.
+    /// A delayed request could yet land. Any further commit to the table, by the same store or catalog, settles it.
     Pending,
     /// Cleanup has removed every trace of that version.
     Forgotten,
@@ -63,11 +63,34 @@ impl Table {
         if found == Some(true) {
             storage.fsync_directory_of(head.path()).await?;
         }
+        let may_be_recorded =
+            may_be_recorded || found == Some(false) && self.may_yet_be_granted(&head, version).await?;
         Ok(found.map_or(Resolution::Forgotten, |found| match found {
             true => Resolution::Committed,
             false if may_be_recorded => Resolution::Pending,
             false => Resolution::NotCommitted,
         }))
+    }
+
+    /// Whether the manifest store is a catalog that looks at storage, and keeps no lasting records.
+    pub(crate) fn has_catalog_store(&self) -> bool {
+        self.handler().store_handler().is_some_and(|handler| handler.store().checks_storage())
+    }
+
+    /// A catalog looks at the slots before its commit point, which can be held up until it decides something else. A
+    /// commit over several tables then lands even if a writer has gone around the catalog, and taken its slot.
+    async fn may_yet_be_granted(&self, head: &Snapshot, version: u64) -> Result<bool> {
+        if !self.has_catalog_store() || commit_log::last_decided(head.manifest()) >= version {
+            return Ok(false);
+        }
+        let is_claim = |name: &String| {
+            parse_staging_name(name).is_some_and(|(_, staged)| staged == version)
+                && Record::new(version, name.as_str().into(), None).is_joint()
+        };
+        let storage = self.storage();
+        // A claim that was granted and finished meanwhile has left no staged manifest either.
+        Ok(storage.names(&storage.versions_dir(), usize::MAX).await?.iter().any(is_claim)
+            || has_finished_one(head, &self.latest().await?))
     }
 
     /// Whether a manifest that was just read from its slot is an orphan, or may be one and is being cleaned up anyway.
@@ -111,6 +134,12 @@ impl Table {
             Err(error) => Err(error),
         }
     }
+}
+
+/// Whether a displaced commit was finished after `earlier`.
+fn has_finished_one(earlier: &Snapshot, later: &Snapshot) -> bool {
+    commit_log::recent_commits(later.manifest())
+        .any(|entry| entry.version > earlier.version() && entry.finishes.is_some())
 }
 
 /// The version that has finished the transaction `id`, if that was displaced from `version`.

@@ -59,7 +59,13 @@ pub(crate) fn scopes(size: Size, without: Option<Guard>) -> impl Iterator<Item =
     };
     let rivals = if size == Size::Small { 1 } else { 2 };
     let both = Scope { writers: usize::from(size == Size::Large), rivals, cleaner: Some(Cleaner::Ours), ..dropped };
-    [alone(Cleaner::Foreign, false), alone(Cleaner::Ours, true), Scope { rivals: 1, ..dropped }, both].into_iter()
+    [
+        alone(Cleaner::Foreign, false),
+        alone(Cleaner::Ours, true),
+        Scope { rivals: u8::from(size == Size::Small), ..dropped },
+        both,
+    ]
+    .into_iter()
 }
 
 impl Scope {

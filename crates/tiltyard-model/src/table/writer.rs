@@ -81,6 +81,8 @@ pub(super) fn offer(scope: &Scope, number: usize, next: &mut Next<'_, State>) {
             Writer::Staged(table)
         }),
         Writer::Staged(table) => step("reads the head", &|state| match state.bucket.observe(true) {
+            // Two can build on each other's strays in turn, until their deadlines.
+            Some(head) if head.version > scope.rivals + scope.writers as u8 => Writer::Done(Outcome::Failed),
             Some(head) if head.table == table && state.bucket.has_files(table) => {
                 Writer::Sending(Proposal { manifest: head.followed_by(commit), age: Age::Fresh, sent: Sent::default() })
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tiltyard_commit::format::Naming;
 use tiltyard_commit::format::names::{parse_manifest_name, parse_staging_name};
-use tiltyard_commit::{Catalog, StoreHandler, Subject, Table};
+use tiltyard_commit::{StoreHandler, Subject, Table};
 
 use super::client::Client;
 use super::connect::first_name;

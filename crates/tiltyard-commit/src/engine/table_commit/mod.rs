@@ -316,6 +316,9 @@ impl TableCommit {
             let (fingerprint, finishes) = (fingerprint(self.id), self.transaction.finishes.map(fingerprint));
             let entry = LogEntry { version: manifest.version, kind: Some(change.kind()), fingerprint, finishes };
             commit_log::record(manifest, entry, head.and_then(Snapshot::e_tag), env.uuid());
+            if self.table.has_catalog_store() {
+                commit_log::mark_decided(manifest);
+            }
         }
         manifest.timestamp = Some(env.clock().now());
         let version = env!("CARGO_PKG_VERSION").into();

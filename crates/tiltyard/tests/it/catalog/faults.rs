@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tiltyard::{Catalog, CleanupPolicy, Dataset, Error, Options, Storage, Table};
+use tiltyard::{Catalog, CleanupPolicy, Dataset, Error, Options, Resolution, Storage, Table};
 use tiltyard_testkit::{Fault, FaultyStore, Gate, Op, Request, When};
 
 use super::{ROOT, append_to_both, client, ids, names, rows, with_two_tables};
@@ -144,6 +144,19 @@ async fn a_writer_that_goes_around_the_catalog_is_rebased_over_before_or_after_t
     stalled(&store, manifest_write("b.lance"), go_around(&store)).await.unwrap();
     append_to_both(&catalog, 2).await.unwrap();
     assert_eq!((ids(&catalog, "a").await, ids(&catalog, "b").await), (vec![0, 1, 2], vec![0, 1, 2, 9]));
+}
+
+#[tokio::test]
+async fn a_transaction_whose_commit_point_is_held_up_is_pending_even_if_its_slot_is_taken() {
+    let (store, catalog) = with_two_tables().await;
+    let b = catalog.table("b").await.unwrap();
+    let resolve = async || b.resolve(Default::default(), 2).await.unwrap();
+    let meanwhile = async {
+        go_around(&store).await;
+        assert_eq!(resolve().await, Resolution::Pending);
+    };
+    stalled(&store, manifest_write("__manifest"), meanwhile).await.unwrap();
+    assert_eq!((ids(&catalog, "b").await, resolve().await), (vec![0, 1, 9], Resolution::NotCommitted));
 }
 
 #[tokio::test]
