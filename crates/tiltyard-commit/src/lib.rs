@@ -82,7 +82,7 @@ pub use error::with_causes;
 pub use error::{Cause, Conflict, Error, Overlap, Result, Subject};
 pub use group::{Appender, GroupCommit};
 pub use handler::{
-    CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, Intent, LockHandler, Proposal,
+    Attempt, CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, Intent, LockHandler, Proposal,
     RenameIfAbsent, StoreHandler, UnsafePut,
 };
 pub use json_schema::json_schema;
@@ -92,7 +92,6 @@ pub use name::Name;
 pub use operation_kind::OperationKind;
 pub use options::CommitOptions;
 pub use patience::{Heartbeat, Stalled, WAITING};
-pub use protocol::decide::Attempt;
 pub use protocol::guard::SKIP_CHECK_AFTER_PUT;
 pub use retry::{Backoff, RetryPolicy};
 pub use snapshot::Snapshot;

@@ -1,23 +1,7 @@
 //! From what was observed to what it means.
 
 use super::branch;
-use crate::{Error, Result};
-
-/// How one try at a slot ended.
-#[derive(Clone, Debug)]
-#[must_use]
-#[non_exhaustive]
-pub enum Attempt {
-    /// The slot holds the proposal, durably.
-    Landed {
-        /// The manifest's ETag, if known. It saves reading the manifest back before the next commit.
-        e_tag: Option<String>,
-    },
-    /// The slot seems to be filled already, possibly by this very proposal.
-    Taken,
-    /// The request failed, but may have taken effect or may still.
-    InDoubt(Error),
-}
+use crate::{Attempt, Error, Result};
 
 /// What the answer to a write of the slot means. A synchronous request takes no effect after it has returned.
 pub fn attempt(answer: Result<Option<String>>, is_synchronous: bool) -> Result<Attempt> {

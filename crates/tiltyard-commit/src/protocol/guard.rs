@@ -15,7 +15,7 @@ pub const SKIP_CHECK_AFTER_PUT: &str = "tiltyard.skip_check_after_put";
 
 const WINDOW: Duration = Duration::from_millis(250);
 
-/// [`WINDOW`] with room for clocks that run at different rates.
+/// The window in which a head is fresh, with room for clocks that run at different rates.
 pub const REMOVAL_DELAY: Duration = Duration::from_millis(300);
 
 /// Whether our cleanup cannot yet have removed a version that was made within `age`.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tiltyard_commit::protocol::decide::{self, Attempt, Head, InSlot, Sent, Standing, Verdict};
+use tiltyard_commit::protocol::decide::{self, Head, InSlot, Sent, Standing, Verdict};
 use tiltyard_commit::protocol::guard::{self, REMOVAL_DELAY};
-use tiltyard_commit::{Error, Subject};
+use tiltyard_commit::{Attempt, Error, Subject};
 
 use super::bucket::{Bucket, FIRST_WRITER, Manifest};
 use super::{Scope, State};

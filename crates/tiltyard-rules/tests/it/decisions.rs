@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use tiltyard_commit::protocol::decide::{Applied, Attempt, Head, InSlot, Replay, Sent, Standing, Verdict};
+use tiltyard_commit::protocol::decide::{Applied, Head, InSlot, Replay, Sent, Standing, Verdict};
 use tiltyard_commit::protocol::records::{self, Obstacle, RollForward};
 use tiltyard_commit::protocol::strays::{Suspect, follows_plainly};
 use tiltyard_commit::protocol::{decide, guard};
-use tiltyard_commit::{Error, Subject};
+use tiltyard_commit::{Attempt, Error, Subject};
 
 #[test]
 fn a_failed_write_is_in_doubt_unless_it_was_refused() {
