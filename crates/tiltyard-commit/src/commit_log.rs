@@ -139,7 +139,7 @@ pub(crate) fn keep_identity(restored: &mut Manifest, head: &Manifest) {
     restored.table_metadata.retain(|key, _| !key.starts_with(POLICY_PREFIX));
     let policy = head.table_metadata.iter().filter(|(key, _)| key.starts_with(POLICY_PREFIX));
     restored.table_metadata.extend(policy.map(|(key, value)| (key.clone(), value.clone())));
-    for key in [TABLE_ID, COMMITS] {
+    for key in [TABLE_ID, COMMITS, DECIDED, FOLLOWS, FOLLOWED] {
         match head.table_metadata.get(key) {
             Some(value) => restored.table_metadata.insert(key.into(), value.clone()),
             None => restored.table_metadata.remove(key),

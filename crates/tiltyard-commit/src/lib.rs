@@ -33,6 +33,7 @@
 
 #![warn(clippy::disallowed_methods)]
 
+mod attempt;
 mod author;
 #[doc(hidden)]
 pub mod bounded;
@@ -67,6 +68,7 @@ mod store;
 mod table;
 mod transaction;
 
+pub use attempt::Attempt;
 pub use author::{authenticated_author, on_behalf_of};
 pub use catalog::{
     Catalog, CatalogCommit, CatalogHistory, CatalogTag, Copied, Held, NameChange, Page, Past, PastTable, Properties,
@@ -82,7 +84,7 @@ pub use error::with_causes;
 pub use error::{Cause, Conflict, Error, Overlap, Result, Subject};
 pub use group::{Appender, GroupCommit};
 pub use handler::{
-    Attempt, CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, Intent, LockHandler, Proposal,
+    CommitHandler, CommitLease, CommitLock, ConditionalPut, DirectoryLock, Intent, LockHandler, Proposal,
     RenameIfAbsent, StoreHandler, UnsafePut,
 };
 pub use json_schema::json_schema;

@@ -58,6 +58,10 @@ impl ManifestStore for External {
         self.store.checks_storage()
     }
 
+    fn is_catalog(&self) -> bool {
+        true
+    }
+
     fn max_tables(&self) -> usize {
         self.store.max_tables()
     }

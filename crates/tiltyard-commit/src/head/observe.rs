@@ -89,7 +89,8 @@ impl HeadTracker {
         mut known: Option<Snapshot>,
         purpose: Purpose,
     ) -> Result<Observed> {
-        let mut just_read = false;
+        // What the last search came to, if it takes another to show that this is no orphan.
+        let mut unconfirmed: Option<Observed> = None;
         let mut backoff = crate::RetryPolicy::TRANSIENT.start(storage.env());
         let observed = loop {
             let at = storage.env().moment();
@@ -103,7 +104,8 @@ impl HeadTracker {
             let Some((slot, file)) = &found.newest else { break seen(None) };
 
             // Without matching ETags, being the newest both before and after it was read vouches for a manifest.
-            let (mut next, was_just_read) = (None, std::mem::take(&mut just_read));
+            let (mut next, mut overtaken, earlier) = (None, None, unconfirmed.take());
+            let was_just_read = earlier.is_some();
             if !known.as_ref().is_some_and(|known| known.was_read_from(file) || was_just_read && known.slot() == *slot)
             {
                 // Against a writer that commits every two round trips, a head that is two round trips old always loses.
@@ -125,16 +127,24 @@ impl HeadTracker {
                     // Cleanup may have emptied the slot since it was listed, and an orphan may have filled it.
                     let was_replaced = !head.was_read_from(file) && meta != *file;
                     // So it may within a search that is no one listing, and another program's cleanup raises no floor.
-                    just_read = was_replaced || !storage.has_ordered_listing() && found.previous.is_none();
+                    let is_exposed = found.previous.is_none() || purpose == Purpose::Read && head.written_by_tiltyard();
+                    if was_replaced || is_exposed && !storage.has_ordered_listing() {
+                        // Even an orphan is built on a real version. Taking that one spares a reader the chase of a busy table.
+                        overtaken = earlier.filter(|it| {
+                            purpose == Purpose::Read && it.head.as_ref().is_some_and(|it| head.vouches_for(it))
+                        });
+                        unconfirmed = overtaken.is_none().then(|| seen(Some(head.clone())));
+                    }
                     known = Some(head);
                 }
             }
 
-            if let Some(newest) = known.as_ref().filter(|_| !just_read) {
+            if let Some(newest) = known.as_ref().filter(|_| unconfirmed.is_none()) {
                 match stray::examine(storage, newest, &found, purpose == Purpose::Race).await? {
                     Newest::Head { lost_file } => {
                         let next = next.filter(|next| table_id(next.manifest()) == table_id(newest.manifest()));
-                        break Observed { lost_file, ..seen(next.filter(|_| storage.is_fresh(at)).or(known)) };
+                        let found = seen(next.filter(|_| storage.is_fresh(at)).or(known));
+                        break Observed { lost_file, ..overtaken.unwrap_or(found) };
                     }
                     Newest::Stray(below) => match stray::set_aside(storage, newest, file).await {
                         Err(error) if error.stops_writing() && purpose == Purpose::Read => break seen(below),
@@ -143,7 +153,7 @@ impl HeadTracker {
                     Newest::Superseded => {}
                 }
             }
-            if (!just_read || was_just_read) && !backoff.wait().await {
+            if (unconfirmed.is_none() || was_just_read) && !backoff.wait().await {
                 return Err(Error::unavailable(format!(
                     "the newest manifest of {storage} is listed but keeps vanishing"
                 )));

@@ -20,7 +20,7 @@ use crate::storage::layout::{KEY_ARCHIVE, OWN_DIR, UNNAMED_FILE_GRACE, WORKSPACE
 use crate::storage::relative;
 use crate::table::history::read_each;
 use crate::table::{retention, tags};
-use crate::{Error, Intent, Result, RetryPolicy, Snapshot, StoreHandler, Subject, Table, keys};
+use crate::{Error, Intent, Result, RetryPolicy, Snapshot, Subject, Table, keys};
 
 /// Which versions a cleanup removes. The latest version, tagged ones and those that branches start from always stay.
 ///
@@ -242,11 +242,6 @@ impl Table {
             }
             Err(error) => Err(error),
         }
-    }
-
-    /// The manifest store, unless its records end with their staged manifests and so need no removing.
-    pub(super) fn store_with_records(&self) -> Option<&StoreHandler> {
-        self.handler().store_handler().filter(|store| !store.store().checks_storage())
     }
 
     /// The oldest version there is, and the oldest that the policy keeps. All later ones stay too.

@@ -60,6 +60,12 @@ pub trait ManifestStore: Debug + Send + Sync {
         false
     }
 
+    /// Whether it is a catalog, which may grant a claim on several tables after a writer has gone around it and taken a
+    /// slot, with no record to show for it meanwhile. [`Table::resolve`](crate::Table::resolve) then looks further.
+    fn is_catalog(&self) -> bool {
+        false
+    }
+
     /// The most tables that [`Self::create_all`] takes. The default, 1, says that the store has no such thing.
     fn max_tables(&self) -> usize {
         1

@@ -13,7 +13,7 @@ use super::tags::is_spared;
 use crate::fragments::{by_id, share_a_file};
 use crate::head::{Purpose, floor};
 use crate::snapshot::Slot;
-use crate::{Conflict, Error, OperationKind, Record, Result, Snapshot, Storage, commit_log};
+use crate::{Conflict, Error, OperationKind, Record, Result, Snapshot, Storage, StoreHandler, commit_log};
 
 /// What became of a commit whose outcome was unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl Table {
     pub async fn resolve(&self, transaction_id: Uuid, version: u64) -> Result<Resolution> {
         let storage = self.storage();
         // Asked first. Until a store has a record in its way, it can yet accept a claim whose slot is taken.
-        let may_be_recorded = match self.handler().store_handler().filter(|store| !store.store().checks_storage()) {
+        let may_be_recorded = match self.store_with_records() {
             Some(store) => store.recover(storage).await?.is_some_and(|highest| highest.version < version),
             None => false,
         };
@@ -72,9 +72,13 @@ impl Table {
         }))
     }
 
-    /// Whether the manifest store is a catalog that looks at storage, and keeps no lasting records.
     pub(crate) fn has_catalog_store(&self) -> bool {
-        self.handler().store_handler().is_some_and(|handler| handler.store().checks_storage())
+        self.handler().store_handler().is_some_and(|handler| handler.store().is_catalog())
+    }
+
+    /// The manifest store, unless its records end with their staged manifests and so need no removing.
+    pub(crate) fn store_with_records(&self) -> Option<&StoreHandler> {
+        self.handler().store_handler().filter(|store| !store.store().checks_storage())
     }
 
     /// A catalog looks at the slots before its commit point, which can be held up until it decides something else. A

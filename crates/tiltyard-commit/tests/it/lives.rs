@@ -91,8 +91,13 @@ async fn strays_in_a_row_do_not_hide_the_new_table() {
     let client = Client::on(tiltyard_testkit::FaultyStore::in_memory(), true);
     create(&client, "old").await.unwrap();
     let mut late = Vec::new();
-    for name in ["a", "b", "c", "d"] {
-        let path = append(&client, name).await.unwrap().snapshot.path().clone();
+    for restores in [false, false, true, false] {
+        let head = client.latest().await.unwrap();
+        let change = match restores {
+            true => Transaction::new(Some(&head), Operation::restore(1)),
+            false => appending(&client, &head, &head.version().to_string()),
+        };
+        let path = client.commit(change).await.unwrap().snapshot.path().clone();
         late.push((client.storage().read(&path).await.unwrap(), path));
     }
     client.drop_table().await.unwrap();

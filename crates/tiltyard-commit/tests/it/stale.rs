@@ -64,6 +64,44 @@ async fn a_slow_search_does_not_end_at_an_orphan_after_another_programs_cleanup(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_search_does_not_end_at_an_orphan_whose_predecessor_has_stayed() {
+    let client = Client::on(FaultyStore::in_memory(), false);
+    create(&client, "1").await.unwrap();
+    let slot = append(&client, "lost").await.unwrap().snapshot.path().clone();
+    let orphan = client.storage().read(&slot).await.unwrap();
+    client.storage().delete(&slot).await.unwrap();
+    append(&client.other(), "2").await.unwrap();
+
+    let (reader, gate) = (client.other(), Gate::new());
+    reader.store.inject(When::op(Op::Head).path(slot.to_string()).once(), Fault::Pause(gate.clone()));
+    let reading = tokio::spawn(async move { reader.latest().await });
+    gate.reached().await;
+    append(&client.other(), "3").await.unwrap();
+    client.storage().write(&slot, orphan).await.unwrap();
+    gate.open();
+    assert_eq!(reading.await.unwrap().unwrap().version(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_does_not_chase_a_head_that_moves_during_each_search() {
+    let client = Client::on(FaultyStore::in_memory(), false);
+    create(&client, "1").await.unwrap();
+    let (reader, gates) = (client.other(), [Gate::new(), Gate::new()]);
+    let reading = || When::op(Op::Get).matching(|request| request.path.ends_with(".manifest")).once();
+    reader.store.inject(reading(), Fault::PauseAfter(gates[0].clone()));
+    let overtake = async {
+        gates[0].reached().await;
+        append(&client, "2").await.unwrap();
+        reader.store.inject(reading(), Fault::PauseAfter(gates[1].clone()));
+        gates[0].open();
+        gates[1].reached().await;
+        append(&client, "3").await.unwrap();
+        gates[1].open();
+    };
+    assert_eq!(tokio::join!(reader.latest(), overtake).0.unwrap().version(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_commit_that_was_cleaned_up_before_its_reply_came_is_not_repeated() {
     for (client, first) in in_both_kinds_of_bucket().await {
         let stalled = client.stall(Fault::PauseAfter, appending(&client, &first, "slow")).await;

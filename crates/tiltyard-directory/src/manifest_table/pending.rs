@@ -156,6 +156,10 @@ impl ManifestStore for ManifestTable {
         true
     }
 
+    fn is_catalog(&self) -> bool {
+        true
+    }
+
     fn max_tables(&self) -> usize {
         usize::MAX
     }

@@ -174,6 +174,10 @@ impl ManifestStore for RestStore {
         }
     }
 
+    fn is_catalog(&self) -> bool {
+        true
+    }
+
     /// The protocol has no way to ask. A server that takes fewer says so when it is sent more.
     fn max_tables(&self) -> usize {
         usize::MAX

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tiltyard_commit::conformance::Suite;
-use tiltyard_commit::{Catalog, CleanupPolicy, Error, Name, Subject, TableRef, commit_together};
+use tiltyard_commit::{Catalog, CleanupPolicy, Error, Name, Resolution, Subject, Table, TableRef, commit_together};
 use tiltyard_rest::RestCatalog;
 use tiltyard_testkit::{Certificate, Gate, HttpFault, Proxy, When};
 
@@ -84,6 +84,24 @@ async fn a_request_that_hangs_is_sent_again() {
     assert_eq!(append(&table).await.unwrap(), 2);
     gate.open();
     assert_eq!(append(&table).await.unwrap(), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transaction_that_is_held_up_is_pending_even_if_its_slot_is_taken() {
+    let (rig, gate) = (Rig::new().await, Gate::new());
+    let (client, proxy) = proxied(&rig);
+    let (a, b) = (table_with(&client, "a", 1).await, table_with(&client, "b", 1).await);
+    let asked = rig.client().table(&name("b")).await.unwrap();
+    let resolve = async || asked.resolve(Default::default(), 2).await.unwrap();
+    proxy.inject(When::method("POST").target("batch-create").once(), HttpFault::Pause(gate.clone()));
+    let meanwhile = async {
+        gate.reached().await;
+        append(&Table::new(rig.files("b").await)).await.unwrap();
+        assert_eq!(resolve().await, Resolution::Pending);
+        gate.open();
+    };
+    let (committed, ()) = tokio::join!(commit_together(vec![appending(&a).await, appending(&b).await]), meanwhile);
+    assert_eq!((committed.unwrap()[1].version, resolve().await), (3, Resolution::NotCommitted));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,11 +1,15 @@
 //! What a cleanup removes when it has the table to itself.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tiltyard_commit::format::Naming;
 use tiltyard_commit::protocol::guard::REMOVAL_DELAY;
-use tiltyard_commit::{CleanupPolicy, CommitOptions, ManifestStore, MemoryStore, StoreHandler, TableRef, Transaction};
+use tiltyard_commit::{
+    Attempt, CleanupPolicy, CommitHandler, CommitOptions, ConditionalPut, Intent, ManifestStore, MemoryStore, Proposal,
+    Result, Storage, StoreHandler, TableRef, Transaction,
+};
 use tokio::time::Instant;
 
 use crate::kit::{DAY, Fixture, everything};
@@ -225,6 +229,40 @@ async fn a_cleanup_is_due_when_the_oldest_version_is_past_its_age_by_an_eighth()
     assert!(is_due(days(3.5)).await && !is_due(days(3.6)).await);
     table.run(&[Remove(2), Remove(3)]).await;
     assert!(is_due(everything()).await && !is_due(everything().keep_last(2)).await && !is_due(days(1.0)).await);
+}
+
+/// Notes what it is asked to admit.
+#[derive(Debug, Default)]
+struct Doorman(Mutex<Vec<Intent>>);
+
+#[async_trait]
+impl CommitHandler for Doorman {
+    fn name(&self) -> &str {
+        "doorman"
+    }
+
+    async fn admit(&self, _: &Storage, intent: Intent) -> Result<()> {
+        self.0.lock().unwrap().push(intent);
+        Ok(())
+    }
+
+    async fn publish(&self, table: &Storage, proposal: &Proposal) -> Result<Attempt> {
+        ConditionalPut.publish(table, proposal).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_handler_is_asked_about_a_cleanup_and_its_renewal_but_not_about_a_dry_run() {
+    let doorman = Arc::new(Doorman::default());
+    let table = Fixture::empty("__manifest").with_table().await;
+    table.run(&[Overwrite]).await;
+    let table = table.with_handler(doorman.clone());
+    table.cleanup(everything().dry_run(true)).await.unwrap();
+    assert_eq!(*doorman.0.lock().unwrap(), []);
+    table.cleanup(everything()).await.unwrap();
+    let mut asked = doorman.0.lock().unwrap().clone();
+    asked.dedup();
+    assert_eq!(asked, [Intent::Maintain, Intent::Renew]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -42,7 +42,7 @@ fn is_manifest(path: &Path) -> bool {
 }
 
 fn write_of(path: &Path) -> Access {
-    if is_manifest(path) { Access::Decide } else { Access::Write }
+    if is_manifest(path) || path.as_ref().contains("/_refs/") { Access::Decide } else { Access::Write }
 }
 
 fn unwrap<T>(reply: Reply<Result<T>>, path: &Path) -> Result<T> {

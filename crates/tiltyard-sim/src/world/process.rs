@@ -25,7 +25,7 @@ pub(super) enum Access {
     Read,
     ReadManifest,
     Write,
-    /// A write that can decide a version. Faults favour these.
+    /// A write that can decide a version, or keep one. Faults favour these.
     Decide,
 }
 
