@@ -129,7 +129,7 @@ impl HeadTracker {
                     // So it may within a search that is no one listing, and another program's cleanup raises no floor.
                     let is_exposed = found.previous.is_none() || purpose == Purpose::Read && head.written_by_tiltyard();
                     if was_replaced || is_exposed && !storage.has_ordered_listing() {
-                        // Even an orphan is built on a real version. Taking that one spares a reader the chase of a busy table.
+                        // Even an orphan is built on a real version. Taking that spares a reader chasing a busy table.
                         overtaken = earlier.filter(|it| {
                             purpose == Purpose::Read && it.head.as_ref().is_some_and(|it| head.vouches_for(it))
                         });
