@@ -3,6 +3,7 @@
 Prints its URL, then runs until standard input closes, so it cannot outlive whoever started it.
 """
 
+import functools
 import io
 import logging
 import sys
@@ -28,10 +29,15 @@ def one_at_a_time(app: WSGIApplication) -> WSGIApplication:
     return locked
 
 
+class Dispatcher(DomainDispatcherApplication):
+    # Moto would list its own modules on disk for every request, which takes a tenth of its time.
+    get_backend_for_host = functools.cache(DomainDispatcherApplication.get_backend_for_host)
+
+
 def main() -> None:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     BaseWSGIServer.request_queue_size = 1024
-    app = one_at_a_time(DomainDispatcherApplication(create_backend_app))
+    app = one_at_a_time(Dispatcher(create_backend_app))
     server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=MotoRequestHandler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(f"http://127.0.0.1:{server.port}", flush=True)

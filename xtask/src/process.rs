@@ -1,6 +1,7 @@
 //! Running other programs.
 
-use std::process::{Child, Command, Stdio};
+use std::io::{self, Seek};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -11,6 +12,9 @@ pub(crate) trait CommandExt {
     /// Runs the command and returns its standard output. Standard error is shown only if it fails.
     fn read(&mut self) -> Result<String>;
 
+    /// Runs the command while `other` runs, and shows what it printed afterwards, so that the two do not mix.
+    fn run_beside(&mut self, other: impl FnOnce() -> Result<()>) -> Result<()>;
+
     /// Starts the command in the background.
     fn start(&mut self) -> Result<Running>;
 }
@@ -20,8 +24,7 @@ impl CommandExt for Command {
         let line = describe(self);
         eprintln!("$ {line}");
         let status = self.status().with_context(|| format!("cannot start `{line}`"))?;
-        ensure!(status.success(), "`{line}` failed ({status})");
-        Ok(())
+        check(&line, status)
     }
 
     fn read(&mut self) -> Result<String> {
@@ -30,6 +33,17 @@ impl CommandExt for Command {
         let message = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "`{line}` failed ({}): {}", output.status, message.trim());
         Ok(String::from_utf8(output.stdout)?)
+    }
+
+    fn run_beside(&mut self, other: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut printed = tempfile::tempfile()?;
+        let mut running = self.stdout(printed.try_clone()?).stderr(printed.try_clone()?).start()?;
+        let (other, line) = (other(), describe(self));
+        eprintln!("$ {line}");
+        let status = running.0.wait()?;
+        printed.rewind()?;
+        io::copy(&mut printed, &mut io::stdout())?;
+        all_pass([other, check(&line, status)])
     }
 
     fn start(&mut self) -> Result<Running> {
@@ -52,6 +66,11 @@ impl Drop for Running {
 pub(crate) fn all_pass(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
     let errors: Vec<_> = results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
     ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    Ok(())
+}
+
+fn check(line: &str, status: ExitStatus) -> Result<()> {
+    ensure!(status.success(), "`{line}` failed ({status})");
     Ok(())
 }
 

@@ -76,24 +76,30 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         left_out.push(("opt_in", "they run with --opt-in".to_owned()));
     }
 
-    let mut results = Vec::new();
-    if options.package != [pytest::PACKAGE] {
+    let test_python = || {
+        if !options.package.is_empty() && !options.package.iter().any(|name| name == pytest::PACKAGE) {
+            return Ok(());
+        }
+        let words = Vec::from_iter(options.args.iter().map(String::as_str).take_while(|arg| !arg.starts_with('-')));
+        let mut pytest = pytest::command(workspace, &python, options.release)?;
+        with_services(&mut pytest);
+        pytest::run(&mut pytest, &words)
+    };
+    let result = if options.package == [pytest::PACKAGE] {
+        test_python()
+    } else {
+        // Built first, so that the compiler's messages are not held back.
+        cargo_test(&["--no-run"]).run()?;
         // Two passes, because a test that is left out must show as ignored, which `--include-ignored --skip` would hide.
+        // The one with services mostly waits for them.
         let skips = left_out.iter().flat_map(|(word, _)| ["--skip", word]);
-        results.extend([cargo_test(&[]).run(), cargo_test(&["--tests"]).arg("--ignored").args(skips).run()]);
-    }
-    if options.package.is_empty() || options.package.iter().any(|name| name == pytest::PACKAGE) {
-        let words: Vec<&str> =
-            options.args.iter().map(String::as_str).take_while(|arg| !arg.starts_with('-')).collect();
-        results.push(pytest::command(workspace, &python, options.release).and_then(|mut pytest| {
-            with_services(&mut pytest);
-            pytest::run(&mut pytest, &words)
-        }));
-    }
+        let mut ignored = cargo_test(&["--tests"]);
+        ignored.arg("--ignored").args(skips).run_beside(|| all_pass([cargo_test(&[]).run(), test_python()]))
+    };
     for (word, reason) in left_out {
         eprintln!("Tests with `{word}` in their names stay ignored: {reason}");
     }
-    all_pass(results)
+    result
 }
 
 /// The server and its URL. It exits when its input closes, so it stops even if we are killed.
