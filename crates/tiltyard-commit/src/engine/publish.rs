@@ -266,7 +266,12 @@ async fn announce(candidate: &Candidate<'_>, finding: Finding) -> Committed {
 }
 
 pub(super) fn outcome_unknown(table: &Table, transaction_id: Uuid, version: u64, cause: Error) -> Error {
-    Error::OutcomeUnknown { table: table.storage().to_string(), transaction_id, version, cause: Box::new(cause) }
+    let cause = match cause {
+        // A catalog's doubt about its own table names a transaction that the caller knows nothing of.
+        Error::OutcomeUnknown { cause, .. } => cause,
+        cause => Box::new(cause),
+    };
+    Error::OutcomeUnknown { table: table.storage().to_string(), transaction_id, version, cause }
 }
 
 fn partially_applied(candidates: &[Candidate<'_>], findings: &[Finding]) -> Error {

@@ -82,7 +82,8 @@ impl StoreHandler {
         retry_transient(storage.env(), || self.store.delete(&table, through)).await
     }
 
-    pub(crate) async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
+    /// The table's highest record. Unlike a call of the store itself, this ends if the store never answers.
+    pub async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
         retry_transient(table.storage.env(), || self.store.latest(table)).await
     }
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tiltyard_commit::{
-    CommitHandler, CommitOptions, ConditionalPut, Error, MemoryStore, RenameIfAbsent, Resolution, Snapshot,
-    StoreHandler, Subject,
+    Attempt, CommitHandler, CommitOptions, ConditionalPut, Error, MemoryStore, Proposal, RenameIfAbsent, Resolution,
+    Result, Snapshot, Storage, StoreHandler, Subject,
 };
 use tiltyard_testkit::{Fault, Op, When};
 use uuid::Uuid;
@@ -256,4 +257,31 @@ async fn an_error_is_never_read_as_absence() {
         }
     }
     assert_eq!(rows(&client).await, ["first"]);
+}
+
+/// Like a catalog that cannot tell whether its own table has taken a commit.
+#[derive(Debug)]
+struct Unsure;
+
+#[async_trait]
+impl CommitHandler for Unsure {
+    fn name(&self) -> &str {
+        "unsure"
+    }
+
+    async fn publish(&self, _: &Storage, _: &Proposal) -> Result<Attempt> {
+        Ok(Attempt::InDoubt(Error::unanswered("__manifest", Error::unavailable("no reply"))))
+    }
+}
+
+/// A compaction fails with the cause, if the commit that sets its fragment ids aside is in doubt.
+#[tokio::test(start_paused = true)]
+async fn the_cause_of_an_unknown_outcome_is_not_another_tables_unknown_outcome() {
+    let client = Client::new();
+    create(&client, "first").await.unwrap();
+    let error = append(&client.with_handler(Arc::new(Unsure)), "second").await.unwrap_err();
+    assert!(
+        matches!(&error, Error::OutcomeUnknown { version: 2, cause, .. } if !cause.may_have_committed()),
+        "{error}"
+    );
 }

@@ -38,8 +38,11 @@ impl ManifestTable {
             return Ok(true);
         }
         // In this order, since a staged manifest goes only after the final one is there.
-        let store: &dyn ManifestStore = self.commit_point.as_deref().unwrap_or(self);
-        match store.latest(&table).await? {
+        let decided = match &self.commit_point {
+            Some(store) => StoreHandler::new(store.clone()).latest(&table).await?,
+            None => self.latest(&table).await?,
+        };
+        match decided {
             Some(decided) if table.storage.head(&decided.path).await?.is_some() => Ok(true),
             _ => folder::holds_table(&table.storage).await,
         }

@@ -1,9 +1,12 @@
 //! Names whose table was removed by another program, or never came to be.
 
+use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tiltyard::commit::{MemoryStore, Properties};
-use tiltyard::{Catalog, Options};
+use async_trait::async_trait;
+use tiltyard::commit::{Claim, ManifestStore, MemoryStore, Properties, Record, Reservation, TableRef};
+use tiltyard::{Catalog, Options, Result};
 use tiltyard_directory::DirectoryCatalog;
 use tiltyard_testkit::{Fault, FaultyStore, Gate, Op, When};
 
@@ -63,6 +66,54 @@ async fn a_removed_table_frees_its_name_with_either_commit_point() {
     a_removed_table_frees_its_name(&store, &client_of(&store, &Arc::default())).await;
 }
 
+/// Has no records, and says so of the catalog's own table alone.
+#[derive(Debug)]
+struct Silent;
+
+#[async_trait]
+impl ManifestStore for Silent {
+    async fn latest(&self, table: &TableRef) -> Result<Option<Record>> {
+        if table.storage.url().as_str().contains("__manifest") { Ok(None) } else { pending().await }
+    }
+
+    async fn get(&self, _: &TableRef, _: u64) -> Result<Option<Record>> {
+        pending().await
+    }
+
+    async fn list(&self, _: &TableRef, _: u64, _: usize) -> Result<Vec<Record>> {
+        pending().await
+    }
+
+    async fn create(&self, _: &Claim) -> Result<Reservation> {
+        pending().await
+    }
+
+    async fn finalize(&self, _: &TableRef, _: &Record, _: &Record) -> Result<()> {
+        pending().await
+    }
+
+    async fn delete(&self, _: &TableRef, _: u64) -> Result<()> {
+        pending().await
+    }
+}
+
+#[tokio::test]
+async fn a_row_is_listed_if_the_store_never_says_whether_it_is_vacant() {
+    let store = FaultyStore::in_memory();
+    let catalog = client_of(&store, &Arc::default());
+    catalog.transaction().append("gone", rows([0])).await.unwrap();
+    remove_folder(&store, &catalog, "gone").await;
+    assert!(names(&catalog, "").await.is_empty());
+
+    let root = Options::new().object_store(store.shared()).storage(ROOT).unwrap();
+    let catalog =
+        Catalog::new(Arc::new(DirectoryCatalog::builder(root).commit_point(Arc::new(Silent)).build().unwrap()));
+    // The rows are read first, because the codec's threads do not hold a paused clock back.
+    fails(catalog.describe_table("other").await, "not found");
+    tokio::time::pause();
+    assert_eq!(tokio::time::timeout(Duration::from_hours(24), names(&catalog, "")).await.unwrap(), ["gone"]);
+}
+
 #[tokio::test]
 async fn a_creation_is_listed_from_its_commit_point_on() {
     for has_other_store in [false, true] {
@@ -78,12 +129,12 @@ async fn a_creation_is_listed_from_its_commit_point_on() {
             read_only.inject(When::write(), Fault::PermissionDenied);
             let writer = open(&dying).await;
             tokio::select! {
-                            result = append_to_both(&writer, 1) => {
-             result.unwrap();
-             break;
+                result = append_to_both(&writer, 1) => {
+                    result.unwrap();
+                    break;
+                }
+                () = gate.reached() => {}
             }
-                            () = gate.reached() => {}
-                        }
 
             let listed = names(&open(&read_only).await, "").await;
             let next = open(&store).await;
