@@ -191,6 +191,22 @@ async fn an_orphans_files_stay_and_those_of_another_programs_version_go() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_orphan_has_no_say_on_the_versions_below_it() {
+    let table = Fixture::created().await;
+    table.run(&[Overwrite, Overwrite]).await;
+    let orphan = table.latest().await.unwrap();
+    table.run(&[Remove(3), Remove(2)]).await;
+    let before = table.files("data/").await;
+    table.run(&[Overwrite]).await;
+    let of_second = table.files("data/").await.into_iter().find(|file| !before.contains(file)).unwrap();
+    table.run(&[Overwrite, Overwrite]).await;
+    table.put_manifest(orphan.manifest()).await;
+
+    table.cleanup(everything()).await.unwrap();
+    assert!(!table.files("data/").await.contains(&of_second));
+}
+
+#[tokio::test(start_paused = true)]
 async fn versions_beyond_the_heads_commit_log_release_their_files_and_a_detached_one_stays() {
     let table = Fixture::created().await;
     table.run(&[Overwrite; 102]).await;
@@ -225,6 +241,7 @@ async fn a_cleanup_is_due_when_the_oldest_version_is_past_its_age_by_an_eighth()
     assert!(is_due(everything().keep_last(4)).await && !is_due(everything().keep_last(5)).await);
     assert!(!is_due(everything().keep_from(1)).await);
 
+    table.create_tag("below-the-floor", 1).await.unwrap();
     table.cleanup(everything().keep_from(2)).await.unwrap();
     assert!(is_due(days(3.5)).await && !is_due(days(3.6)).await);
     table.run(&[Remove(2), Remove(3)]).await;
