@@ -61,7 +61,7 @@ impl DirectoryCatalog {
             }
         }
         let chosen = choose(&known, wanted, &past)?;
-        let heads = side_by_side(chosen.iter().map(|table| self.open_now(table)).collect()).await;
+        let heads = side_by_side(chosen.iter().map(|table| self.open_now(table, head.as_ref(), &past)).collect()).await;
         // Read after the heads, so that it has every commit that they have.
         let meanwhile = self.fates(self.manifest.head().await?.as_ref(), head.map_or(0, |head| head.version())).await?;
 
@@ -176,14 +176,23 @@ impl DirectoryCatalog {
         Ok(has_left || self.last_decided(&table.location, then).await?.is_some())
     }
 
-    async fn open_now(&self, table: &Known<Then>) -> Result<Option<(Table, Snapshot)>> {
+    /// `names_from` is the version of `__manifest` that gave the table's present name.
+    async fn open_now(
+        &self,
+        table: &Known<Then>,
+        names_from: Option<&Snapshot>,
+        past: &Past,
+    ) -> Result<Option<(Table, Snapshot)>> {
         let Some(now) = &table.now else { return Ok(None) };
-        let handle = match self.table(now).await {
-            Err(error) if error.is_not_found(Subject::Table) => return Ok(None),
-            handle => handle?,
-        };
-        let is_there = Some(self.manifest.places.location(handle.storage())?) == table.facts.fate.location;
-        Ok(handle.latest_if_exists().await?.filter(|_| is_there).map(|head| (handle, head)))
+        match self.table(now).await {
+            Ok(handle) if Some(self.manifest.places.location(handle.storage())?) == table.facts.fate.location => {
+                Ok(handle.latest_if_exists().await?.map(|head| (handle, head)))
+            }
+            Err(error) if !error.is_not_found(Subject::Table) => Err(error),
+            // A table in a namespace keeps its folder in a rename, so its fate does not show one.
+            _ if self.may_have_renamed(names_from).await? => Err(PastTable::renamed(past)),
+            _ => Ok(None),
+        }
     }
 
     /// Leaves out those of the versions up to `highest` that went around the catalog after `time`.

@@ -266,6 +266,24 @@ async fn a_tag_whose_maker_dies_at_any_step_is_whole_or_absent_and_can_be_made_a
 }
 
 #[tokio::test]
+async fn a_table_that_is_renamed_while_a_state_is_read_is_neither_left_out_nor_called_dropped() {
+    let (store, catalog) = with_two_tables().await;
+    catalog.create_namespace("n").await.unwrap();
+    catalog.transaction().append("n.c", rows([1])).await.unwrap();
+    let (slow, gate, then) = (store.sibling(), Gate::new(), SystemTime::now());
+    let reader = client(&slow).await;
+    // The reader has its version of the catalog, and has yet to open the tables by their names.
+    slow.inject(When::op(Op::Get).path("__manifest/data/").once(), Fault::Pause(gate.clone()));
+    let rename = async {
+        gate.reached().await;
+        catalog.rename_table("n.c", "n.d").await.unwrap();
+        gate.open();
+    };
+    fails(tokio::join!(versions(&reader, then, &[]), rename).0, "renamed or dropped just now");
+    assert_eq!(versions(&reader, then, &[]).await.unwrap().len(), 3);
+}
+
+#[tokio::test]
 async fn a_plain_folder_that_has_been_renamed_or_dropped_since_is_not_passed_over() {
     let folder = tempfile::tempdir().unwrap();
     for name in ["a", "b"] {
