@@ -313,7 +313,8 @@ impl Scenario {
         if is_undisturbed && !self.backend.has_store() && self.create_only == CreateOnly::Honoured && rng.percent(30) {
             self.roles.extend([Role::Tearer, Role::Operator]);
         }
-        if self.displaces() && rng.percent(50) {
+        // A repair brings files back as a restore does, and so relies on pins too.
+        if self.displaces() && rng.percent(50) && !self.has(Role::ForeignCleaner) {
             self.roles.push(Role::Operator);
         }
     }
