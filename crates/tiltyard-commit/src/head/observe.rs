@@ -89,8 +89,8 @@ impl HeadTracker {
         mut known: Option<Snapshot>,
         purpose: Purpose,
     ) -> Result<Observed> {
-        // What the last search came to, if it takes another to show that this is no orphan.
-        let mut unconfirmed: Option<Observed> = None;
+        // What the last search came to, and the file that it found, if it takes another to show that this is no orphan.
+        let mut unconfirmed: Option<(Observed, ObjectMeta)> = None;
         let mut backoff = crate::RetryPolicy::TRANSIENT.start(storage.env());
         let observed = loop {
             let at = storage.env().moment();
@@ -103,11 +103,12 @@ impl HeadTracker {
             };
             let Some((slot, file)) = &found.newest else { break seen(None) };
 
-            // Without matching ETags, being the newest both before and after it was read vouches for a manifest.
+            // Without matching ETags, a manifest is vouched for if one file was the newest before and after it was read.
+            // Its slot alone would not do: that may be a later table's by now.
             let (mut next, mut overtaken, earlier) = (None, None, unconfirmed.take());
             let was_just_read = earlier.is_some();
-            if !known.as_ref().is_some_and(|known| known.was_read_from(file) || was_just_read && known.slot() == *slot)
-            {
+            let is_confirmed = earlier.as_ref().is_some_and(|(_, before)| before == file);
+            if !known.as_ref().is_some_and(|known| known.was_read_from(file) || is_confirmed) {
                 // Against a writer that commits every two round trips, a head that is two round trips old always loses.
                 let look_ahead = async {
                     let wanted = purpose == Purpose::Race && !storage.capabilities().cheap_requests;
@@ -130,10 +131,10 @@ impl HeadTracker {
                     let is_exposed = found.previous.is_none() || purpose == Purpose::Read && head.written_by_tiltyard();
                     if was_replaced || is_exposed && !storage.has_ordered_listing() {
                         // Even an orphan is built on a real version. Taking that spares a reader chasing a busy table.
-                        overtaken = earlier.filter(|it| {
+                        overtaken = earlier.map(|(observed, _)| observed).filter(|it| {
                             purpose == Purpose::Read && it.head.as_ref().is_some_and(|it| head.vouches_for(it))
                         });
-                        unconfirmed = overtaken.is_none().then(|| seen(Some(head.clone())));
+                        unconfirmed = overtaken.is_none().then(|| (seen(Some(head.clone())), file.clone()));
                     }
                     known = Some(head);
                 }

@@ -113,9 +113,14 @@ async fn has_own_files(storage: &Storage, version: &Snapshot, others: &[Path]) -
     Ok(!own.iter().any(|file| others.contains(file)) && storage.first_missing(&own).await?.is_none())
 }
 
+/// Does nothing if the slot has another manifest by now.
 pub(super) async fn set_aside(storage: &Storage, stray: &Snapshot, file: &ObjectMeta) -> Result<()> {
     tracing::warn!(table = %storage, version = stray.version(), "setting aside a manifest of a dropped table");
     if let Some((bytes, _)) = storage.read_if_present(&file.location).await? {
+        let there = Snapshot::decode(storage, stray.slot(), file.location.clone(), bytes.clone(), None);
+        if !there.is_ok_and(|there| there.is_same_commit(stray)) {
+            return Ok(());
+        }
         storage.write(&storage.set_aside_path(stray.naming(), stray.version()), bytes).await?;
     }
     // While the drop has left its files, a writer may have taken it for the head, and its successor be on its way.

@@ -7,13 +7,13 @@ use tiltyard_commit::{
     Committed, Error, MemoryStore, Operation, Overlap, Result, StoreHandler, Subject, Table, Transaction,
     format::Fragment,
 };
-use tiltyard_testkit::{Fault, Gate, Op, Request, When};
+use tiltyard_testkit::{Fault, FaultyStore, Gate, Op, Request, When};
 use tokio::task::JoinHandle;
 
 use crate::kit::*;
 
 /// Has a writer send `transaction` and give up. Its manifest arrives when the store that is returned lands it.
-async fn delay(client: &Client, transaction: Transaction) -> tiltyard_testkit::FaultyStore {
+async fn delay(client: &Client, transaction: Transaction) -> FaultyStore {
     let writer = client.other();
     writer.store.inject(manifest_write().once(), Fault::LandLater);
     writer.store.inject(manifest_write(), Fault::FailBefore);
@@ -410,4 +410,27 @@ async fn a_reader_does_not_put_a_dropped_tables_staged_version_on_top_of_the_new
     };
 
     assert_eq!(tokio::join!(reader.latest(), replace).0.unwrap().version(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_stalls_over_a_drop_leaves_the_next_tables_version_in_that_slot_alone() {
+    for requests in 0.. {
+        let client = Client::on(FaultyStore::in_memory(), false);
+        create(&client, "first").await.unwrap();
+        append(&client, "second").await.unwrap();
+        let (reader, gate) = (client.other(), Gate::new());
+        reader.store.inject(When::any().skip(requests), Fault::Pause(gate.clone()));
+        let mut reading = tokio::spawn(async move { reader.latest_if_exists().await.map(drop) });
+        tokio::select! {
+            _ = &mut reading => return assert!(requests > 5),
+            () = gate.reached() => {}
+        }
+        client.drop_table().await.unwrap();
+        let next = client.other();
+        create(&next, "anew").await.unwrap();
+        append(&next, "more").await.unwrap();
+        gate.open();
+        reading.await.unwrap().unwrap();
+        assert_eq!(rows(&client.other()).await, ["anew", "more"], "after {requests} requests");
+    }
 }
