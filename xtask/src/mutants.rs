@@ -36,10 +36,12 @@ pub(crate) fn run(workspace: &Workspace, options: &Options) -> Result<()> {
 
     let outcomes = |name: &str| fs::read_to_string(output.join("mutants.out").join(name)).unwrap_or_default();
     let caught = ["caught.txt", "timeout.txt"].map(outcomes).concat().lines().count();
-    judge(caught, &outcomes("missed.txt"), &fs::read_to_string(workspace.root.join(SURVIVORS))?)
+    // That tries only the last run's survivors again.
+    let least_percent = if options.args.iter().any(|arg| arg == "--iterate") { 0 } else { LEAST_PERCENT_CAUGHT };
+    judge(caught, &outcomes("missed.txt"), &fs::read_to_string(workspace.root.join(SURVIVORS))?, least_percent)
 }
 
-fn judge(caught: usize, missed: &str, explained: &str) -> Result<()> {
+fn judge(caught: usize, missed: &str, explained: &str, least_percent: usize) -> Result<()> {
     let (viable, mut explained) = (caught + missed.lines().count(), Vec::from_iter(explained.lines()));
     println!("{caught} of {viable} viable mutants were caught");
     // Without file and line, which move. A name is listed once for each mutant that has it.
@@ -47,7 +49,7 @@ fn judge(caught: usize, missed: &str, explained: &str) -> Result<()> {
     let is_new = |name: &&str| explained.iter().position(|line| line == name).map(|at| explained.remove(at)).is_none();
     let unexplained = Vec::from_iter(names.filter(is_new));
     ensure!(unexplained.is_empty(), "these need a test, or a reason in {SURVIVORS}:\n{}", unexplained.join("\n"));
-    ensure!(caught * 100 >= viable * LEAST_PERCENT_CAUGHT, "fewer than {LEAST_PERCENT_CAUGHT}% were caught");
+    ensure!(caught * 100 >= viable * least_percent, "fewer than {least_percent}% were caught");
     Ok(())
 }
 
@@ -58,8 +60,8 @@ mod tests {
     #[test]
     fn each_survivor_needs_a_reason_of_its_own_and_they_must_be_few() {
         let (missed, reasons) = ("a.rs:1:2: delete ! in f\n", "# It only saves a request.\ndelete ! in f\n");
-        assert!(judge(9, missed, reasons).is_ok());
-        assert!(judge(8, missed, reasons).unwrap_err().to_string().contains("90%"));
-        assert!(judge(99, &missed.repeat(2), reasons).unwrap_err().to_string().ends_with("\ndelete ! in f"));
+        assert!(judge(9, missed, reasons, 90).is_ok());
+        assert!(judge(8, missed, reasons, 90).unwrap_err().to_string().contains("90%"));
+        assert!(judge(99, &missed.repeat(2), reasons, 90).unwrap_err().to_string().ends_with("\ndelete ! in f"));
     }
 }
