@@ -10,7 +10,7 @@ use tiltyard_commit::{Catalog, Error, Name, Past, PastTable, Result, Snapshot, S
 
 use super::{Known, choose, not_yet};
 use crate::manifest_table::{Decided, Move, time_of};
-use crate::rows::TABLE;
+use crate::rows::{self, TABLE};
 use crate::{DirectoryCatalog, naming, side_by_side};
 
 /// What has become of a table since some version of `__manifest`.
@@ -184,15 +184,22 @@ impl DirectoryCatalog {
         past: &Past,
     ) -> Result<Option<(Table, Snapshot)>> {
         let Some(now) = &table.now else { return Ok(None) };
-        match self.table(now).await {
-            Ok(handle) if Some(self.manifest.places.location(handle.storage())?) == table.facts.fate.location => {
-                Ok(handle.latest_if_exists().await?.map(|head| (handle, head)))
+        let location = table.facts.fate.location.as_ref();
+        let is_named_so = match self.table(now).await {
+            Ok(handle) if Some(&self.manifest.places.location(handle.storage())?) == location => {
+                match handle.latest_if_exists().await? {
+                    Some(head) => return Ok(Some((handle, head))),
+                    None => true,
+                }
             }
-            Err(error) if !error.is_not_found(Subject::Table) => Err(error),
-            // A table in a namespace keeps its folder in a rename, so its fate does not show one.
-            _ if self.may_have_renamed(names_from).await? => Err(PastTable::renamed(past)),
-            _ => Ok(None),
-        }
+            Err(error) if !error.is_not_found(Subject::Table) => return Err(error),
+            _ => false,
+        };
+        // The log shows neither a move that has not ended, nor the rename of a table that keeps its folder.
+        let latest = self.manifest.head().await?;
+        let is_moving = Move::all(latest.as_ref()).any(|begun| Some(&begun.source) == location);
+        let has_new_names = names_from.zip(latest).is_some_and(|(then, latest)| !rows::are_same(then, &latest));
+        if is_moving || has_new_names && !is_named_so { Err(PastTable::renamed(past)) } else { Ok(None) }
     }
 
     /// Leaves out those of the versions up to `highest` that went around the catalog after `time`.

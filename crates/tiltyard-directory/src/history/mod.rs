@@ -6,12 +6,10 @@ mod tags;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use tiltyard_commit::partitioned::anchor_of;
-use tiltyard_commit::{
-    CatalogCommit, CatalogHistory, CatalogTag, Error, Name, Past, PastTable, Result, Snapshot, Subject,
-};
+use tiltyard_commit::{CatalogCommit, CatalogHistory, CatalogTag, Error, Name, Past, PastTable, Result, Subject};
 
-use crate::manifest_table::{Move, time_of};
-use crate::{DirectoryCatalog, rows};
+use crate::DirectoryCatalog;
+use crate::manifest_table::time_of;
 
 const PARALLEL_READS: usize = 16;
 
@@ -68,13 +66,6 @@ impl CatalogHistory for DirectoryCatalog {
 }
 
 impl DirectoryCatalog {
-    /// Whether a search by names that began at `then` can have missed a table, since that was being renamed.
-    async fn may_have_renamed(&self, then: Option<&Snapshot>) -> Result<bool> {
-        let now = self.manifest.head().await?;
-        let is_moving = Move::all(then).chain(Move::all(now.as_ref())).next().is_some();
-        Ok(is_moving || then.zip(now).is_some_and(|(then, now)| !rows::are_same(then, &now)))
-    }
-
     fn require_log(&self) -> Result<()> {
         if self.manifest.keeps_log() {
             return Ok(());

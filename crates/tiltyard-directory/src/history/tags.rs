@@ -8,11 +8,11 @@ use std::time::SystemTime;
 
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
-use tiltyard_commit::{Catalog, CatalogTag, Error, Held, Name, Past, PastTable, Result, Subject, Table, Tag};
+use tiltyard_commit::{Catalog, CatalogTag, Error, Held, Name, Past, PastTable, Result, Snapshot, Subject, Table, Tag};
 
 use super::{Known, choose};
-use crate::manifest_table::{Request, TAG_PREFIX, tag_id};
-use crate::{DirectoryCatalog, side_by_side};
+use crate::manifest_table::{Move, Request, TAG_PREFIX, tag_id};
+use crate::{DirectoryCatalog, rows, side_by_side};
 
 /// Leaves room for the rest of the tables' tags.
 const MAX_NAME_BYTES: usize = 150;
@@ -132,6 +132,13 @@ impl DirectoryCatalog {
         };
         let results = side_by_side(names.into_iter().map(read).collect()).await.into_iter();
         results.filter(|result| !matches!(result, Err(Error::NotFound { .. }))).collect()
+    }
+
+    /// Whether a search by names that began at `then` can have missed a table, since that was being renamed.
+    async fn may_have_renamed(&self, then: Option<&Snapshot>) -> Result<bool> {
+        let now = self.manifest.head().await?;
+        let is_moving = Move::all(then).chain(Move::all(now.as_ref())).next().is_some();
+        Ok(is_moving || then.zip(now).is_some_and(|(then, now)| !rows::are_same(then, &now)))
     }
 
     pub(super) async fn tagged_state(&self, name: &str, wanted: &[Name]) -> Result<Vec<PastTable>> {
