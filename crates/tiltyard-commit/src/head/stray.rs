@@ -85,6 +85,10 @@ pub(super) async fn examine(storage: &Storage, newest: &Snapshot, found: &Found,
     if slots.is_empty() && is_writer && newest.written_by_tiltyard() && suspect.is_stray_alone(is_abandoned) {
         return Ok(Newest::Stray(None));
     }
+    // The listing may have shown another manifest in its slot, whose predecessors cleanup has removed.
+    if !Snapshot::read(storage, newest.slot()).await?.is_some_and(|there| there.is_same_commit(newest)) {
+        return Ok(Newest::Superseded);
+    }
     let is_lost = !has_a_past && newest.written_by_tiltyard() && present.last().is_some_and(Option::is_none);
     Ok(Newest::Head { lost_file: newest.first_data_file(storage)?.filter(|_| is_lost) })
 }

@@ -434,3 +434,29 @@ async fn a_reader_that_stalls_over_a_drop_leaves_the_next_tables_version_in_that
         assert_eq!(rows(&client.other()).await, ["anew", "more"], "after {requests} requests");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_stalls_on_a_stray_does_not_take_it_for_the_version_that_has_replaced_it() {
+    for requests in 0.. {
+        let client = Client::new();
+        let first = create(&client, "first").await.unwrap().snapshot;
+        let late = delay(&client, appending(&client, &first, "late")).await;
+        client.drop_table().await.unwrap();
+        let next = client.other();
+        let anew = create(&next, "anew").await.unwrap().snapshot;
+        late.land_delayed().await;
+        let (reader, gate) = (client.other(), Gate::new());
+        // Not its deletion, which has no condition in this store.
+        reader.store.inject(When::read().skip(requests).once(), Fault::Pause(gate.clone()));
+        let mut reading = tokio::spawn(async move { reader.latest().await.unwrap() });
+        tokio::select! {
+            _ = &mut reading => return assert!(requests > 5),
+            () = gate.reached() => {}
+        }
+        let second = append(&next, "more").await.unwrap().snapshot;
+        next.storage().delete(anew.path()).await.unwrap();
+        gate.open();
+        let seen = reading.await.unwrap();
+        assert!(seen.is_same_commit(&second) || seen.is_same_commit(&anew), "after {requests} requests");
+    }
+}
