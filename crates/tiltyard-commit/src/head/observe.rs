@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::find::HeadFinder;
+use super::find::{Found, HeadFinder};
 use super::stray::{self, Newest};
 use crate::commit_log::table_id;
 use crate::env::Moment;
@@ -101,7 +101,7 @@ impl HeadTracker {
                 turn: found.turn.clone(),
                 ..Observed::of(head, at)
             };
-            let Some((slot, file)) = &found.newest else { break seen(None) };
+            let Some((_, file)) = &found.newest else { break seen(None) };
 
             // Without matching ETags, a manifest is vouched for if one file was the newest before and after it was read.
             // Its slot alone would not do: that may be a later table's by now.
@@ -109,34 +109,16 @@ impl HeadTracker {
             let was_just_read = earlier.is_some();
             let is_confirmed = earlier.as_ref().is_some_and(|(_, before)| before == file);
             if !known.as_ref().is_some_and(|known| known.was_read_from(file) || is_confirmed) {
-                // Against a writer that commits every two round trips, a head that is two round trips old always loses.
-                let look_ahead = async {
-                    let wanted = purpose == Purpose::Race && !storage.capabilities().cheap_requests;
-                    if wanted { Snapshot::read(storage, slot.plus(1)).await.ok().flatten() } else { None }
-                };
-                let read;
-                (read, next) = futures::join!(storage.read_if_present(&file.location), look_ahead);
                 known = None;
-                if let Some((bytes, meta)) = read? {
-                    let head = Snapshot::decode(storage, *slot, file.location.clone(), bytes, meta.e_tag.clone());
-                    let head = head.map_err(|error| match error {
-                        Error::Corrupt(fault) => Error::Corrupt(format!(
-                            "{fault}. If a crash has torn it, `tiltyard verify --repair` goes back to the version before"
-                        )),
-                        error => error,
-                    })?;
-                    // Cleanup may have emptied the slot since it was listed, and an orphan may have filled it.
-                    let was_replaced = !head.was_read_from(file) && meta != *file;
-                    // So it may within a search that is no one listing, and another program's cleanup raises no floor.
-                    let is_exposed = found.previous.is_none() || purpose == Purpose::Read && head.written_by_tiltyard();
-                    if was_replaced || is_exposed && !storage.has_ordered_listing() {
+                if let Some(Reading { head, successor, may_be_orphan }) = read(storage, &found, purpose).await? {
+                    if may_be_orphan {
                         // Even an orphan is built on a real version. Taking that spares a reader chasing a busy table.
                         overtaken = earlier.map(|(observed, _)| observed).filter(|it| {
                             purpose == Purpose::Read && it.head.as_ref().is_some_and(|it| head.vouches_for(it))
                         });
                         unconfirmed = overtaken.is_none().then(|| (seen(Some(head.clone())), file.clone()));
                     }
-                    known = Some(head);
+                    (known, next) = (Some(head), successor);
                 }
             }
 
@@ -163,4 +145,37 @@ impl HeadTracker {
         self.remember(observed.clone());
         Ok(observed)
     }
+}
+
+/// The newest manifest of a search, as it was when it was read.
+struct Reading {
+    head: Snapshot,
+    /// What was in the slot after it by then, if the purpose made that worth a request.
+    successor: Option<Snapshot>,
+    may_be_orphan: bool,
+}
+
+/// `None` if the manifest has gone since the search.
+async fn read(storage: &Storage, found: &Found, purpose: Purpose) -> Result<Option<Reading>> {
+    let Some((slot, file)) = &found.newest else { return Ok(None) };
+    // Against a writer that commits every two round trips, a head that is two round trips old always loses.
+    let look_ahead = async {
+        let wanted = purpose == Purpose::Race && !storage.capabilities().cheap_requests;
+        if wanted { Snapshot::read(storage, slot.plus(1)).await.ok().flatten() } else { None }
+    };
+    let (read, successor) = futures::join!(storage.read_if_present(&file.location), look_ahead);
+    let Some((bytes, meta)) = read? else { return Ok(None) };
+    let head = Snapshot::decode(storage, *slot, file.location.clone(), bytes, meta.e_tag.clone());
+    let head = head.map_err(|error| match error {
+        Error::Corrupt(fault) => Error::Corrupt(format!(
+            "{fault}. If a crash has torn it, `tiltyard verify --repair` goes back to the version before"
+        )),
+        error => error,
+    })?;
+    // Cleanup may have emptied the slot since it was listed, and an orphan may have filled it.
+    let was_replaced = !head.was_read_from(file) && meta != *file;
+    // So it may within a search that is no one listing, and another program's cleanup raises no floor.
+    let is_exposed = found.previous.is_none() || purpose == Purpose::Read && head.written_by_tiltyard();
+    let may_be_orphan = was_replaced || is_exposed && !storage.has_ordered_listing();
+    Ok(Some(Reading { head, successor, may_be_orphan }))
 }

@@ -155,6 +155,6 @@ async fn requests_do_not_grow_with_history() {
             append(&fresh, &more.to_string()).await.unwrap();
             counts.push(fresh.store.requests().len());
         }
-        assert!(counts[0] == counts[1] && counts[0] < 40, "{counts:?}");
+        assert!(counts[0] == counts[1] && counts[0] < 33, "{counts:?}");
     }
 }
