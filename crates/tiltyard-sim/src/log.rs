@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use object_store::path::Path;
 use tiltyard_commit::{Committed, Error, Resolution, Snapshot};
+use uuid::Uuid;
 
 use crate::columns::ColumnChange;
 use crate::indices::IndexChange;
@@ -17,6 +18,7 @@ pub(crate) struct Log {
     pub(crate) roots: Vec<Path>,
     pub(crate) changes: Vec<Change>,
     pub(crate) commits: Vec<Commit>,
+    pub(crate) inquiries: Vec<Inquiry>,
     pub(crate) reads: Vec<Read>,
     pub(crate) scans: Vec<Scan>,
     pub(crate) tags: Vec<Tag>,
@@ -61,6 +63,20 @@ pub(crate) struct Commit {
     pub(crate) answer: Option<(Tick, Result<Vec<Receipt>, Error>)>,
     /// What `Table::resolve` said of an unknown outcome, and when it was asked.
     pub(crate) resolutions: Vec<(Tick, Resolution)>,
+}
+
+/// One try of a transaction for a version.
+#[derive(Debug)]
+pub(crate) struct Attempt {
+    pub(crate) id: Uuid,
+    pub(crate) version: u64,
+}
+
+/// What `Table::resolve` told a client of an attempt that was not its own.
+pub(crate) struct Inquiry {
+    pub(crate) table: usize,
+    pub(crate) attempt: Attempt,
+    pub(crate) answer: Resolution,
 }
 
 /// How a call makes sure that it is applied once.

@@ -143,6 +143,8 @@ pub(crate) enum Role {
     Tearer,
     /// Repairs tables while the others go on.
     Operator,
+    /// Asks what became of the others' commits.
+    Inquirer,
     /// Serves the catalog over REST. It has no work of its own, and is in no cast.
     Host,
 }
@@ -297,6 +299,7 @@ impl Scenario {
         scenario.stable_row_ids = !scenario.partitioned && rng.percent(50);
         scenario.alters = !scenario.partitioned && rng.percent(30);
         scenario.dawdles = scenario.displaces() && rng.percent(40);
+        scenario.roles.extend((scenario.displaces() && rng.percent(50)).then_some(Role::Inquirer));
         if scenario.many_keys {
             // Enough keys to fill a node of the archive, and not so many that they take all the time.
             scenario.steps = if is_long || rng.percent(5) { 30 } else { scenario.steps };

@@ -3,7 +3,7 @@
 //! Version N is the first manifest to appear in slot N while N - 1 is the highest. Whatever appears in a slot after
 //! cleanup has emptied it is an orphan, and no part of the history.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
 use roaring::RoaringBitmap;
@@ -44,8 +44,16 @@ pub(super) struct Version {
     pub(super) landed: Tick,
     /// `Tick::MAX` if it never was.
     pub(super) removed: Tick,
+    metadata: BTreeMap<String, String>,
     bytes: Bytes,
     files: Vec<String>,
+}
+
+impl Version {
+    /// The items of a list in its table metadata.
+    pub(super) fn listed(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.metadata.get(key).into_iter().flat_map(|list| list.split_ascii_whitespace())
+    }
 }
 
 pub(super) struct Fragment {
@@ -198,6 +206,7 @@ impl History {
             operation,
             landed,
             removed: Tick::MAX,
+            metadata: manifest.table_metadata,
             bytes,
             files: named,
         })

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use object_store::path::Path;
 use prost::Message;
 use tiltyard_commit::format::pb;
 
 use crate::indices;
-use crate::log::TABLE_ID;
+use crate::log::{Attempt, TABLE_ID};
 
 /// What a power loss leaves of another program's manifest.
 pub(crate) const TORN: &[u8] = b"torn";
@@ -53,4 +54,11 @@ pub(crate) fn named_files(file: &[u8]) -> BTreeSet<String> {
 
 pub(crate) fn table_id(file: &[u8]) -> String {
     decode(file).and_then(|(mut manifest, _)| manifest.table_metadata.remove(TABLE_ID)).unwrap_or_default()
+}
+
+/// `None` unless the file is a staged manifest.
+pub(crate) fn attempt_in(path: &Path, file: &[u8]) -> Option<Attempt> {
+    path.filename().filter(|name| name.contains(".manifest-"))?;
+    let (manifest, transaction) = decode(file)?;
+    Some(Attempt { id: transaction.uuid.parse().ok()?, version: manifest.version })
 }

@@ -1,11 +1,13 @@
 //! Judges a run from its log alone. Nothing here calls the code under test, but to decode row ids.
 
+mod ancestors;
 mod catalog;
 mod columns;
 mod commits;
 mod errors;
 mod history;
 mod indices;
+mod inquiries;
 mod isolation;
 mod lives;
 mod manifest;
@@ -18,7 +20,7 @@ mod windows;
 use std::fmt;
 
 use history::{History, Version};
-pub(crate) use manifest::{TORN, named_files, table_id};
+pub(crate) use manifest::{TORN, attempt_in, named_files, table_id};
 pub(crate) use windows::outgrown;
 
 use crate::log::{Edit, Log};
@@ -104,6 +106,8 @@ pub(crate) fn check(scenario: &Scenario, log: &Log) -> Verdict {
     let tables = (0..log.roots.len()).map(|table| History::replay(scenario, log, table)).collect::<Verdict<_>>()?;
     let evidence = Evidence { scenario, log, tables };
     commits::check(&evidence)?;
+    inquiries::check(&evidence)?;
+    ancestors::check(&evidence)?;
     if scenario.partitioned {
         return reads::check(&evidence).and_then(|()| partitions::check(&evidence));
     }

@@ -8,6 +8,7 @@ mod connect;
 mod draft;
 mod group;
 mod index;
+mod inquirer;
 mod intruders;
 mod names;
 mod partitions;

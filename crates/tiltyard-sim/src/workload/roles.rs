@@ -82,6 +82,7 @@ impl Client {
                 }
                 Role::Archivist => _ = Box::pin(self.archive()).await,
                 Role::Tearer => self.tear(self.any_table()),
+                Role::Inquirer => Box::pin(self.inquire(self.any_table())).await,
                 Role::Operator => Box::pin(self.repair(self.any_table())).await,
                 Role::Reader | Role::Guest | Role::Writer | Role::Outsider | Role::Server | Role::Host => {
                     self.read().await
