@@ -38,7 +38,7 @@ use std::io;
 pub use branches::Branch;
 pub use bugs::Bug;
 pub use check::{Guarantee, Violation};
-pub use scenario::{Backend, Fault};
+pub use scenario::{Backend, Fault, Role};
 pub use tally::Tally;
 
 use rng::Rng;
@@ -54,6 +54,9 @@ pub struct Options {
     /// Plant this bug.
     #[arg(long, conflicts_with = "backend")]
     pub bug: Option<Bug>,
+    /// Skip the seeds that have no such client.
+    #[arg(long)]
+    pub with: Option<Role>,
     /// Make every run long enough to outgrow the logs that the protocols keep.
     #[arg(long)]
     pub long: bool,
@@ -63,7 +66,7 @@ pub struct Options {
 }
 
 /// What came of one seed.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
     /// The first guarantee that was found broken.
     pub violation: Option<Violation>,
@@ -82,6 +85,9 @@ pub fn simulate(seed: u64, options: Options) -> io::Result<Outcome> {
             break scenario;
         }
     };
+    if options.with.is_some_and(|role| !scenario.has(role)) {
+        return Ok(Outcome::default());
+    }
     let world = World::new(scenario, rng, options);
     let (ending, branches) = branches::record(|| world.run(workload::run(&world)));
     let failure = match ending? {

@@ -117,25 +117,34 @@ impl Fault {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+/// What a client does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Role {
+    /// Makes commits of every kind.
     Writer,
     /// A writer that goes around the manifest store.
     Outsider,
+    /// Reads versions and snapshots.
     Reader,
     /// A reader that may not write, and so cannot finish another client's commit.
     Guest,
+    /// Compacts.
     Compactor,
+    /// Cleans up eagerly.
     Cleaner,
     /// Compacts and cleans up, under the maintainers' lease.
     Maintainer,
     /// Commits the appends that writers send it, in groups.
     Server,
+    /// Makes and deletes tags.
     Tagger,
     /// Another program's cleanup, which raises no floor and does not wait.
     ForeignCleaner,
+    /// Drops tables.
     Dropper,
+    /// Renames tables.
     Renamer,
+    /// Builds and drops indices.
     Indexer,
     /// Tags the whole catalog, reads its earlier states, and restores them.
     Archivist,
