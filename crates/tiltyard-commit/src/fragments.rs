@@ -1,6 +1,6 @@
 //! Compares fragments, of two versions or of one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tiltyard_format::{Fragment, Manifest, pb};
 
@@ -25,6 +25,15 @@ pub(crate) fn gained_files(old: &Fragment, new: &Fragment) -> Result<Vec<pb::Dat
     let (old, mut new) = (old.decode()?.files, new.decode()?.files);
     new.retain(|file| old.iter().all(|known| known.path != file.path));
     Ok(new)
+}
+
+/// The fields that the fragments' files have values for. A dropped column's linger there.
+pub(crate) fn stored_fields<'a>(fragments: impl IntoIterator<Item = &'a Fragment>) -> Result<BTreeSet<i32>> {
+    let mut ids = BTreeSet::new();
+    for fragment in fragments {
+        ids.extend(fragment.decode()?.files.into_iter().flat_map(|file| file.fields));
+    }
+    Ok(ids)
 }
 
 /// Data files have random names, so two fragments never share one by chance.

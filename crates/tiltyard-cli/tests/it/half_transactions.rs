@@ -92,6 +92,23 @@ fn a_merge_that_adds_a_column_is_finished_with_its_rows() {
 
 #[test]
 #[ignore = "needs moto and pylance"]
+fn a_repair_does_not_show_a_dropped_columns_values_in_a_new_one() {
+    let ([bank, _], steps) = (Bank::both(), "--upsert a:id=new.csv --upsert b:id=new.csv --evolve");
+    in_pylance(
+        &bank.shell,
+        "lake/b.lance",
+        "table.add_columns(pa.field('secret', pa.string())); table.drop_columns(['secret'])",
+    );
+    bank.shell.file("new.csv", "id,balance,note\n4,1,y\n");
+    bank.hold_up(steps).kill();
+    let late = "table.checkout_version(2).insert(pa.table({'id': [3], 'balance': [7], 'secret': ['s']}))";
+    in_pylance(&bank.shell, "lake/b.lance", late);
+    assert!(bank.shell.ok(&format!("verify b --repair {}", bank.catalog)).contains("catalog: [4]"));
+    assert_eq!(bank.shell.ids(&format!(r#"b --where "note IS NOT NULL" {}"#, bank.catalog)), [4]);
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
 fn a_reload_is_finished_only_if_pylance_has_written_none_of_its_rows() {
     let steps = "--append a=new.csv --append b=new.csv --replace-where id>3";
     for (bank, theirs) in Bank::both().into_iter().zip([3, 5]) {

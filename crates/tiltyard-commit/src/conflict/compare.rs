@@ -8,7 +8,7 @@ use tiltyard_format::{Fragment, Index, Manifest};
 
 use super::deletions::Deletions;
 use super::indices::{is_unchanged, misfit, trimmed};
-use crate::fragments::{by_id, gained_files};
+use crate::fragments::{by_id, gained_files, stored_fields};
 use crate::protocol::branch;
 use crate::transaction::operation::{Change, ConfigUpdate, Edits, IndexUpdate, RowsByFragment};
 use crate::{Alteration, KeyCheck, OperationKind, Overlap, Result, Snapshot, Storage};
@@ -59,11 +59,11 @@ impl Comparison<'_> {
     pub(super) async fn clash(&self, change: &Change, deletions: &mut Deletions) -> Result<Option<Clash>> {
         match change {
             Change::Overwrite { .. } | Change::Restore { .. } | Change::ReserveFragments { .. } => Ok(None),
-            Change::Append { .. } => self.new_rows_fit(),
+            Change::Append { fragments } => self.new_rows_fit(fragments),
             Change::Delete { rows, .. } => self.rows_untouched(rows, deletions).await,
-            Change::Update { rows, keys, .. } => self.update_holds(rows, keys, deletions).await,
+            Change::Update { rows, fragments, keys } => self.update_holds(rows, fragments, keys, deletions).await,
             Change::Rewrite { groups, indices } => {
-                check!(self.new_rows_fit());
+                check!(self.new_rows_fit(groups.iter().flat_map(|(_, new)| new)));
                 let rewritten = groups.iter().flat_map(|(old, _)| old.iter().copied()).collect();
                 check!(self.fragments_untouched(&rewritten));
                 check!(self.fragments_not_indexed(&rewritten));
@@ -73,7 +73,8 @@ impl Comparison<'_> {
                 check!(self.schema_unchanged());
                 check!(self.new_columns_fit(alteration));
                 if alteration.changes_rows() {
-                    check!(self.update_holds(&alteration.rows, &alteration.keys, deletions).await);
+                    let Alteration { rows, fragments, keys, .. } = alteration;
+                    check!(self.update_holds(rows, fragments, keys, deletions).await);
                 }
                 Ok(None)
             }
@@ -89,10 +90,11 @@ impl Comparison<'_> {
     async fn update_holds(
         &self,
         rows: &RowsByFragment,
+        fragments: &[Fragment],
         keys: &[Arc<dyn KeyCheck>],
         deletions: &mut Deletions,
     ) -> Result<Option<Clash>> {
-        check!(self.new_rows_fit());
+        check!(self.new_rows_fit(fragments));
         check!(self.rows_untouched(rows, deletions).await);
         let changed = if keys.is_empty() { Vec::new() } else { self.fragments_with_new_data()? };
         for keys in keys.iter().filter(|_| !changed.is_empty()) {
@@ -124,7 +126,7 @@ impl Comparison<'_> {
     }
 
     /// Whether data files written for the base's schema mean the same under the later one.
-    fn new_rows_fit(&self) -> Result<Option<Clash>> {
+    fn new_rows_fit<'f>(&self, fragments: impl IntoIterator<Item = &'f Fragment>) -> Result<Option<Clash>> {
         let (base, later) = self.manifests();
         if base.file_version()? != later.file_version()? {
             return redo(Overlap::Schema, "it changed the version of the data files");
@@ -135,6 +137,7 @@ impl Comparison<'_> {
         if base.schema.fields == later.schema.fields {
             return Ok(None);
         }
+        let stored = stored_fields(fragments)?;
         let some_dropped = base.schema.fields.iter().any(|field| later.schema.field(field.id).is_none());
         for field in &later.schema.fields {
             let fits = match base.schema.field(field.id) {
@@ -143,6 +146,8 @@ impl Comparison<'_> {
                         && (field.nullable || !old.nullable)
                         && (old.name == field.name || !self.crossed_cleaned)
                 }
+                // The files of a displaced commit can be older than its base, and hold a column that had this id.
+                None if stored.contains(&field.id) => false,
                 // A cast drops a field and adds one, in which our values would read as nulls.
                 None if field.parent_id < 0 => field.nullable && !some_dropped,
                 None => base.schema.field(field.parent_id).is_none(),

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::sweep::directory_of;
 use crate::commit_log::JOINT_TERMS;
-use crate::fragments::{by_id, gained_files};
+use crate::fragments::{by_id, gained_files, stored_fields};
 use crate::transaction::operation::{Change, Edits, IfExists};
 use crate::{
     Alteration, CommitOptions, ConfigUpdate, Conflict, Error, Operation, OperationKind, Record, Result, RowsByFragment,
@@ -200,9 +200,10 @@ impl Displaced {
                 theirs => theirs?,
             };
             let record = theirs.transaction(storage).await?;
+            let new = Vec::from_iter(record.iter().flat_map(|record| new_fragments(theirs.manifest(), record)));
             match record.as_ref().and_then(OperationKind::of) {
-                Some(OperationKind::Append) if rows_fit(theirs.manifest(), staged)? => {
-                    added.extend(record.iter().flat_map(|record| new_fragments(theirs.manifest(), record)));
+                Some(OperationKind::Append) if rows_fit(&new, theirs.manifest(), staged)? => {
+                    added.extend(new);
                     applied.absorb_keys(&keys::terms_of(theirs.manifest())?);
                     unlisted.extend(table.archive.unlisted_of(storage, theirs.manifest()).await?);
                 }
@@ -285,18 +286,19 @@ fn edits(map: Option<&UpdateMap>) -> Edits {
     map.iter().flat_map(|map| &map.update_entries).map(|entry| (entry.key.clone(), entry.value.clone())).collect()
 }
 
-/// Whether rows that were appended to `theirs` read the same under our schema, with nulls in any new column.
-fn rows_fit(theirs: &Manifest, ours: &Manifest) -> Result<bool> {
+/// Whether the fragments that were appended to `theirs` read the same under our schema, with nulls in any new column.
+fn rows_fit(appended: &[Fragment], theirs: &Manifest, ours: &Manifest) -> Result<bool> {
+    let stored = stored_fields(appended)?;
     let fits = |field: &pb::Field| match theirs.schema.field(field.id) {
         Some(known) => {
-            (known.parent_id, &known.logical_type) == (field.parent_id, &field.logical_type)
+            (known.parent_id, &known.name, &known.logical_type) == (field.parent_id, &field.name, &field.logical_type)
                 && (field.nullable || !known.nullable)
         }
+        None if stored.contains(&field.id) => false,
         None => field.nullable || theirs.schema.field(field.parent_id).is_none() && field.parent_id >= 0,
     };
-    let has_same_names =
-        theirs.schema.columns().all(|column| ours.schema.field(column.id).is_some_and(|our| our.name == column.name));
-    Ok(theirs.file_version()? == ours.file_version()? && has_same_names && ours.schema.fields.iter().all(fits))
+    let has_their_columns = theirs.schema.columns().all(|column| ours.schema.field(column.id).is_some());
+    Ok(theirs.file_version()? == ours.file_version()? && has_their_columns && ours.schema.fields.iter().all(fits))
 }
 
 fn data_files(fragments: &[Fragment]) -> Result<BTreeSet<String>> {

@@ -109,6 +109,28 @@ async fn new_rows_land_while_their_files_mean_the_same() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn rows_that_hold_a_dropped_column_do_not_land_once_another_has_its_id() {
+    for ours in [Append, Update(1, 0), Compact(0)] {
+        let table = Fixture::created().await;
+        table.run(&[AddNulls]).await;
+        let written = ours.on(&table.latest().await.unwrap());
+        table.run(&[DropColumn(4)]).await;
+        let base = table.latest().await.unwrap();
+        table.run(&[AddNulls]).await;
+        let outcome = table.commit_on(Some(&base), written).await;
+        assert!(matches!(outcome, Err(Error::Conflict(Conflict { overlap: Overlap::Schema, .. }))), "{ours:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_projection_frees_a_field_id() {
+    let table = Fixture::created().await;
+    let base = table.latest().await.unwrap();
+    let fewer = Operation::add_columns(base.manifest().schema.fields[..3].into(), [].into());
+    assert!(matches!(table.commit_on(Some(&base), (fewer, Vec::new())).await, Err(Error::InvalidInput(_))));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_delete_lands_while_its_rows_are_where_they_were() {
     check(
         &[],

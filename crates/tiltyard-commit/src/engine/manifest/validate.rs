@@ -120,8 +120,11 @@ fn altered(alteration: &Alteration, base: &Manifest) -> Result<()> {
     let Alteration { fields, rows, fragments, segments, has_checked_nulls, .. } = alteration;
     // Writers expect a field id to be given out again only after a projection.
     let frees_ids = alteration.drops_a_field(&base.schema) && !alteration.adds_a_field(&base.schema);
-    if frees_ids && (alteration.changes_rows() || *has_checked_nulls) {
-        return invalid("one version cannot both drop a column and change rows or require values; commit them apart");
+    if frees_ids {
+        return invalid(match alteration.changes_rows() || *has_checked_nulls {
+            true => "one version cannot both drop a column and change rows or require values; commit them apart",
+            false => "an operation that only drops columns must be `Operation::project`",
+        });
     }
     let is_new = |id: &i32| base.schema.field(*id).is_none() && fields.iter().any(|field| field.id == *id);
     if let Some(segment) = segments.iter().find(|segment| !segment.metadata().fields.iter().any(is_new)) {
