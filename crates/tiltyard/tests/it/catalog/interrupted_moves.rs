@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Lines};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tempfile::tempdir;
 use tiltyard::{Catalog, Error, LocalStore, Options, Verify};
@@ -173,6 +173,20 @@ fn a_swap_comes_wholly_before_or_after_a_move_that_stalls() {
         overtook
     });
     assert!(overtaken.contains(&true) && overtaken.contains(&false));
+}
+
+#[test]
+fn a_state_by_time_leaves_out_no_table_whose_move_is_unfinished() {
+    let outcomes = at_each_step(rename, async |root, mover| {
+        drop(mover);
+        let (catalog, now) = (open(root).await, SystemTime::now());
+        assert_eq!(catalog.snapshot_at(now, &["b"]).await.unwrap().len(), 1);
+        match catalog.snapshot_at(now, &[]).await {
+            Err(Error::Unavailable(_)) => None,
+            state => Some(state.unwrap().len()),
+        }
+    });
+    assert!(outcomes.contains(&Some(2)) && outcomes.iter().flatten().all(|tables| *tables == 2), "{outcomes:?}");
 }
 
 /// Swaps `a` and `b`, and renames `new` if it has been created. Returns whether it has.
