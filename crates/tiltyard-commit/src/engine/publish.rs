@@ -11,11 +11,12 @@ use crate::bounded::{join_all, try_join_all};
 use crate::env::Moment;
 use crate::fragments::share_a_file;
 use crate::handler::together;
-use crate::head::{Basis, Observed, write_hint};
+use crate::head::{Basis, Observed, Purpose, write_hint};
 use crate::protocol::decide::{self, Sent, Standing, Verdict};
 use crate::store::cannot_check_reads;
 use crate::{
     Attempt, Committed, Error, Proposal, ReadClaim, Result, RetryPolicy, Snapshot, Storage, StoreHandler, Table,
+    commit_log,
 };
 
 /// One table's proposal, and what it was built on.
@@ -138,12 +139,13 @@ pub(super) async fn publish(candidates: &[Candidate<'_>], premises: &[Premise]) 
             None => !premises.is_empty(),
             Some(_) => join_all(premises.iter().map(Premise::is_superseded)).await.contains(&true),
         };
+        let is_held_up = doubt.is_some() && may_be_held_up(candidates, premises).await;
         let sendings = candidates.iter().zip(send(candidates).await?);
         let results = try_join_all(sendings.map(|(candidate, answer)| follow_up(candidate, answer, doubt.is_some())));
         let (answers, findings): (Vec<_>, Vec<_>) = results.await.map_err(unknown)?.into_iter().unzip();
         retire_placed(candidates, &findings).await.map_err(unknown)?;
         let shut_out = is_no_final && answers.iter().all(|answer| matches!(answer, Ok(Attempt::Taken)));
-        let (mut refusal, mut unanswered) = (None, false);
+        let (mut refusal, mut unanswered) = (None, is_held_up);
         for answer in answers {
             match answer {
                 Ok(Attempt::InDoubt(cause)) => (doubt, unanswered) = (Some(cause), true),
@@ -176,6 +178,22 @@ pub(super) async fn publish(candidates: &[Candidate<'_>], premises: &[Premise]) 
             Verdict::Resend => return Err(unknown(cause)),
         }
     }
+}
+
+/// A catalog's server can die with its commit point on the way, and the next one refuses the same claim if a writer has
+/// gone around it meanwhile. Only a decision in one of the tables shows that the first claim cannot be granted any more.
+async fn may_be_held_up(candidates: &[Candidate<'_>], premises: &[Premise]) -> bool {
+    let written = candidates.iter().map(|candidate| (&candidate.table, candidate.proposal.version));
+    let next = Vec::from_iter(written.chain(premises.iter().map(|premise| (&premise.table, premise.version() + 1))));
+    let is_served = |table: &Table| table.handler().store_handler().is_some_and(|it| it.store().is_server());
+    if next.len() < 2 || !next.iter().all(|(table, _)| is_served(table)) {
+        return false;
+    }
+    let decided = next.into_iter().map(|(table, version)| async move {
+        let seen = table.clone().without_deadline().observe(table.last_head(), Purpose::Read).await;
+        seen.is_ok_and(|seen| seen.head.is_some_and(|head| commit_log::last_decided(head.manifest()) >= version))
+    });
+    !join_all(decided).await.contains(&true)
 }
 
 /// Finishes any commit over several tables that the handler came across, and finds out where the candidate stands.

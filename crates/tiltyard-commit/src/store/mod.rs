@@ -66,6 +66,12 @@ pub trait ManifestStore: Debug + Send + Sync {
         false
     }
 
+    /// Whether it is a server that answers with the versions in storage too, whoever made them. A version in a claim's way
+    /// then does not show that an unanswered copy of the claim has been refused.
+    fn is_server(&self) -> bool {
+        false
+    }
+
     /// The most tables that [`Self::create_all`] takes. The default, 1, says that the store has no such thing.
     fn max_tables(&self) -> usize {
         1

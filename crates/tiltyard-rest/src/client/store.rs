@@ -178,6 +178,10 @@ impl ManifestStore for RestStore {
         true
     }
 
+    fn is_server(&self) -> bool {
+        true
+    }
+
     /// The protocol has no way to ask. A server that takes fewer says so when it is sent more.
     fn max_tables(&self) -> usize {
         usize::MAX

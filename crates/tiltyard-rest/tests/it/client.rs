@@ -1,5 +1,6 @@
 //! The client as a manifest store, over a network that fails.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use tiltyard_commit::conformance::Suite;
@@ -102,6 +103,29 @@ async fn a_transaction_that_is_held_up_is_pending_even_if_its_slot_is_taken() {
     };
     let (committed, ()) = tokio::join!(commit_together(vec![appending(&a).await, appending(&b).await]), meanwhile);
     assert_eq!((committed.unwrap()[1].version, resolve().await), (3, Resolution::NotCommitted));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unanswered_transaction_is_not_taken_for_lost_until_the_catalog_has_decided_something() {
+    let (rig, held, resending) = (Rig::new().await, Gate::new(), Gate::new());
+    let proxy = Proxy::start(&rig.url());
+    let client = RestCatalog::builder(proxy.url()).timeout(Duration::from_secs(2)).build(rig.bucket.clone()).unwrap();
+    let (a, b) = (table_with(&client, "a", 1).await, table_with(&client, "b", 1).await);
+    proxy.inject(When::method("POST").target("batch-create").once(), HttpFault::Pause(held.clone()));
+    let mut committing = pin!(commit_together(vec![appending(&a).await, appending(&b).await]));
+    let meanwhile = async {
+        held.reached().await;
+        append(&Table::new(rig.files("b").await)).await.unwrap();
+        proxy.inject(When::method("POST").target("version/list").skip(10).once(), HttpFault::Pause(resending.clone()));
+        resending.reached().await;
+    };
+    tokio::select! {
+    ended = &mut committing => panic!("it went on while its first request could be granted: {ended:?}"),
+    () = meanwhile => {}
+    }
+    append(&rig.client().table(&name("a")).await.unwrap()).await.unwrap();
+    resending.open();
+    assert_eq!(Vec::from_iter(committing.await.unwrap().iter().map(|committed| committed.version)), [3, 3]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
