@@ -36,7 +36,7 @@ impl Table {
         let storage = self.storage();
         // Asked first. Until a store has a record in its way, it can yet accept a claim whose slot is taken.
         let may_be_recorded = match self.store_with_records() {
-            Some(store) => store.recover(storage).await?.is_some_and(|highest| highest.version < version),
+            Some(store) => store.recover(storage).await?.is_none_or(|highest| highest.version < version),
             None => false,
         };
         let head = match self.observe_decided().await?.head {

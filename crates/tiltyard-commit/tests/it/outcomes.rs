@@ -150,6 +150,15 @@ async fn a_commit_that_another_program_built_is_resolved_too() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_store_without_records_can_yet_grant_a_claim_whose_slot_is_taken() {
+    let (outsider, _) = Client::created().await;
+    let client = outsider.other().with_handler(Arc::new(StoreHandler::new(Arc::new(MemoryStore::default()))));
+    assert_eq!(client.resolve(Uuid::nil(), 1).await.unwrap(), Resolution::Pending);
+    append(&client, "recorded").await.unwrap();
+    assert_eq!(client.resolve(Uuid::nil(), 1).await.unwrap(), Resolution::NotCommitted);
+}
+
+#[tokio::test(start_paused = true)]
 async fn resolving_in_the_wrong_place_is_an_error() {
     let client = Client::new();
     assert_eq!(client.resolve(Uuid::nil(), 1).await.unwrap(), Resolution::Pending);

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use object_store::path::Path;
 use tiltyard_commit::format::pb::transaction::Operation;
 use tiltyard_commit::{Error, Resolution};
 
-use super::history::Version;
+use super::history::{History, Version};
 use super::{Evidence, Guarantee, Verdict, Violation, require};
 use crate::log::{Commit, Edit, Receipt, Tick};
 use crate::scenario::Role;
@@ -23,12 +24,18 @@ pub(super) fn check(evidence: &Evidence<'_>) -> Verdict {
         match &commit.answer {
             None => {}
             Some((at, Ok(receipts))) => check_receipts(evidence, call, *at, receipts, landed.as_deref())?,
-            Some((_, Err(Error::OutcomeUnknown { version, .. }))) => {
+            Some((_, Err(Error::OutcomeUnknown { table, version, .. }))) => {
                 let as_said = landed.as_ref().is_none_or(|landed| landed.contains(version))
                     || commit.is_resent
                     || evidence.scenario.displaces();
                 require!(as_said, ExactlyOnce, "call {call} could only be version {version}, but is {landed:?}");
-                check_resolutions(evidence, call, commit, landed.is_some())?;
+                // An answer is of one table, and a commit that was given up there stays in the others.
+                let lacks_it = |(root, history): (&Path, &History)| {
+                    table.ends_with(root.as_ref()) && history.holding(call).next().is_none()
+                };
+                let is_missing =
+                    was_given_up(evidence, commit) && evidence.log.roots.iter().zip(&evidence.tables).any(lacks_it);
+                check_resolutions(evidence, call, commit, landed.is_some() && !is_missing)?;
             }
             Some((_, Err(Error::PartiallyApplied { .. }))) if evidence.scenario.displaces() => {
                 let is_settled = landed.is_some() || was_given_up(evidence, commit);
