@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tiltyard_commit::format::Naming;
 use tiltyard_commit::format::names::{parse_manifest_name, parse_staging_name};
-use tiltyard_commit::{StoreHandler, Subject, Table};
+use tiltyard_commit::{Snapshot, StoreHandler, Subject, Table};
 
 use super::client::Client;
 use super::connect::first_name;
@@ -79,7 +79,8 @@ impl Client {
             }
             // A manifest that arrived after the drop, and whose writer is dead.
             if let Some(seen) = seen
-                && rows::scan(handle.storage(), &Vec::from_iter(seen.manifest().fragments.iter())).await.is_err()
+                && (self.is_recorded_stray(&handle, &seen)
+                    || rows::scan(handle.storage(), &Vec::from_iter(seen.manifest().fragments.iter())).await.is_err())
             {
                 self.call("drop", table, handle.drop_table_of(&seen)).await;
             }
@@ -87,6 +88,13 @@ impl Client {
         if !self.world.scenario.has(Role::Dropper) {
             self.open_every_name().await;
         }
+    }
+
+    /// `verify` shows it by its missing transaction. A writer would set it aside, but a store's record of it would stay.
+    fn is_recorded_stray(&self, table: &Table, head: &Snapshot) -> bool {
+        let transaction =
+            table.storage().root().clone().join("_transactions").join(head.manifest().transaction_file.as_str());
+        self.world.scenario.backend.has_store() && self.world.state().get(&transaction).is_err()
     }
 
     async fn open_every_name(&self) -> Option<()> {
