@@ -120,8 +120,8 @@ async fn an_unanswered_transaction_is_not_taken_for_lost_until_the_catalog_has_d
         resending.reached().await;
     };
     tokio::select! {
-    ended = &mut committing => panic!("it went on while its first request could be granted: {ended:?}"),
-    () = meanwhile => {}
+        ended = &mut committing => panic!("it went on while its first request could be granted: {ended:?}"),
+        () = meanwhile => {}
     }
     append(&rig.client().table(&name("a")).await.unwrap()).await.unwrap();
     resending.open();
