@@ -109,6 +109,21 @@ fn a_repair_does_not_show_a_dropped_columns_values_in_a_new_one() {
 
 #[test]
 #[ignore = "needs moto and pylance"]
+fn a_repair_does_not_show_a_dropped_struct_fields_values_in_a_new_one() {
+    let ([bank, _], steps) = (Bank::both(), "--upsert a:id=new.jsonl --upsert b:id=new.jsonl --evolve");
+    let add = |field| format!("table.add_columns(pa.field('owner', pa.struct([('{field}', pa.string())])))");
+    let changes = format!("{}; {}; table.drop_columns(['owner.secret'])", add("name"), add("secret"));
+    in_pylance(&bank.shell, "lake/b.lance", &changes);
+    bank.shell.file("new.jsonl", r#"{"id": 4, "balance": 1, "owner": {"name": "n", "note": "y"}}"#);
+    bank.hold_up(steps).kill();
+    let row = "{'id': [3], 'balance': [7], 'owner': [{'name': 'n', 'secret': 's'}]}";
+    in_pylance(&bank.shell, "lake/b.lance", &format!("table.checkout_version(3).insert(pa.table({row}))"));
+    assert!(bank.shell.ok(&format!("verify b --repair {}", bank.catalog)).contains("catalog: [5]"));
+    assert_eq!(bank.shell.ids(&format!(r#"b --where "owner.note IS NOT NULL" {}"#, bank.catalog)), [4]);
+}
+
+#[test]
+#[ignore = "needs moto and pylance"]
 fn a_reload_is_finished_only_if_pylance_has_written_none_of_its_rows() {
     let steps = "--append a=new.csv --append b=new.csv --replace-where id>3";
     for (bank, theirs) in Bank::both().into_iter().zip([3, 5]) {

@@ -1,10 +1,15 @@
 //! The client as a manifest store, over a network that fails.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tiltyard_commit::conformance::Suite;
-use tiltyard_commit::{Catalog, CleanupPolicy, Error, Name, Resolution, Subject, Table, TableRef, commit_together};
+use tiltyard_commit::{
+    Catalog, CleanupPolicy, Committed, Error, Job, Name, Plan, ReadCheck, Resolution, Result, Snapshot, Staging,
+    Subject, Table, TableRef, commit_together, run,
+};
 use tiltyard_rest::RestCatalog;
 use tiltyard_testkit::{Certificate, Gate, HttpFault, Proxy, When};
 
@@ -105,14 +110,19 @@ async fn a_transaction_that_is_held_up_is_pending_even_if_its_slot_is_taken() {
     assert_eq!((committed.unwrap()[1].version, resolve().await), (3, Resolution::NotCommitted));
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn an_unanswered_transaction_is_not_taken_for_lost_until_the_catalog_has_decided_something() {
+/// Runs `commit` on the tables `a` and `b` while its first request to `route` hangs and a writer goes around the
+/// catalog in `b`. It must not go on before the catalog has decided a version of `decided`. Returns its versions.
+async fn unanswered(
+    commit: impl AsyncFnOnce(Table, Table) -> Result<Vec<Committed>>,
+    route: &'static str,
+    decided: &str,
+) -> Vec<u64> {
     let (rig, held, resending) = (Rig::new().await, Gate::new(), Gate::new());
     let proxy = Proxy::start(&rig.url());
     let client = RestCatalog::builder(proxy.url()).timeout(Duration::from_secs(2)).build(rig.bucket.clone()).unwrap();
     let (a, b) = (table_with(&client, "a", 1).await, table_with(&client, "b", 1).await);
-    proxy.inject(When::method("POST").target("batch-create").once(), HttpFault::Pause(held.clone()));
-    let mut committing = pin!(commit_together(vec![appending(&a).await, appending(&b).await]));
+    proxy.inject(When::method("POST").target(route).once(), HttpFault::Pause(held.clone()));
+    let mut committing = pin!(commit(a, b));
     let meanwhile = async {
         held.reached().await;
         append(&Table::new(rig.files("b").await)).await.unwrap();
@@ -123,9 +133,39 @@ async fn an_unanswered_transaction_is_not_taken_for_lost_until_the_catalog_has_d
         ended = &mut committing => panic!("it went on while its first request could be granted: {ended:?}"),
         () = meanwhile => {}
     }
-    append(&rig.client().table(&name("a")).await.unwrap()).await.unwrap();
+    append(&rig.client().table(&name(decided)).await.unwrap()).await.unwrap();
     resending.open();
-    assert_eq!(Vec::from_iter(committing.await.unwrap().iter().map(|committed| committed.version)), [3, 3]);
+    committing.await.unwrap().iter().map(|committed| committed.version).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unanswered_transaction_is_not_taken_for_lost_until_the_catalog_has_decided_something() {
+    let both = async |a, b| commit_together(vec![appending(&a).await, appending(&b).await]).await;
+    assert_eq!(unanswered(both, "batch-create", "a").await, [3, 3]);
+}
+
+/// Appends to the first table, provided that the second is there.
+#[derive(Debug)]
+struct AppendIfOtherExists;
+
+#[async_trait]
+impl Job for AppendIfOtherExists {
+    async fn stage(&mut self, tables: &mut [Staging]) -> Result<Plan> {
+        Ok(Plan::default().write(0, appending(tables[0].table()).await.1).read(1, Arc::new(Self)))
+    }
+}
+
+#[async_trait]
+impl ReadCheck for AppendIfOtherExists {
+    async fn holds(&self, _: Option<&Snapshot>, head: Option<&Snapshot>) -> Result<bool> {
+        Ok(head.is_some())
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unanswered_commit_is_not_taken_for_lost_when_a_table_that_it_read_changes_around_the_catalog() {
+    let checked = async |a, b| run(&mut AppendIfOtherExists, vec![Staging::new(a), Staging::new(b).only_read()]).await;
+    assert_eq!(unanswered(checked, "tiltyard/commit", "b").await, [2]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
