@@ -33,7 +33,7 @@ pub(crate) struct Reported(pub(crate) String);
 #[derive(Debug, thiserror::Error)]
 #[error("{}", match .0 {
     Resolution::NotCommitted => "the commit is not in the table and never will be, so it is safe to run again",
-    Resolution::Pending => "the version is still free, so the commit may yet land; any further commit settles it",
+    Resolution::Pending => "the commit may yet land; any further commit by the same store or catalog settles it",
     _ => "cleanup has removed every trace of that version",
 })]
 pub(crate) struct Unlanded(pub(crate) Resolution);
