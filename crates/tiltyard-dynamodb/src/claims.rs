@@ -14,7 +14,7 @@ use crate::request::{Failure, malformed};
 
 /// The most actions that DynamoDB takes in one transaction. Its limit of 4 MB is out of reach with S3's 1 KB keys.
 pub(crate) const MAX_ACTIONS: usize = 100;
-/// Each table takes a put, and a mark on the item before it.
+/// Each table takes a put, and a mark on the item before it or a new guard.
 pub(crate) const MAX_TABLES: usize = MAX_ACTIONS / 2;
 /// A read is cancelled by a write to any of its items, so several small ones get through sooner than a large one.
 const SIBLINGS_PER_READ: usize = 10;
@@ -28,22 +28,14 @@ impl DynamoStore {
         check_limits(claims.iter().map(|claim| &claim.table).chain(reads.iter().map(|read| &read.table)).collect())?;
         let Some(first) = claims.first() else { return Ok(Reservation::Reserved) };
         let partition = self.partition(&first.table).await?;
-        let answer = match claims {
-            [Claim { record, follows: None, .. }] if reads.is_empty() => {
-                let put = self.client.put_item().table_name(&self.table_name).condition_expression(IS_ABSENT);
-                let put = put.set_item(Some(partition.item(record, &self.committer, Vec::new())));
-                let request = || put.clone().customize().config_override(no_retries()).send();
-                self.send_at_most_once(partition.env(), request).await.map(drop)
-            }
-            _ => {
-                let actions = [self.actions(claims)?, self.conditions(reads)?].concat();
-                let write = self.client.transact_write_items().set_transact_items(Some(actions));
-                let request = || write.clone().customize().config_override(no_retries()).send();
-                self.send_at_most_once(partition.env(), request).await.map(drop)
-            }
-        };
-        match answer {
-            Ok(()) => Ok(Reservation::Reserved),
+        let firsts = claims.iter().filter(|claim| claim.follows.is_none());
+        let vacant = (firsts.map(|claim| self.while_vacant(&claim.table, Some(claim.record.version))))
+            .chain(reads.iter().filter(|read| read.follows.is_none()).map(|read| self.while_vacant(&read.table, None)));
+        let actions = [self.actions(claims)?, self.conditions(reads)?, try_join_all(vacant).await?].concat();
+        let write = self.client.transact_write_items().set_transact_items(Some(actions));
+        let request = || write.clone().customize().config_override(no_retries()).send();
+        match self.send_at_most_once(partition.env(), request).await {
+            Ok(_) => Ok(Reservation::Reserved),
             Err(Failure::Condition) => Ok(Reservation::Taken),
             Err(failure) => Err(failure.into()),
         }

@@ -65,6 +65,21 @@ impl<'a> Partition<'a> {
         item
     }
 
+    /// Where Lance never looks: no table's key has an empty segment.
+    pub(crate) fn guard_key(&self) -> Item {
+        let base_uri = AttributeValue::S(format!("{}//guard", self.table.root()));
+        Item::from([(BASE_URI.into(), base_uri), (VERSION.into(), number(0))])
+    }
+
+    /// A new guard, which is written together with the item of version `first`, if any.
+    pub(crate) fn guard(&self, first: Option<u64>) -> Item {
+        let mut guard = self.guard_key();
+        guard.insert(ID.into(), AttributeValue::S(self.env().uuid().to_string()));
+        let siblings = first.map(|version| vec![AttributeValue::M(self.key(version))]);
+        guard.extend(siblings.map(|keys| (SIBLINGS.into(), AttributeValue::L(keys))));
+        guard
+    }
+
     /// The version of an item, unless the item is of a table in another bucket.
     pub(crate) fn version(&self, item: &Item) -> Result<u64> {
         if let Some(other) = self.text(item, LOCATION)?.filter(|location| *location != self.location()) {

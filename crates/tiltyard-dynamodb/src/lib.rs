@@ -12,6 +12,7 @@ mod item;
 mod request;
 mod schema;
 mod store;
+mod vacancy;
 
 pub use aws_sdk_dynamodb;
 pub use store::DynamoStore;

@@ -47,6 +47,11 @@ impl DynamoStore {
         Ok(partition)
     }
 
+    pub(crate) async fn item(&self, partition: &Partition<'_>, key: Item) -> Result<Option<Item>> {
+        let get = self.client.get_item().table_name(&self.table_name).set_key(Some(key)).consistent_read(true);
+        Ok(self.send(partition.env(), || get.clone().send()).await?.item)
+    }
+
     /// One page of the items from `first` to `last`. It is empty only if there are none.
     async fn query(&self, partition: &Partition<'_>, span: Span, limit: usize) -> Result<QueryOutput> {
         let query = (self.client.query().table_name(&self.table_name).consistent_read(true))
@@ -81,8 +86,7 @@ struct Span {
 impl ManifestStore for DynamoStore {
     async fn get(&self, table: &TableRef, version: u64) -> Result<Option<Record>> {
         let partition = self.partition(table).await?;
-        let get = self.client.get_item().table_name(&self.table_name).set_key(Some(partition.key(version)));
-        let item = self.send(partition.env(), || get.clone().consistent_read(true).send()).await?.item;
+        let item = self.item(&partition, partition.key(version)).await?;
         Ok(self.records(&partition, item.as_slice()).await?.pop())
     }
 

@@ -21,7 +21,7 @@ pub enum Backend {
     Lock,
     /// The store handler, on the memory store behind a faulty network.
     Store,
-    /// The store handler, on a store that does the least that `ManifestStore` allows, as DynamoDB does.
+    /// The store handler, on a store that does the least that `ManifestStore` allows.
     BareStore,
     /// The directory catalog, as its own commit point.
     Directory,
@@ -182,6 +182,8 @@ pub(crate) struct Scenario {
     pub(crate) tables: usize,
     /// Otherwise the writers race to create them.
     pub(crate) tables_exist: bool,
+    /// Whether a writer that goes around the store has made them, so that they have no records at first.
+    pub(crate) adopted: bool,
     pub(crate) roles: Vec<Role>,
     /// How many tasks share each writer's handles.
     pub(crate) lanes: u64,
@@ -252,6 +254,7 @@ impl Scenario {
             reports_delivery: rng.percent(80),
             tables: if backend.has_store() { rng.pick(&[1, 2, 2, 3]) } else { rng.pick(&[1, 1, 2]) },
             tables_exist: rng.percent(50),
+            adopted: false,
             roles,
             lanes: rng.pick(&[1, 1, 2, 3]),
             grouped: rng.percent(35),
@@ -276,9 +279,6 @@ impl Scenario {
         if create_only == CreateOnly::Honoured {
             scenario.add_intruders(rng);
         }
-        // A bare store cannot refuse a table's first record for being stale, which can split a commit.
-        scenario.tables_exist |=
-            matches!(backend, Backend::BareStore | Backend::DirectoryOnStore) && scenario.commits_together();
         // A server gives a client that may not write no handle on a table that is yet to be created.
         scenario.tables_exist |= backend == Backend::Rest && scenario.has(Role::Guest);
         let only_we_remove = !scenario.has(Role::ForeignCleaner) && !scenario.has(Role::Dropper);
@@ -309,6 +309,7 @@ impl Scenario {
         scenario.alters = !scenario.partitioned && rng.percent(30);
         scenario.dawdles = scenario.displaces() && rng.percent(40);
         scenario.roles.extend((scenario.displaces() && rng.percent(50)).then_some(Role::Inquirer));
+        scenario.adopted = scenario.displaces() && !backend.has_catalog() && rng.percent(50);
         if scenario.many_keys {
             // Enough keys to fill a node of the archive, and not so many that they take all the time.
             scenario.steps = if is_long || rng.percent(5) { 30 } else { scenario.steps };
@@ -336,7 +337,6 @@ impl Scenario {
         self.roles.retain(|role| matches!(role, Writer | Reader | Guest | Cleaner | Compactor | Tagger));
         (self.partitioned, self.tables, self.holiday) = (true, 1, None);
         (self.nested, self.serializable, self.skips_check) = (false, false, false);
-        self.tables_exist |= self.backend == Backend::DirectoryOnStore;
     }
 
     /// The clients that take conditional puts to be safe beside.

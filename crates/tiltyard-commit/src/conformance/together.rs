@@ -1,12 +1,16 @@
 //! A manifest store's claims on several tables at once.
 
-use super::bench::{self, Case, Checked, ROUNDS, WRITERS, cases, ensure, race};
+use super::bench::{self, Case, Checked, ROUNDS, WRITERS, cases, ensure, proposal, race};
 use crate::{ManifestStore, Reservation};
 
 type Bench = bench::Bench<dyn ManifestStore>;
 
-pub(super) const CASES: &[Case<dyn ManifestStore>] =
-    cases![several_claims_all_land_or_are_refused, one_taken_version_fails_them_all, racing_groups_have_one_winner];
+pub(super) const CASES: &[Case<dyn ManifestStore>] = cases![
+    several_claims_all_land_or_are_refused,
+    one_taken_version_fails_them_all,
+    no_first_record_goes_under_a_later_one,
+    racing_groups_have_one_winner,
+];
 
 async fn several_claims_all_land_or_are_refused(bench: Bench) -> Checked {
     let (store, [a, b]) = (bench.store(0), bench.two_tables().await?);
@@ -41,6 +45,21 @@ async fn one_taken_version_fails_them_all(bench: Bench) -> Checked {
         claims.reverse();
     }
     bench.store(1).commit(&free, 1, 1).await.map(drop)
+}
+
+async fn no_first_record_goes_under_a_later_one(bench: Bench) -> Checked {
+    let (store, [free, overtaken]) = (bench.store(0), bench.two_tables().await?);
+    if store.0.max_tables() < 2 {
+        return Ok(());
+    }
+    let claims = [store.stage(&free, 1).await?, store.stage(&overtaken, 1).await?];
+    let bypass = proposal(&overtaken.storage, 1)?;
+    overtaken.storage.write(&bypass.path, bypass.payload).await?;
+    bench.store(1).commit(&overtaken, 2, 2).await?;
+    let answer = store.create_all(&claims).await?;
+    let found = bench.store(1).latest(&free).await?;
+    ensure!(answer == Reservation::Taken && found.is_none(), "it got {answer:?} and left {found:?}");
+    Ok(())
 }
 
 async fn racing_groups_have_one_winner(bench: Bench) -> Checked {

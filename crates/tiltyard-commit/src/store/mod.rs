@@ -32,7 +32,8 @@ const JOINT: uuid::Version = uuid::Version::Custom;
 /// [`Reservation::Taken`]. After that error or [`Error::Storage`] a write may still take effect. Any other error says
 /// that the request was turned down.
 ///
-/// A store may forget records once they are final, if it still refuses to create those versions again.
+/// A store may forget records once they are final, if it still refuses to create those versions again. Unless it [checks
+/// storage](Self::checks_storage) it should keep the highest, without which a lost commit resolves as pending.
 ///
 /// The `conformance` feature has a test suite for implementations.
 #[async_trait]
@@ -79,6 +80,9 @@ pub trait ManifestStore: Debug + Send + Sync {
 
     /// Like [`Self::create`] for claims on different tables: all of them are added, or none. Once any read has shown
     /// one of the records, every later read shows the others.
+    ///
+    /// A claim that follows no record must be refused if its table has a later one. Clients finish only a table's highest
+    /// record, so the commit would be missing there.
     async fn create_all(&self, claims: &[Claim]) -> Result<Reservation> {
         match claims {
             [claim] => self.create(claim).await,

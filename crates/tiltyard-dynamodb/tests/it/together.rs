@@ -1,7 +1,9 @@
 //! Commits over several tables.
 
 use serde_json::json;
-use tiltyard_commit::{Claim, ManifestStore, Record, TableRef, commit_together, snapshot_together};
+use tiltyard_commit::{
+    Claim, ManifestStore, ReadClaim, Record, Reservation, TableRef, commit_together, snapshot_together,
+};
 use tiltyard_testkit::{HttpFault, When};
 
 use crate::kit::{Client, append, appending, assert_says, create, creating, placement, refusal, reservation, rows};
@@ -31,14 +33,10 @@ async fn one_transaction_covers_50_tables_and_no_more() {
 #[ignore = "needs moto"]
 async fn the_store_refuses_what_dynamodb_would_before_it_sends_anything() {
     let client = Client::new();
-    let claim = |key: String| {
-        let storage = client.plain(&key).storage().clone();
-        let record = Record::new(1, storage.path("_versions/staged").unwrap(), None);
-        Claim::new(TableRef::new(storage, None), record, None)
-    };
-    let many: Vec<Claim> = (0..51).map(|number| claim(format!("t{number}"))).collect();
+    let claim = |key: &str| first_claim(&client, key, 1);
+    let many: Vec<Claim> = (0..51).map(|number| claim(&format!("t{number}"))).collect();
     assert_says(&client.store.create_all(&many).await.unwrap_err(), &["50 tables"]);
-    assert_says(&client.store.create_all(&[claim("t".into()), claim("t".into())]).await.unwrap_err(), &["the key t"]);
+    assert_says(&client.store.create_all(&[claim("t"), claim("t")]).await.unwrap_err(), &["the key t"]);
     assert_eq!(client.calls(), [""; 0]);
 }
 
@@ -103,4 +101,53 @@ async fn a_transaction_that_a_plain_writer_displaces_in_part_goes_on_top() {
 
     assert_eq!(commit.await.unwrap().unwrap().iter().map(|committed| committed.version).collect::<Vec<_>>(), [2, 3]);
     assert_eq!(rows(plain.table("b")).await, ["first", "plain", "both"]);
+}
+
+fn first_claim(client: &Client, key: &str, version: u64) -> Claim {
+    let storage = client.plain(key).storage().clone();
+    let record = Record::new(version, storage.path("_versions/staged").unwrap(), None);
+    Claim::new(TableRef::new(storage, None), record, None)
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn a_late_request_for_a_tables_first_item_is_refused_once_it_has_had_another() {
+    for (is_written, is_dropped) in [(true, false), (false, false), (true, true)] {
+        let client = Client::new();
+        let (rival, store) = (client.other(), client.store.clone());
+        create(&rival.plain("a")).await;
+        let (a, b) = (first_claim(&client, "a", 2), first_claim(&client, "b", 1));
+        let late = async move {
+            match is_written {
+                true => store.create_all(&[a, b]).await,
+                false => store.create_checked(&[b], &[ReadClaim::new(a.table, 1, None)]).await,
+            }
+        };
+        let (gate, late) = client.stall(reservation().once(), late).await;
+        append(rival.plain("a"), "plain").await.unwrap();
+        append(rival.table("a"), "recorded").await.unwrap();
+        if is_dropped {
+            rival.table("a").drop_table().await.unwrap();
+        }
+        gate.open();
+
+        assert_eq!(late.await.unwrap().unwrap(), Reservation::Taken, "written: {is_written}, dropped: {is_dropped}");
+        assert_eq!(rival.recorded_versions("b"), [0; 0]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn a_refusal_over_an_item_of_lances_holds_for_an_earlier_copy_of_the_claim() {
+    let client = Client::new();
+    let (store, claims) = (client.store.clone(), [first_claim(&client, "a", 2), first_claim(&client, "b", 1)]);
+    let copy = claims.clone();
+    let (gate, earlier) = client.stall(reservation().once(), async move { store.create_all(&copy).await }).await;
+    let lances =
+        json!({ "base_uri": { "S": "a" }, "version": { "N": "3" }, "path": { "S": "a/_versions/3.manifest" } });
+    client.aws.dynamodb("PutItem", json!({ "Item": lances }));
+
+    assert_eq!(client.store.create_all(&claims).await.unwrap(), Reservation::Taken);
+    gate.open();
+    assert_eq!(earlier.await.unwrap().unwrap(), Reservation::Taken);
 }

@@ -56,7 +56,10 @@ class ManifestStore(ABC):
         """Adds the record atomically and durably, unless its version has one or the one that it follows is gone."""
 
     def create_all(self, claims: Sequence[Claim]) -> bool:
-        """Like `create` for claims on different tables: all of them are added, or none."""
+        """Like `create` for claims on different tables: all of them are added, or none.
+
+        A claim that follows no record must be refused if its table has a later one.
+        """
         if len(claims) != 1:
             raise UnsupportedError("this manifest store cannot commit to several tables at once")
         return self.create(claims[0])

@@ -40,7 +40,8 @@ pub(crate) async fn run(world: &World) -> Result<(), JoinError> {
     for host in 0..world.scenario.hosts {
         tokio::spawn(keep_serving(world.clone(), host));
     }
-    let (founder, _) = Process::start(world, cast.len(), Role::Writer);
+    let role = if world.scenario.adopted { Role::Outsider } else { Role::Writer };
+    let (founder, _) = Process::start(world, cast.len(), role);
     Client::open(founder).await.set_up().await;
     world.state().stormy = true;
 

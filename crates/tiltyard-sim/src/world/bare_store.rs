@@ -1,4 +1,4 @@
-//! A manifest store that knows only conditions on single records, as a key-value database does.
+//! A manifest store that does the least that its contract allows.
 
 use std::collections::BTreeMap;
 use std::slice;
@@ -10,7 +10,7 @@ use tiltyard_commit::{Claim, ManifestStore, ReadClaim, Record, Reservation, Resu
 
 type Key = (Path, u64);
 
-/// Unlike the memory store, it cannot refuse a claim that follows no record, whatever records there are by then.
+/// Unlike the memory store, it grants a lone claim that follows no record, whatever records there are by then.
 #[derive(Debug, Default)]
 pub(super) struct BareStore(Mutex<BTreeMap<Key, Item>>);
 
@@ -55,13 +55,14 @@ impl ManifestStore for BareStore {
     }
 
     async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
-        let mut records = self.records();
+        let (mut records, is_lone) = (self.records(), claims.len() + reads.len() == 1);
         let written = claims.iter().map(|claim| (&claim.table, claim.record.version, claim.follows));
         for (table, next, follows) in
             written.chain(reads.iter().map(|read| (&read.table, read.version + 1, read.follows)))
         {
             let is_last = |version| records.get(&key(table, version)).is_some_and(|(_, is_followed)| !is_followed);
-            if records.contains_key(&key(table, next)) || !follows.is_none_or(is_last) {
+            let is_overtaken = records.range(key(table, next)..=key(table, u64::MAX)).next().is_some();
+            if records.contains_key(&key(table, next)) || !follows.map_or(is_lone || !is_overtaken, is_last) {
                 return Ok(Reservation::Taken);
             }
         }

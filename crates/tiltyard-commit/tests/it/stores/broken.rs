@@ -18,6 +18,7 @@ enum Flaw {
     ChecksThenWrites,
     ClaimsOneByOne,
     IgnoresFollows,
+    IgnoresLaterRecords,
     KeepsClientsApart,
     KeysByPrefix,
     SortsAsText,
@@ -55,7 +56,9 @@ impl Flawed {
 
     fn admits(&self, claim: &Claim) -> bool {
         let has = |version| self.records.lock().unwrap().contains_key(&key(&claim.table, version));
+        let is_overtaken = self.of(&claim.table).iter().any(|record| record.version > claim.record.version);
         (self.flaw == Flaw::Overwrites || !has(claim.record.version))
+            && (self.flaw == Flaw::IgnoresLaterRecords || claim.follows.is_some() || !is_overtaken)
             && (self.flaw == Flaw::IgnoresFollows || claim.follows.is_none_or(has))
     }
 }
@@ -140,6 +143,7 @@ async fn every_flaw_is_caught_by_its_case() {
         (Flaw::ChecksThenWrites, "racing_claims_have_one_winner"),
         (Flaw::ClaimsOneByOne, "one_taken_version_fails_them_all"),
         (Flaw::IgnoresFollows, "a_cleaned_version_cannot_be_claimed_again"),
+        (Flaw::IgnoresLaterRecords, "no_first_record_goes_under_a_later_one"),
         (Flaw::KeepsClientsApart, "every_client_reads_what_one_wrote"),
         (Flaw::KeysByPrefix, "tables_do_not_share_records"),
         (Flaw::SortsAsText, "versions_are_ordered_as_numbers"),

@@ -53,7 +53,8 @@ fn appending(aws: &Aws, url: &str, ids: impl IntoIterator<Item = i64>) -> Value 
 fn recorded_versions(aws: &Aws) -> Vec<u64> {
     let items = aws.dynamodb("Scan", json!({}))["Items"].take();
     let version = |item: &Value| item["version"]["N"].as_str().unwrap().parse().unwrap();
-    let mut versions: Vec<u64> = items.as_array().unwrap().iter().map(version).collect();
+    let records = items.as_array().unwrap().iter().filter(|item| item.get("path").is_some());
+    let mut versions: Vec<u64> = records.map(version).collect();
     versions.sort_unstable();
     versions
 }
