@@ -47,6 +47,14 @@ impl PostgresStore {
         let malformed = || Error::corrupt(self.pool.about(format_args!("a record of {location}")), "it is malformed");
         self.query(&sql, &parameters).await?.iter().map(|row| record(row).ok_or_else(malformed)).collect()
     }
+
+    /// How often records of each table have been deleted. A claim that follows none holds only while that stays.
+    async fn deletions(&self, locations: &[&str]) -> Result<Vec<i64>> {
+        let sql = "SELECT coalesce(deletions, 0) FROM unnest($1) WITH ORDINALITY asked(location, place) \
+                   LEFT JOIN tiltyard.tables USING (location) ORDER BY place";
+        let rows = self.query(sql, &[(&locations, Type::TEXT_ARRAY)]).await?;
+        rows.iter().map(|row| row.try_get(0).map_err(Error::storage)).collect()
+    }
 }
 
 fn location(table: &TableRef) -> &str {
@@ -98,14 +106,16 @@ impl ManifestStore for PostgresStore {
         let (locations, versions, follows): (Vec<_>, Vec<_>, Vec<_>) = columns.collect();
         let records = claims.iter().map(|claim| (claim.record.path.as_ref(), claim.record.size.map(bigint)));
         let (paths, sizes): (Vec<&str>, Vec<_>) = records.unzip();
-        let parameters: [Parameter<'_>; 5] = [
+        let deletions = if follows.contains(&None) { self.deletions(&locations).await? } else { Vec::new() };
+        let parameters: [Parameter<'_>; 6] = [
             (&locations, Type::TEXT_ARRAY),
             (&versions, Type::INT8_ARRAY),
             (&follows, Type::INT8_ARRAY),
+            (&deletions, Type::INT8_ARRAY),
             (&paths, Type::TEXT_ARRAY),
             (&sizes, Type::INT8_ARRAY),
         ];
-        let rows = self.query("SELECT tiltyard.claim($1, $2, $3, $4, $5)", &parameters).await?;
+        let rows = self.query("SELECT tiltyard.claim($1, $2, $3, $4, $5, $6)", &parameters).await?;
         match rows.first().and_then(|row| row.try_get(0).ok()) {
             Some(true) => Ok(Reservation::Reserved),
             Some(false) => Ok(Reservation::Taken),

@@ -57,6 +57,9 @@ pub struct Options {
     /// Skip the seeds that have no such client.
     #[arg(long)]
     pub with: Option<Role>,
+    /// Skip the seeds that choose another backend.
+    #[arg(long)]
+    pub on: Option<Backend>,
     /// Make every run long enough to outgrow the logs that the protocols keep.
     #[arg(long)]
     pub long: bool,
@@ -85,7 +88,7 @@ pub fn simulate(seed: u64, options: Options) -> io::Result<Outcome> {
             break scenario;
         }
     };
-    if options.with.is_some_and(|role| !scenario.has(role)) {
+    if options.with.is_some_and(|role| !scenario.has(role)) || options.on.is_some_and(|on| on != scenario.backend) {
         return Ok(Outcome::default());
     }
     let world = World::new(scenario, rng, options);

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tiltyard_commit::conformance::Suite;
 use tiltyard_commit::format::{Schema, pb};
 use tiltyard_commit::{
-    ConfigUpdate, Error, ManifestStore, Operation, Result, Storage, StoreHandler, Table, Transaction,
+    Claim, ConfigUpdate, Error, ManifestStore, Operation, Record, Result, Storage, StoreHandler, Table, Transaction,
 };
 use tiltyard_postgres::PostgresStore;
 use tiltyard_testkit::{Certificate, Gate, PostgresServer};
@@ -110,6 +110,29 @@ async fn a_deletion_that_is_held_up_spares_a_later_table() {
     };
     assert!(matches!(tokio::join!(late.delete(&place, u64::MAX), meanwhile).0, Err(Error::Unavailable(_))));
     assert_eq!(late.latest(&place).await.unwrap().unwrap().version, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_first_claim_that_is_held_up_is_refused_once_records_have_come_and_gone() {
+    let (server, storage) = (PostgresServer::start(None), Storage::memory());
+    let table = table(&storage, &server.url());
+    let place = table.handler().store_handler().unwrap().table_ref(table.storage());
+    let claim =
+        Claim::new(place.clone(), Record::new(1, table.storage().path("_versions/staged").unwrap(), None), None);
+    // The second time, the database knows the place already.
+    for _ in 0..2 {
+        let gate = Gate::new();
+        let late = store(&losing_the_reply_to("SELECT tiltyard.claim", &server, &gate).await);
+        let meanwhile = async {
+            gate.reached().await;
+            assert_eq!(commit(&table).await.unwrap(), 1);
+            table.drop_table().await.unwrap();
+            gate.open();
+        };
+        assert!(matches!(tokio::join!(late.create(&claim), meanwhile).0, Err(Error::Unavailable(_))));
+        assert_eq!(late.latest(&place).await.unwrap(), None);
+    }
 }
 
 #[tokio::test]

@@ -63,6 +63,8 @@ pub(crate) struct State {
     time: time::Timeline,
     files: BTreeMap<Path, bucket::File>,
     register: Box<dyn ManifestStore>,
+    /// How often records of each table have been deleted from it.
+    deletions: BTreeMap<Path, u64>,
     /// When each lock was taken, which tells its leases apart.
     locks: BTreeMap<String, Tick>,
     processes: Vec<AbortHandle>,
@@ -97,6 +99,7 @@ impl World {
             ticks: 0,
             time: time::Timeline::default(),
             files: BTreeMap::new(),
+            deletions: BTreeMap::new(),
             register: match scenario.backend {
                 Backend::Store => Box::new(MemoryStore::default()),
                 _ => Box::new(bare_store::BareStore::default()),

@@ -42,12 +42,39 @@ impl RemoteStore {
         A: Clone + Send + 'static,
         T: Send + 'static,
     {
-        let reply = self.0.request(access, &name, move |state| {
-            let answer = call(&*state.register, &arguments).now_or_never();
-            answer.unwrap_or_else(|| Err(Error::storage("the store did not answer at once")))
+        let reply = self.0.request(access, &name, move |state| at_once(call(&*state.register, &arguments)));
+        unwrap(reply.await)
+    }
+
+    /// Like the stores on a network, it refuses a commit over several tables whose request arrives after a table in
+    /// which it follows no record has lost some.
+    async fn claim(&self, claims: Vec<Claim>, reads: Vec<ReadClaim>) -> Result<Reservation> {
+        let tables =
+            claims.iter().map(|it| (&it.table, it.follows)).chain(reads.iter().map(|it| (&it.table, it.follows)));
+        let unrecorded = tables.filter(|(_, follows)| follows.is_none() && claims.len() + reads.len() > 1);
+        let roots = Vec::from_iter(unrecorded.map(|(table, _)| table.storage.root().clone()));
+        let deletions =
+            move |state: &State| Vec::from_iter(roots.iter().map(|root| state.deletions.get(root).copied()));
+        let seen = deletions(&self.0.world.state());
+        let reply = self.0.request(Access::Decide, &"store: create", move |state| match deletions(state) == seen {
+            true => at_once(state.register.create_checked(&claims, &reads)),
+            false => Ok(Reservation::Taken),
         });
         unwrap(reply.await)
     }
+
+    async fn delete_at_once(&self, table: &TableRef, through: u64) -> Result<()> {
+        let table = table.clone();
+        let reply = self.0.request(Access::Write, &"store: delete", move |state| {
+            *state.deletions.entry(table.storage.root().clone()).or_default() += 1;
+            at_once(state.register.delete(&table, through))
+        });
+        unwrap(reply.await)
+    }
+}
+
+fn at_once<T>(answer: BoxFuture<'_, Result<T>>) -> Result<T> {
+    answer.now_or_never().unwrap_or_else(|| Err(Error::storage("the store did not answer at once")))
 }
 
 #[async_trait]
@@ -89,16 +116,12 @@ impl ManifestStore for RemoteStore {
         if self.0.world.has(Bug::FinalizeBeforeCommitPoint) {
             crate::bugs::finalize_early(claims).await?;
         }
-        self.call(Access::Decide, "store: create", claims.to_vec(), |store, claims| store.create_all(claims)).await
+        self.claim(claims.to_vec(), Vec::new()).await
     }
 
     async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
-        let arguments =
-            (claims.to_vec(), if self.0.world.has(Bug::SkipsReadCheck) { Vec::new() } else { reads.to_vec() });
-        self.call(Access::Decide, "store: create", arguments, |store, (claims, reads)| {
-            store.create_checked(claims, reads)
-        })
-        .await
+        self.claim(claims.to_vec(), if self.0.world.has(Bug::SkipsReadCheck) { Vec::new() } else { reads.to_vec() })
+            .await
     }
 
     async fn finalize(&self, table: &TableRef, staged: &Record, placed: &Record) -> Result<()> {
@@ -117,14 +140,6 @@ impl ManifestStore for RemoteStore {
             return Ok(());
         }
         self.delete_at_once(table, through).await
-    }
-}
-
-impl RemoteStore {
-    async fn delete_at_once(&self, table: &TableRef, through: u64) -> Result<()> {
-        let arguments = (table.clone(), through);
-        self.call(Access::Write, "store: delete", arguments, |store, (table, through)| store.delete(table, *through))
-            .await
     }
 }
 
