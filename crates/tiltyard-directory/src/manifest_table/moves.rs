@@ -195,7 +195,7 @@ impl ManifestTable {
                 let folder = self.places.open(location)?;
                 folder.remove_empty_directories(folder.root()).await?;
             }
-            self.submit(Request::EndMove { folders, vacant }).await?;
+            self.submit_chore(Request::EndMove { folders, vacant }).await?;
         }
         Ok(())
     }

@@ -83,6 +83,14 @@ impl ManifestTable {
         }
     }
 
+    /// Tidies up before the caller's own change. Doubt about this is none about that, which has not been sent.
+    pub(super) async fn submit_chore(&self, request: Request) -> Result<()> {
+        match self.submit(request).await {
+            Err(Error::OutcomeUnknown { cause, .. }) => Err(Error::unavailable(cause)),
+            answer => answer.map(drop),
+        }
+    }
+
     /// Submits what `prepare` makes of the catalog as it is, until that is not overtaken.
     pub(crate) async fn submit_until_granted<T, F>(&self, prepare: impl Fn() -> F) -> Result<T>
     where

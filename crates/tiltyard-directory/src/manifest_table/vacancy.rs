@@ -91,7 +91,7 @@ impl ManifestTable {
             let handler = Arc::new(StoreHandler::new(store.clone()));
             Table::new(self.places.open(location)?).with_handler(handler).clear_stale_records().await?;
         }
-        self.submit(Request::Release { location: location.into() }).await.map(drop)
+        self.submit_chore(Request::Release { location: location.into() }).await
     }
 
     /// The keys of the marks whose table has come, or whose row has gone.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tiltyard::commit::{Claim, ManifestStore, MemoryStore, Properties, Record, Reservation, TableRef};
-use tiltyard::{Catalog, Options, Result};
+use tiltyard::{Catalog, Error, Options, Result};
 use tiltyard_directory::DirectoryCatalog;
 use tiltyard_testkit::{Fault, FaultyStore, Gate, Op, When};
 
@@ -64,6 +64,18 @@ async fn a_removed_table_frees_its_name_with_either_commit_point() {
     a_removed_table_frees_its_name(&store, &client(&store).await).await;
     let store = FaultyStore::in_memory();
     a_removed_table_frees_its_name(&store, &client_of(&store, &Arc::default())).await;
+}
+
+#[tokio::test]
+async fn doubt_about_freeing_a_name_is_not_the_outcome_of_the_write_that_wants_it() {
+    let store = FaultyStore::in_memory();
+    let catalog = client(&store).await;
+    catalog.transaction().append("gone", rows([0])).await.unwrap();
+    remove_folder(&store, &catalog, "gone").await;
+
+    let lost = store.inject(When::write().path("__manifest/_versions").create_only(), Fault::LandLater);
+    let error = catalog.transaction().append("gone", rows([1])).await.unwrap_err();
+    assert!(matches!(error, Error::Unavailable(_)) && lost.hits() > 0, "{error:?}");
 }
 
 /// Has no records, and says so of the catalog's own table alone.
