@@ -98,9 +98,8 @@ impl ManifestStore for FileStore {
         let claims = claims.to_vec();
         self.locked(move |tables| {
             for Claim { table, record, follows, .. } in &claims {
-                let versions = tables.entry(key(table)).or_default();
-                let is_overtaken = versions.range(record.version..).next().is_some();
-                if is_overtaken || follows.is_some_and(|version| !versions.contains_key(&version)) {
+                let highest = tables.entry(key(table)).or_default().keys().next_back().copied();
+                if highest != *follows || highest >= Some(record.version) {
                     return Reservation::Taken;
                 }
             }

@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use tiltyard_commit::{Claim, Error, ReadClaim, Reservation, Result, TableRef};
 
 use crate::DynamoStore;
-use crate::item::{Item, Partition};
+use crate::item::{Item, Partition, has_id_of};
 use crate::request::{Failure, malformed};
 
 /// The most actions that DynamoDB takes in one transaction. Its limit of 4 MB is out of reach with S3's 1 KB keys.
@@ -28,10 +28,11 @@ impl DynamoStore {
         check_limits(claims.iter().map(|claim| &claim.table).chain(reads.iter().map(|read| &read.table)).collect())?;
         let Some(first) = claims.first() else { return Ok(Reservation::Reserved) };
         let partition = self.partition(&first.table).await?;
-        let firsts = claims.iter().filter(|claim| claim.follows.is_none());
-        let vacant = (firsts.map(|claim| self.while_vacant(&claim.table, Some(claim.record.version))))
-            .chain(reads.iter().filter(|read| read.follows.is_none()).map(|read| self.while_vacant(&read.table, None)));
-        let actions = [self.actions(claims)?, self.conditions(reads)?, try_join_all(vacant).await?].concat();
+        let is_lone = claims.len() + reads.len() == 1;
+        let written =
+            claims.iter().map(|claim| self.follow(&claim.table, claim.follows, Some(claim.record.version), is_lone));
+        let read = reads.iter().map(|read| self.follow(&read.table, read.follows, None, is_lone));
+        let actions = [self.puts(claims)?, self.checks(reads)?, try_join_all(written.chain(read)).await?].concat();
         let write = self.client.transact_write_items().set_transact_items(Some(actions));
         let request = || write.clone().customize().config_override(no_retries()).send();
         match self.send_at_most_once(partition.env(), request).await {
@@ -41,7 +42,7 @@ impl DynamoStore {
         }
     }
 
-    fn actions(&self, claims: &[Claim]) -> Result<Vec<TransactWriteItem>> {
+    fn puts(&self, claims: &[Claim]) -> Result<Vec<TransactWriteItem>> {
         let partitions = claims.iter().map(|claim| Partition::of(&claim.table.storage)).collect::<Result<Vec<_>>>()?;
         let keys: Vec<Item> = claims.iter().zip(&partitions).map(|(claim, of)| of.key(claim.record.version)).collect();
         let mut actions = Vec::new();
@@ -50,31 +51,53 @@ impl DynamoStore {
             let put = Put::builder().table_name(&self.table_name).condition_expression(IS_ABSENT);
             let put = put.set_item(Some(partition.item(&claim.record, &self.committer, siblings))).build();
             actions.push(TransactWriteItem::builder().put(put.map_err(malformed)?).build());
-
-            if let Some(version) = claim.follows {
-                let mark = (Update::builder().table_name(&self.table_name).set_key(Some(partition.key(version))))
-                    .condition_expression(IS_LAST)
-                    .update_expression("SET followed = :yes")
-                    .expression_attribute_values(":yes", AttributeValue::Bool(true));
-                actions.push(TransactWriteItem::builder().update(mark.build().map_err(malformed)?).build());
-            }
         }
         Ok(actions)
     }
 
-    /// Those of a claim on each table's next version, with nothing written.
-    fn conditions(&self, reads: &[ReadClaim]) -> Result<Vec<TransactWriteItem>> {
-        let mut checks = Vec::new();
-        for read in reads {
-            let (partition, next) = (Partition::of(&read.table.storage)?, read.version.saturating_add(1));
-            for (version, condition) in [(next, IS_ABSENT)].into_iter().chain(read.follows.zip(Some(IS_LAST))) {
-                let check =
-                    ConditionCheck::builder().table_name(&self.table_name).set_key(Some(partition.key(version)));
-                let check = check.condition_expression(condition).build().map_err(malformed)?;
-                checks.push(TransactWriteItem::builder().condition_check(check).build());
-            }
-        }
-        Ok(checks)
+    /// That the next version of each table has no item.
+    fn checks(&self, reads: &[ReadClaim]) -> Result<Vec<TransactWriteItem>> {
+        let checks = reads.iter().map(|read| {
+            let next = Partition::of(&read.table.storage)?.key(read.version.saturating_add(1));
+            let check = ConditionCheck::builder().table_name(&self.table_name).set_key(Some(next));
+            let check = check.condition_expression(IS_ABSENT).build().map_err(malformed)?;
+            Ok(TransactWriteItem::builder().condition_check(check).build())
+        });
+        checks.collect()
+    }
+
+    /// The action that fails a transaction unless `follows` is the last item of `table`. `next` is the version that the
+    /// transaction writes there, unless it has only read the table.
+    async fn follow(
+        &self,
+        table: &TableRef,
+        follows: Option<u64>,
+        next: Option<u64>,
+        is_lone: bool,
+    ) -> Result<TransactWriteItem> {
+        let Some(version) = follows else { return self.while_vacant(table, next).await };
+        let partition = Partition::of(&table.storage)?;
+        let key = partition.key(version);
+        // A lone claim that lands on a later table is void, or taken back. One of several cannot be.
+        let (condition, values) = if is_lone {
+            (IS_LAST.to_owned(), None)
+        } else {
+            let (is_same, values) = has_id_of(&self.item(&partition, key.clone()).await?.unwrap_or_default());
+            (format!("{IS_LAST} AND {is_same}"), values)
+        };
+        let action = if next.is_some() {
+            let mark = (Update::builder().table_name(&self.table_name).set_key(Some(key)))
+                .condition_expression(condition)
+                .update_expression("SET followed = :yes")
+                .set_expression_attribute_values(values)
+                .expression_attribute_values(":yes", AttributeValue::Bool(true));
+            TransactWriteItem::builder().update(mark.build().map_err(malformed)?)
+        } else {
+            let check = ConditionCheck::builder().table_name(&self.table_name).set_key(Some(key));
+            let check = check.condition_expression(condition).set_expression_attribute_values(values);
+            TransactWriteItem::builder().condition_check(check.build().map_err(malformed)?)
+        };
+        Ok(action.build())
     }
 
     /// Returns once the transaction that wrote `item` shows in all of its items.

@@ -25,6 +25,15 @@ pub(crate) fn number(value: u64) -> AttributeValue {
     AttributeValue::N(value.to_string())
 }
 
+/// The condition that an item has not been replaced since it was read, and the values that it names. An empty one stands
+/// for none.
+pub(crate) fn has_id_of(item: &Item) -> (&'static str, Option<Item>) {
+    match item.get(ID) {
+        Some(id) => ("id = :id", Some(Item::from([(":id".into(), id.clone())]))),
+        None => ("attribute_not_exists(id)", None),
+    }
+}
+
 /// The items of one Lance table.
 pub(crate) struct Partition<'a> {
     table: &'a Storage,

@@ -98,7 +98,9 @@ impl DynamoStore {
     {
         let mut backoff = RetryPolicy::default().with_max_attempts(MAX_ATTEMPTS).with_deadline(DEADLINE).start(env);
         loop {
-            let failure = match env.wait_for(|| format!("DynamoDB table {}", self.table_name), request()).await {
+            // The SDK's futures are large, and would be in the stack frame of every caller.
+            let answer = Box::pin(request());
+            let failure = match env.wait_for(|| format!("DynamoDB table {}", self.table_name), answer).await {
                 Ok(Ok(output)) => return Ok(output),
                 Ok(Err(error)) => self.classify(error),
                 Err(stalled) => return Err(Failure::Other(stalled.into())),

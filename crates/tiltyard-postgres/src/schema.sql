@@ -37,7 +37,7 @@ CREATE FUNCTION tiltyard.claim(
         SELECT FROM unnest(locations, numbers, follows, deletions_seen) claim(location, version, followed, seen)
             JOIN tiltyard.tables USING (location),
             LATERAL (SELECT max(version) AS highest FROM tiltyard.versions WHERE location = claim.location) held
-        WHERE highest >= claim.version OR highest IS DISTINCT FROM followed OR followed IS NULL AND deletions <> seen
+        WHERE highest >= claim.version OR highest IS DISTINCT FROM followed OR deletions <> seen
     ) THEN RETURN false; END IF;
     INSERT INTO tiltyard.versions (location, version, path, size)
     SELECT * FROM unnest(locations, numbers, paths, sizes) claim(location, version, path, size) WHERE path IS NOT NULL;

@@ -48,7 +48,7 @@ impl PostgresStore {
         self.query(&sql, &parameters).await?.iter().map(|row| record(row).ok_or_else(malformed)).collect()
     }
 
-    /// How often records of each table have been deleted. A claim that follows none holds only while that stays.
+    /// How often records of each table have been deleted. It tells a claim's table from a later one in its place.
     async fn deletions(&self, locations: &[&str]) -> Result<Vec<i64>> {
         let sql = "SELECT coalesce(deletions, 0) FROM unnest($1) WITH ORDINALITY asked(location, place) \
                    LEFT JOIN tiltyard.tables USING (location) ORDER BY place";
@@ -106,7 +106,9 @@ impl ManifestStore for PostgresStore {
         let (locations, versions, follows): (Vec<_>, Vec<_>, Vec<_>) = columns.collect();
         let records = claims.iter().map(|claim| (claim.record.path.as_ref(), claim.record.size.map(bigint)));
         let (paths, sizes): (Vec<&str>, Vec<_>) = records.unzip();
-        let deletions = if follows.contains(&None) { self.deletions(&locations).await? } else { Vec::new() };
+        // A lone claim that lands late is void, or taken back. One of several cannot be.
+        let deletions =
+            if locations.len() > 1 || follows.contains(&None) { self.deletions(&locations).await? } else { Vec::new() };
         let parameters: [Parameter<'_>; 6] = [
             (&locations, Type::TEXT_ARRAY),
             (&versions, Type::INT8_ARRAY),

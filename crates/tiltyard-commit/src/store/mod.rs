@@ -81,8 +81,9 @@ pub trait ManifestStore: Debug + Send + Sync {
     /// Like [`Self::create`] for claims on different tables: all of them are added, or none. Once any read has shown
     /// one of the records, every later read shows the others.
     ///
-    /// A claim that follows no record must be refused if its table has a later one. Clients finish only a table's highest
-    /// record, so the commit would be missing there.
+    /// Clients finish only a table's highest record. So a store with this method must refuse every claim, lone ones too,
+    /// whose table's highest record is not the one that it follows. If its requests can arrive late, it should refuse
+    /// this one when records of its tables have been deleted since it was sent.
     async fn create_all(&self, claims: &[Claim]) -> Result<Reservation> {
         match claims {
             [claim] => self.create(claim).await,

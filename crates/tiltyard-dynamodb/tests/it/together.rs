@@ -151,3 +151,23 @@ async fn a_refusal_over_an_item_of_lances_holds_for_an_earlier_copy_of_the_claim
     gate.open();
     assert_eq!(earlier.await.unwrap().unwrap(), Reservation::Taken);
 }
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn a_late_request_does_not_follow_the_item_of_a_later_table() {
+    let client = Client::new();
+    let (rival, store) = (client.other(), client.store.clone());
+    let mut claims = Vec::new();
+    for key in ["a", "b"] {
+        create(&rival.table(key)).await;
+        let Claim { table, record, .. } = first_claim(&client, key, 2);
+        claims.push(Claim::new(table, record, Some(1)));
+    }
+    let (gate, late) = client.stall(reservation().once(), async move { store.create_all(&claims).await }).await;
+    rival.table("a").drop_table().await.unwrap();
+    create(&rival.table("a")).await;
+    gate.open();
+
+    assert_eq!(late.await.unwrap().unwrap(), Reservation::Taken);
+    assert_eq!(rival.recorded_versions("b"), [1]);
+}

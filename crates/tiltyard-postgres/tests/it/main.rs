@@ -136,6 +136,31 @@ async fn a_first_claim_that_is_held_up_is_refused_once_records_have_come_and_gon
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn claims_that_are_held_up_do_not_follow_the_record_of_a_later_table() {
+    let (server, storage, gate) = (PostgresServer::start(None), Storage::memory(), Gate::new());
+    let (tables, mut claims) = (["a", "b"].map(|name| table(&storage.child(name).unwrap(), &server.url())), Vec::new());
+    for table in &tables {
+        commit(table).await.unwrap();
+        let place = table.handler().store_handler().unwrap().table_ref(table.storage());
+        claims.push(Claim::new(
+            place,
+            Record::new(2, table.storage().path("_versions/staged").unwrap(), None),
+            Some(1),
+        ));
+    }
+    let late = store(&losing_the_reply_to("SELECT tiltyard.claim", &server, &gate).await);
+    let meanwhile = async {
+        gate.reached().await;
+        tables[0].drop_table().await.unwrap();
+        commit(&tables[0]).await.unwrap();
+        gate.open();
+    };
+    assert!(matches!(tokio::join!(late.create_all(&claims), meanwhile).0, Err(Error::Unavailable(_))));
+    assert_eq!(late.latest(&claims[1].table).await.unwrap().unwrap().version, 1);
+}
+
+#[tokio::test]
 #[ignore = "needs PostgreSQL, and pylance"]
 async fn a_wrong_certificate_password_or_schema_is_named() {
     let (certificate, file) = (Certificate::generate(), tempfile::NamedTempFile::new().unwrap());

@@ -58,7 +58,7 @@ class ManifestStore(ABC):
     def create_all(self, claims: Sequence[Claim]) -> bool:
         """Like `create` for claims on different tables: all of them are added, or none.
 
-        A claim that follows no record must be refused if its table has a later one.
+        A store that has it must refuse every claim whose table's highest record is not the one that it follows.
         """
         if len(claims) != 1:
             raise UnsupportedError("this manifest store cannot commit to several tables at once")

@@ -10,9 +10,12 @@ use tiltyard_commit::{Claim, ManifestStore, ReadClaim, Record, Reservation, Resu
 
 type Key = (Path, u64);
 
-/// Unlike the memory store, it grants a lone claim that follows no record, whatever records there are by then.
-#[derive(Debug, Default)]
-pub(super) struct BareStore(Mutex<BTreeMap<Key, Item>>);
+#[derive(Debug)]
+pub(super) struct BareStore {
+    records: Mutex<BTreeMap<Key, Item>>,
+    /// A store for lone tables may grant a claim that follows no record, whatever records there are by then.
+    takes_several: bool,
+}
 
 /// A record, and whether a claim has followed it.
 type Item = (Record, bool);
@@ -22,8 +25,12 @@ fn key(table: &TableRef, version: u64) -> Key {
 }
 
 impl BareStore {
+    pub(super) fn new(takes_several: bool) -> Self {
+        Self { records: Mutex::default(), takes_several }
+    }
+
     fn records(&self) -> MutexGuard<'_, BTreeMap<Key, Item>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.records.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -55,14 +62,14 @@ impl ManifestStore for BareStore {
     }
 
     async fn create_checked(&self, claims: &[Claim], reads: &[ReadClaim]) -> Result<Reservation> {
-        let (mut records, is_lone) = (self.records(), claims.len() + reads.len() == 1);
+        let mut records = self.records();
         let written = claims.iter().map(|claim| (&claim.table, claim.record.version, claim.follows));
         for (table, next, follows) in
             written.chain(reads.iter().map(|read| (&read.table, read.version + 1, read.follows)))
         {
             let is_last = |version| records.get(&key(table, version)).is_some_and(|(_, is_followed)| !is_followed);
-            let is_overtaken = records.range(key(table, next)..=key(table, u64::MAX)).next().is_some();
-            if records.contains_key(&key(table, next)) || !follows.map_or(is_lone || !is_overtaken, is_last) {
+            let is_vacant = records.range(key(table, 0)..=key(table, u64::MAX)).next().is_none();
+            if records.contains_key(&key(table, next)) || !follows.map_or(is_vacant || !self.takes_several, is_last) {
                 return Ok(Reservation::Taken);
             }
         }

@@ -102,7 +102,7 @@ impl World {
             deletions: BTreeMap::new(),
             register: match scenario.backend {
                 Backend::Store => Box::new(MemoryStore::default()),
-                _ => Box::new(bare_store::BareStore::default()),
+                _ => Box::new(bare_store::BareStore::new(scenario.tables > 1 || scenario.backend.has_catalog())),
             },
             locks: BTreeMap::new(),
             processes: Vec::new(),

@@ -54,7 +54,7 @@ impl RemoteStore {
         let unrecorded = tables.filter(|(_, follows)| follows.is_none() && claims.len() + reads.len() > 1);
         let roots = Vec::from_iter(unrecorded.map(|(table, _)| table.storage.root().clone()));
         let deletions =
-            move |state: &State| Vec::from_iter(roots.iter().map(|root| state.deletions.get(root).copied()));
+            move |state: &State| Vec::from_iter(roots.iter().map(|root| *state.deletions.get(root).unwrap_or(&0)));
         let seen = deletions(&self.0.world.state());
         let reply = self.0.request(Access::Decide, &"store: create", move |state| match deletions(state) == seen {
             true => at_once(state.register.create_checked(&claims, &reads)),
@@ -66,7 +66,8 @@ impl RemoteStore {
     async fn delete_at_once(&self, table: &TableRef, through: u64) -> Result<()> {
         let table = table.clone();
         let reply = self.0.request(Access::Write, &"store: delete", move |state| {
-            *state.deletions.entry(table.storage.root().clone()).or_default() += 1;
+            let is_removed = at_once(state.register.list(&table, 0, 1))?.iter().any(|lowest| lowest.version <= through);
+            *state.deletions.entry(table.storage.root().clone()).or_default() += u64::from(is_removed);
             at_once(state.register.delete(&table, through))
         });
         unwrap(reply.await)
